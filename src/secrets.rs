@@ -1,15 +1,18 @@
 //! The values that a server was given in confidence, and hiding them in whatever it says.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use heck::ToSnakeCase;
 use regex::Regex;
 
 use crate::json::{self, JsonText, Kind};
+use crate::sync::Mutex;
 
 pub const MASK: &str = "[redacted]";
+const TOKENS_KEPT: usize = 4;
 /// Hiding anything shorter would garble ordinary text, and give the value away by where it does.
 const SHORTEST: usize = 4;
 /// Up to this many letters and nothing else may be an ordinary word.
@@ -33,9 +36,19 @@ static EMBEDDED: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Secrets {
     /// Longest first, so that one secret inside another leaves nothing of it.
     values: Vec<String>,
+    /// The latest OAuth tokens, which change while a session lasts.
+    tokens: Arc<Mutex<VecDeque<String>>>,
 }
 
 impl Secrets {
+    pub fn add_token(&self, token: &str) {
+        let mut tokens = self.tokens.lock();
+        if token.len() >= SHORTEST && !tokens.iter().any(|known| known == token) {
+            tokens.push_front(token.to_owned());
+            tokens.truncate(TOKENS_KEPT);
+        }
+    }
+
     pub fn add(&mut self, value: &str) {
         let escaped = JsonText::of(&value).into_string();
         let encoded =
@@ -95,7 +108,7 @@ impl Secrets {
     }
 
     pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.values.iter().fold(text.into(), |text, value| without(text, value))
+        self.tokens.lock().iter().chain(&self.values).fold(text.into(), |text, value| without(text, value))
     }
 
     /// Only within strings that are values, so that the JSON keeps its shape.
@@ -112,7 +125,10 @@ impl Secrets {
 
     /// For tool lists, where the password `postgres` must not spoil every name and enum that says so.
     pub fn except_words(&self) -> Self {
-        Self { values: self.values.iter().filter(|value| !is_word(value)).cloned().collect() }
+        Self {
+            values: self.values.iter().filter(|value| !is_word(value)).cloned().collect(),
+            tokens: self.tokens.clone(),
+        }
     }
 }
 

@@ -16,6 +16,13 @@ pub enum Action {
     Tools { server: String },
     Describe { server: String, tool: String },
     Result(Excerpt),
+    Resources(Listing),
+    Read(Read),
+    Prompts(Listing),
+    Prompt(Call),
+    Answer { id: String },
+    Login { server: String, login: Login },
+    Logout { server: String },
     Start(Start),
     Stop { server: String },
     Restart { server: String },
@@ -39,6 +46,33 @@ pub struct Call {
     pub step: Step,
     pub options: CallOptions,
     pub shaping: Shaping,
+}
+
+#[derive(Debug)]
+pub struct Listing {
+    pub server: String,
+    pub options: CallOptions,
+    pub full: bool,
+}
+
+#[derive(Debug)]
+pub struct Read {
+    pub server: String,
+    pub uri: String,
+    pub options: CallOptions,
+    pub shaping: Shaping,
+}
+
+#[derive(Debug)]
+pub enum Login {
+    Begin {
+        redirect_uri: String,
+        scopes: Vec<String>,
+    },
+    /// With the address that the browser was sent to.
+    Finish {
+        redirect: String,
+    },
 }
 
 #[derive(Debug)]

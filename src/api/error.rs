@@ -22,6 +22,7 @@ pub enum Code {
     Timeout,
     OutcomeUnknown,
     Denied,
+    ConfirmationRequired,
     AuthRequired,
 }
 
@@ -39,13 +40,13 @@ impl Code {
             Self::StartFailed | Self::Busy | Self::Unavailable => 3,
             Self::Timeout => 4,
             Self::OutcomeUnknown => 5,
-            Self::Denied | Self::AuthRequired => 6,
+            Self::Denied | Self::ConfirmationRequired | Self::AuthRequired => 6,
         }
     }
 
     /// `message` says what happened and what to do next.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { message: message.into(), code: self }
+        Error { message: message.into(), code: self, question: None }
     }
 }
 
@@ -55,6 +56,9 @@ pub struct Error {
     #[serde(rename = "error")]
     pub message: String,
     pub code: Code,
+    /// What a server asked, and nobody answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Box<super::Question>>,
 }
 
 impl Error {

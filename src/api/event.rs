@@ -11,6 +11,7 @@ pub enum Event {
     Heartbeat,
     Progress(Progress),
     Log(LogRecord),
+    Question(super::Question),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,18 +5,20 @@ mod check;
 mod discovery;
 mod error;
 mod event;
+mod question;
 mod request;
 mod status;
 pub mod units;
 
 pub use action::{
-    Action, Assigned, Assignment, Batch, Call, CallOptions, Excerpt, Logs, Search, Shaping, Skill, Start,
-    Step,
+    Action, Assigned, Assignment, Batch, Call, CallOptions, Excerpt, Listing, Login, Logs, Read, Search,
+    Shaping, Skill, Start, Step,
 };
 pub use check::Check;
 pub use discovery::{SearchMatch, ServerSummary};
 pub use error::{Code, Error};
 pub use event::{Event, LogRecord, Progress};
+pub use question::{Answer, Question};
 pub use request::{Format, Request};
 pub use status::{DaemonStatus, Health, SessionDetail, SessionState, TokensSaved};
 

@@ -8,13 +8,15 @@ use serde_json::value::RawValue;
 use strum::VariantNames;
 
 use super::action::{
-    Action, Assigned, Assignment, Batch, Call, CallOptions, Excerpt, Logs, Search, Shaping, Skill, Start,
-    Step,
+    Action, Assigned, Assignment, Batch, Call, CallOptions, Excerpt, Listing, Login, Logs, Read, Search,
+    Shaping, Skill, Start, Step,
 };
-use super::{Code, Error};
+use super::{Answer, Code, Error};
 use crate::json::{self, JsonText, Members};
 use crate::text;
 
+/// For a caller who listens nowhere, and will copy the address from the browser.
+const UNHEARD_REDIRECT: &str = "http://127.0.0.1:49151/callback";
 const SEARCH_LIMIT: NonZeroUsize = NonZeroUsize::new(5).unwrap();
 
 #[derive(Debug)]
@@ -26,6 +28,10 @@ pub struct Request {
     pub cwd: Option<PathBuf>,
     /// The caller's environment. It stays text until a server starts, which most calls never do.
     pub caller_env: Option<JsonText>,
+    /// For a server's questions, in order.
+    pub answers: Vec<Answer>,
+    /// The caller reads `question` events, and sends an `answer` action for each.
+    pub interactive: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +72,8 @@ impl Request {
             format: fields.optional("format")?.unwrap_or_default(),
             cwd: fields.cwd()?,
             caller_env: fields.object("callerEnv")?,
+            answers: fields.answers()?,
+            interactive: fields.flag("interactive")?,
         })
     }
 }
@@ -84,16 +92,19 @@ impl<'a> Fields<'a> {
                 server: server()?,
                 show_tools: self.optional("showTools")?.unwrap_or(true),
             }),
-            "call" => Action::Call(Call {
+            "call" => Action::Call(self.call("toolName")?),
+            "prompt" => Action::Prompt(self.call("promptName")?),
+            "read" => Action::Read(Read {
                 server: server()?,
-                step: self.step("toolName")?,
+                uri: self.required("uri")?,
                 options: self.call_options()?,
-                shaping: Shaping {
-                    jq: self.optional("jq")?,
-                    save: self.optional("save")?,
-                    full: self.flag("full")?,
-                },
+                shaping: self.shaping()?,
             }),
+            "resources" => Action::Resources(self.listing()?),
+            "prompts" => Action::Prompts(self.listing()?),
+            "answer" => Action::Answer { id: self.required("id")? },
+            "login" => Action::Login { server: server()?, login: self.login()? },
+            "logout" => Action::Logout { server: server()? },
             "batch" => Action::Batch(Batch {
                 server: server()?,
                 steps: self.each("toolCalls", self.required("toolCalls")?, |step| step.step("tool"))?,
@@ -126,6 +137,45 @@ impl<'a> Fields<'a> {
                     text::alternatives(unknown, Action::VARIANTS.iter().copied())
                 )));
             }
+        })
+    }
+
+    fn call(&self, name_key: &str) -> Result<Call, Error> {
+        Ok(Call {
+            server: self.required("mcpName")?,
+            step: self.step(name_key)?,
+            options: self.call_options()?,
+            shaping: self.shaping()?,
+        })
+    }
+
+    fn shaping(&self) -> Result<Shaping, Error> {
+        Ok(Shaping { jq: self.optional("jq")?, save: self.optional("save")?, full: self.flag("full")? })
+    }
+
+    fn listing(&self) -> Result<Listing, Error> {
+        Ok(Listing {
+            server: self.required("mcpName")?,
+            options: self.call_options()?,
+            full: self.flag("full")?,
+        })
+    }
+
+    fn login(&self) -> Result<Login, Error> {
+        Ok(match self.optional("redirect")? {
+            Some(redirect) => Login::Finish { redirect },
+            None => Login::Begin {
+                redirect_uri: self.optional("redirectUri")?.unwrap_or_else(|| UNHEARD_REDIRECT.to_owned()),
+                scopes: self.optional("scopes")?.unwrap_or_default(),
+            },
+        })
+    }
+
+    fn answers(&self) -> Result<Vec<Answer>, Error> {
+        let answers = self.optional::<Vec<&RawValue>>("answers")?.unwrap_or_default();
+        let answers = answers.into_iter().map(Answer::read).collect::<Option<_>>();
+        answers.ok_or_else(|| {
+            self.invalid("answers", "each is key=value, a JSON object, accept, decline or cancel")
         })
     }
 

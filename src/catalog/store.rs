@@ -136,5 +136,5 @@ fn read(path: &Path, fingerprint: &str) -> Option<Catalog> {
     let is_current = json::member(&stored, "version") == Some(FORMAT_VERSION)
         && json::member(&stored, "fingerprint") == Some(fingerprint);
     let about = json::member(&stored, "about").filter(|_| is_current)?;
-    Some(Catalog::new(about, upstream::named_tools(&stored).into_iter().collect()))
+    Some(Catalog::new(about, upstream::List::Tools.items_in(&stored).into_iter().collect()))
 }

@@ -1,9 +1,9 @@
-//! `call` and `batch`.
+//! `call` and `batch`, and the commands for resources and prompts, which share their flags.
 
 use std::process::ExitCode;
 
-use super::arguments;
 use super::console::{Console, Order};
+use super::{arguments, question};
 use crate::api::units::Limit;
 use crate::api::{Error, Format};
 
@@ -13,16 +13,46 @@ pub struct Call {
     name: String,
     #[arg(add = super::completions::tools())]
     tool: String,
-    /// key=value, key:=json, key=@file; or a JSON object, or - to read one from stdin
-    args: Vec<String>,
-    /// Print only what this jq filter selects from the result's JSON
-    #[arg(long, value_name = "FILTER")]
-    jq: Option<String>,
-    /// Save the result's media, or else its text, to this file or folder
-    #[arg(long, value_name = "PATH")]
-    save: Option<String>,
+    #[command(flatten)]
+    arguments: Arguments,
+    #[command(flatten)]
+    shaping: Shaping,
     #[command(flatten)]
     options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Prompt {
+    #[arg(add = super::completions::servers())]
+    name: String,
+    prompt: String,
+    #[command(flatten)]
+    arguments: Arguments,
+    #[command(flatten)]
+    shaping: Shaping,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Read {
+    #[arg(add = super::completions::servers())]
+    name: String,
+    /// As `resources` shows it, with any {variable} filled in
+    uri: String,
+    #[command(flatten)]
+    shaping: Shaping,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Listing {
+    #[arg(add = super::completions::servers())]
+    name: String,
+    /// Print a long list whole
+    #[arg(long)]
+    full: bool,
 }
 
 #[derive(clap::Args)]
@@ -35,8 +65,30 @@ pub struct Batch {
     /// End the batch at the first result with isError
     #[arg(long)]
     stop_on_error: bool,
+    /// Send file:// strings as they are, not as the files' text
+    #[arg(long)]
+    no_file_refs: bool,
     #[command(flatten)]
     options: Options,
+}
+
+#[derive(clap::Args)]
+struct Arguments {
+    /// key=value, key:=json, key=@file; or a JSON object, or - to read one from stdin
+    args: Vec<String>,
+    /// Send file:// strings as they are, not as the files' text
+    #[arg(long)]
+    no_file_refs: bool,
+}
+
+#[derive(clap::Args)]
+struct Shaping {
+    /// Print only what this jq filter selects from the result's JSON
+    #[arg(long, value_name = "FILTER")]
+    jq: Option<String>,
+    /// Save the result's media, or else its text, to this file or folder
+    #[arg(long, value_name = "PATH")]
+    save: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -44,41 +96,78 @@ struct Options {
     /// Longest silence in a call: 30s, 5m, never; a bare number is milliseconds
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Limit>,
-    /// Send file:// strings as they are, not as the files' text
-    #[arg(long)]
-    no_file_refs: bool,
     /// With --text, print a large result whole
     #[arg(long)]
     full: bool,
+    /// For the server's questions, in order: key=value, a JSON object, accept or decline
+    #[arg(long, value_name = "ANSWER")]
+    answer: Vec<String>,
 }
 
 impl Call {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let arguments = arguments::parse(&self.args, console.client.settings.max_request_size)?;
-        let mut order = self.options.order(console, "call", &self.name).with("toolName", &self.tool);
-        if self.jq.is_some() || self.save.is_some() {
-            // Both make the daemon answer in text, so only --json prints the reply around it.
-            order.format = console.asked_format.unwrap_or(Format::Text);
-        }
-        let order = order.with("jq", &self.jq).with("save", &self.save);
-        console.submit(
-            &order.with_json("args", &arguments.object).with_json("assignments", &arguments.assignments),
-        )
+        let order =
+            self.options.order(console, "call", Format::Json, &self.name).with("toolName", &self.tool);
+        console.submit(&self.shaping.apply(console, self.arguments.apply(console, order)?))
+    }
+}
+
+impl Prompt {
+    pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
+        let order =
+            self.options.order(console, "prompt", Format::Text, &self.name).with("promptName", &self.prompt);
+        console.submit(&self.shaping.apply(console, self.arguments.apply(console, order)?))
+    }
+}
+
+impl Read {
+    pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
+        let order = self.options.order(console, "read", Format::Text, &self.name).with("uri", &self.uri);
+        console.submit(&self.shaping.apply(console, order))
+    }
+}
+
+impl Listing {
+    pub fn run(self, console: &Console, action: &str) -> Result<ExitCode, Error> {
+        let order = console.order(action, Format::Text).with_environment();
+        console.submit(&order.with("mcpName", &self.name).with("full", &self.full))
     }
 }
 
 impl Batch {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
         let calls = arguments::json(&self.calls, console.client.settings.max_request_size)?;
-        let order = self.options.order(console, "batch", &self.name);
+        let order = self
+            .options
+            .order(console, "batch", Format::Json, &self.name)
+            .with("fileRefs", &!self.no_file_refs);
         console.submit(&order.with("stopOnError", &self.stop_on_error).with_json("toolCalls", &calls))
     }
 }
 
+impl Arguments {
+    fn apply(&self, console: &Console, order: Order) -> Result<Order, Error> {
+        let arguments = arguments::parse(&self.args, console.client.settings.max_request_size)?;
+        let order = order.with("fileRefs", &!self.no_file_refs).with_json("args", &arguments.object);
+        Ok(order.with_json("assignments", &arguments.assignments))
+    }
+}
+
+impl Shaping {
+    fn apply(&self, console: &Console, mut order: Order) -> Order {
+        if self.jq.is_some() || self.save.is_some() {
+            // Both make the daemon answer in text, so only --json prints the reply around it.
+            order.format = console.asked_format.unwrap_or(Format::Text);
+        }
+        order.with("jq", &self.jq).with("save", &self.save)
+    }
+}
+
 impl Options {
-    fn order(&self, console: &Console, action: &str, server: &str) -> Order {
+    fn order(&self, console: &Console, action: &str, usual: Format, server: &str) -> Order {
+        let order = console.order(action, usual).with_environment().calling_tools().with("mcpName", &server);
         let order =
-            console.order(action, Format::Json).with_environment().calling_tools().with("mcpName", &server);
-        order.with("timeout", &self.timeout).with("fileRefs", &!self.no_file_refs).with("full", &self.full)
+            order.with("timeout", &self.timeout).with("full", &self.full).with("answers", &self.answer);
+        order.with("interactive", &question::has_terminal())
     }
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::value::RawValue;
 
-use super::output;
+use super::{output, question};
 use crate::api::{self, Code, Error, Event, Format};
 use crate::client::{Answer, Client, OnEvent};
 use crate::config::{Home, Overrides, Settings};
@@ -94,12 +94,22 @@ impl Console {
         self.show(&self.ask(order)?, order.format)
     }
 
-    /// Shows progress meanwhile, if stderr is a terminal.
+    /// Meanwhile shows progress and asks the server's questions, if there is a terminal.
     pub fn ask(&self, order: &Order) -> Result<Answer, Error> {
         let mut line = output::ProgressLine::default();
         self.client.ask(&order.json, order.calls_tools, &mut |event| {
-            if let Event::Progress(progress) = event {
-                line.show(&progress);
+            match event {
+                Event::Progress(progress) => line.show(&progress),
+                Event::Question(asked) => {
+                    line = output::ProgressLine::default();
+                    let answers = [question::ask(&asked)];
+                    let answer = Self::order_in("answer", Format::Json)
+                        .with("id", &asked.id)
+                        .with("answers", &answers);
+                    // If it comes too late, the call's own reply says so.
+                    let _ = self.client.ask_if_running(&answer.json);
+                }
+                Event::Heartbeat | Event::Log(_) => {}
             }
             ControlFlow::Continue(())
         })
@@ -124,7 +134,11 @@ impl Console {
         // The results of a failed batch are printed too: those calls did run.
         let prints_json = match (json::member::<String>(&fields, "text"), &failure) {
             (Some(text), _) if format == Format::Text => output::text(&text).map(|_| false)?,
-            (_, Some(_)) => self.asked_format == Some(Format::Json) || fields.contains_key("results"),
+            (_, Some(_)) => {
+                self.asked_format == Some(Format::Json)
+                    || fields.contains_key("results")
+                    || fields.contains_key("result")
+            }
             (_, None) => true,
         };
         if prints_json {

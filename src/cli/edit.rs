@@ -21,6 +21,9 @@ pub struct Add {
     /// Set a variable; write '${NAME}' as the value to keep a secret out of the file
     #[arg(short, long, value_name = "NAME=VALUE")]
     env: Vec<String>,
+    /// Send a header to a URL; write '${NAME}' in the value to keep a secret out of the file
+    #[arg(short = 'H', long, value_name = "NAME: VALUE")]
+    header: Vec<String>,
     /// The directory to run it in
     #[arg(long, value_name = "FOLDER")]
     cwd: Option<std::path::PathBuf>,
@@ -64,9 +67,11 @@ impl Add {
     }
 
     fn entry(&self) -> Result<Value, String> {
+        let is_url = |word: &str| word.starts_with("http://") || word.starts_with("https://");
         let mut entry = match self.words.as_slice() {
             [json] if json.trim_start().starts_with(['{', '"']) => only_server(json)?,
-            [url] if url.starts_with("http://") || url.starts_with("https://") => json!({"url": url}),
+            [url] if is_url(url) => json!({"url": url}),
+            [url, ..] if is_url(url) => return Err("put the flags before the URL".to_owned()),
             [line] => only_server(&json!({"command": line}).to_string())?,
             words => json!({"command": words[0], "args": words[1..]}),
         };
@@ -83,6 +88,12 @@ impl Add {
             let mut env = entry["env"].as_object().cloned().unwrap_or_default();
             env.insert(name.to_owned(), value.into());
             entry["env"] = env.into();
+        }
+        for header in &self.header {
+            let (name, value) = header.split_once(':').ok_or("write --header as 'NAME: VALUE'")?;
+            let mut headers = entry["headers"].as_object().cloned().unwrap_or_default();
+            headers.insert(name.trim().to_owned(), value.trim().into());
+            entry["headers"] = headers.into();
         }
         if let Some(cwd) = &self.cwd {
             entry["cwd"] =
@@ -114,6 +125,8 @@ pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
     }
     editor.remove(name);
     editor.save()?;
+    // Another server may get this name, and must not get this login.
+    let _ = std::fs::remove_file(console.client.home.credentials(name));
     console.wake_daemon();
     console.say(&format!("Removed {label}"))
 }

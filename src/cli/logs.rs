@@ -28,7 +28,7 @@ impl Logs {
             let printed = match (&event, order.format) {
                 (Event::Log(record), Format::Text) => output::text(&record.to_string()),
                 (Event::Log(_), Format::Json) => output::json(&JsonText::of(&event)),
-                (Event::Heartbeat | Event::Progress(_), _) => Ok(Reader::Present),
+                (Event::Heartbeat | Event::Progress(_) | Event::Question(_), _) => Ok(Reader::Present),
             };
             if printed == Ok(Reader::Present) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })

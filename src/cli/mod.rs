@@ -8,8 +8,10 @@ mod discover;
 mod doctor;
 mod edit;
 mod import;
+mod login;
 mod logs;
 mod output;
+mod question;
 mod result;
 mod sessions;
 mod setup;
@@ -43,6 +45,7 @@ const CALL_EXAMPLES: &str = r#"Examples:
 const ADD_EXAMPLES: &str = r#"Examples:
   mcp-on-demand add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   mcp-on-demand add tracker -e 'TOKEN=${TRACKER_TOKEN}' -- uvx tracker-mcp
+  mcp-on-demand add design https://mcp.example.com/mcp
   mcp-on-demand add time '{"command":"uvx","args":["mcp-server-time"]}'"#;
 
 /// Starts MCP servers when they are called, supervises them, and stops them when they are idle
@@ -79,6 +82,14 @@ enum Command {
     Describe(discover::Describe),
     /// Read on in a result that was too large to print
     Result(result::Excerpt),
+    /// Show a server's resources and resource templates
+    Resources(call::Listing),
+    /// Read a resource
+    Read(call::Read),
+    /// Show a server's prompts
+    Prompts(call::Listing),
+    /// Get a prompt
+    Prompt(call::Prompt),
     /// Write a skill or slash command that teaches an agent these commands
     Skill(skill::Skill),
     /// Start a server and show its tools; without a name, start only the daemon
@@ -115,6 +126,13 @@ enum Command {
     },
     /// Let the servers in this project's .mcp.json and the like run
     Trust(trust::Trust),
+    /// Log in to a remote server
+    Login(login::Login),
+    /// Delete a remote server's login
+    Logout {
+        #[arg(add = completions::servers())]
+        name: String,
+    },
     /// Print the script that completes commands, servers and tools
     #[command(after_help = "Example:\n  source <(mcp-on-demand completions bash)")]
     Completions {
@@ -157,6 +175,12 @@ fn perform(command: Command, format: Option<Format>) -> Result<ExitCode, Error> 
         Command::Tools { name } => discover::tools(&console()?, &name),
         Command::Describe(describe) => describe.run(&console()?),
         Command::Result(excerpt) => excerpt.run(&console()?),
+        Command::Resources(listing) => listing.run(&console()?, "resources"),
+        Command::Read(read) => read.run(&console()?),
+        Command::Prompts(listing) => listing.run(&console()?, "prompts"),
+        Command::Prompt(prompt) => prompt.run(&console()?),
+        Command::Login(login) => login.run(&console()?),
+        Command::Logout { name } => login::logout(&console()?, &name),
         Command::Skill(skill) => skill.run(&console()?),
         Command::Start(start) => start.run(&console()?),
         Command::Stop(named) => named.stop(&console()?),

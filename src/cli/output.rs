@@ -39,6 +39,11 @@ pub fn notice(message: &str) {
     aside("Notice", message);
 }
 
+/// Words for the person at the terminal, which are no part of the reply.
+pub fn prompt(text: &str) {
+    let _ = io::stderr().write_all(text::plain(text).as_bytes());
+}
+
 fn aside(kind: &str, message: &str) {
     let _ = io::stderr().write_all(format!("{kind}: {}\n", text::plain(message)).as_bytes());
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::console::Console;
 use crate::api::{Code, Error};
 use crate::config::project::{self, Project};
-use crate::config::{Inherit, Launch};
+use crate::config::{Inherit, Launch, Target};
 use crate::json::JsonText;
 use crate::{secrets, text};
 
@@ -82,15 +82,34 @@ fn show(launch: &Launch) -> String {
     };
     let mut words: Vec<_> =
         launch.env.iter().map(|(name, value)| format!("{}={}", word(name), under(name, value))).collect();
-    words.push(word(&launch.command));
-    let mut flag = "";
-    for arg in &launch.args {
-        words.push(match arg.split_once('=').filter(|_| arg.starts_with("--")) {
-            Some((name, value)) => format!("{}={}", word(name), under(name, value)),
-            None => under(flag, arg),
-        });
-        flag = if arg.starts_with("--") && !arg.contains('=') { arg } else { "" };
+    match &launch.target {
+        Target::Program { command, args } => {
+            words.push(word(command));
+            let mut flag = "";
+            for arg in args {
+                words.push(match arg.split_once('=').filter(|_| arg.starts_with("--")) {
+                    Some((name, value)) => format!("{}={}", word(name), under(name, value)),
+                    None => under(flag, arg),
+                });
+                flag = if arg.starts_with("--") && !arg.contains('=') { arg } else { "" };
+            }
+        }
+        Target::Remote(remote) => {
+            words.push(word(&remote.url));
+            let client = remote
+                .oauth
+                .iter()
+                .flat_map(|it| [("clientId", &it.client_id), ("clientSecret", &it.client_secret)]);
+            let keys = client
+                .chain([("caFile", &remote.ca_file)])
+                .filter_map(|(name, value)| Some((name, value.as_ref()?)));
+            let headers = remote.headers.iter().map(|(name, value)| (name.as_str(), value));
+            words.extend(
+                headers.chain(keys).map(|(name, value)| format!("({} {})", word(name), under(name, value))),
+            );
+        }
     }
+    words.extend(launch.roots.iter().map(|roots| format!("(roots {})", JsonText::of(roots).as_str())));
     words.extend(launch.cwd.iter().map(|cwd| format!("(cwd {})", word(cwd))));
     words.extend(launch.env_file.iter().map(|file| format!("(envFile {})", word(file))));
     if launch.inherit_env != Inherit::default() {

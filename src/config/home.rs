@@ -91,6 +91,10 @@ impl Home {
         self.0.join("catalogs")
     }
 
+    pub fn credentials(&self, server: &str) -> PathBuf {
+        self.0.join("credentials").join(crate::text::file_stem(server) + ".json")
+    }
+
     pub fn scratch(&self) -> PathBuf {
         self.0.join("scratch")
     }

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
+use super::keys::{self, Word, key};
 use super::policy::PolicyKeys;
+use super::remote::Remote;
 use super::{Policy, dialect, document};
 use crate::json::JsonText;
 use crate::platform::own_process;
@@ -36,14 +37,38 @@ pub struct Server {
 /// As written: variables are expanded at each start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Launch {
-    pub command: String,
-    pub args: Vec<String>,
+    #[serde(flatten)]
+    pub target: Target,
     pub env: BTreeMap<String, String>,
     pub env_file: Option<String>,
     pub inherit_env: Inherit,
     pub cwd: Option<String>,
     /// Where relative paths start: the state folder, or the project's root.
     pub folder: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roots: Option<Roots>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Target {
+    Program { command: String, args: Vec<String> },
+    Remote(Box<Remote>),
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self::Program { command: String::new(), args: Vec::new() }
+    }
+}
+
+/// The folders that a server is told it may work in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Roots {
+    /// The session's directory, or none.
+    Offered(bool),
+    Folders(Vec<String>),
 }
 
 /// Which of the owner's variables a server gets.
@@ -80,8 +105,6 @@ impl ToolFilter {
 pub enum Unusable {
     #[error("it is disabled")]
     Disabled,
-    #[error("it is a remote server, which this version cannot reach")]
-    Remote { url: String },
     #[error("{0}")]
     Invalid(String),
 }
@@ -105,24 +128,35 @@ const UNSUPPORTED: [&str; 2] = ["scope", "confirmTools"];
 const KEYS: &[&str] = &[
     "command", "args", "env", "envFile", "inheritEnv", "cwd", "description", "disabled", "url", "allowTools", "denyTools",
     "startTimeout", "callTimeout", "timeout", "maxCallTime", "idleTimeout", "stopTimeout", "restart", "maxConcurrency",
-    "maxWaitingCalls", "memoryLimit",
+    "maxWaitingCalls", "memoryLimit", "headers", "type", "transport", "oauth", "caFile", "roots",
 ];
 
 /// Other clients' keys that mean nothing here.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
-    "type", "transport", "transportType", "headers", "oauth", "alwaysAllow", "autoApprove", "trust", "source", "settings",
+    "transportType", "alwaysAllow", "autoApprove", "trust", "source", "settings",
     "name", "version", "gallery", "dev", "required", "lifecycle",
 ];
 
 impl Server {
+    /// The name that commands take.
+    pub fn plain_name(&self) -> &str {
+        self.name.rsplit_once('@').filter(|_| self.project.is_some()).map_or(&self.name, |(name, _)| name)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.launch.target, Target::Remote(_))
+    }
+
     pub fn demo(policy: Policy) -> Self {
         Self {
             name: "demo".to_owned(),
             description: Some("Built in, for trying things out".to_owned()),
             launch: Launch {
-                command: own_process::BINARY.to_owned(),
-                args: vec![crate::role::DEMO.to_owned()],
+                target: Target::Program {
+                    command: own_process::BINARY.to_owned(),
+                    args: vec![crate::role::DEMO.to_owned()],
+                },
                 ..Launch::default()
             },
             fingerprint: crate::api::version().to_owned(),
@@ -149,9 +183,6 @@ pub fn parse_entry(name: &str, entry: &Value, place: Place, defaults: &Policy) -
     if entry["disabled"] == true {
         return Err(Unusable::Disabled);
     }
-    if let (Some(url), None) = (entry["url"].as_str(), entry.get("command")) {
-        return Err(Unusable::Remote { url: url.to_owned() });
-    }
     read_keys(name, entry, place, defaults).map(Arc::new).map_err(Unusable::Invalid)
 }
 
@@ -170,24 +201,28 @@ fn read_keys(name: &str, entry: &Value, place: Place, defaults: &Policy) -> Resu
     };
     let warnings: Vec<String> = keys.keys().filter(is_unknown).map(warn).collect();
 
-    let Some(command) = key::<String>(entry, "command", "a string")?.filter(|command| !command.is_empty())
-    else {
-        // A misspelt key is the likeliest reason.
-        return Err(format!("command: it is missing. {}", warnings.join(" "))
-            .trim_end_matches(['.', ' '])
-            .to_owned());
+    let command = key::<String>(entry, "command", "a string")?.filter(|command| !command.is_empty());
+    let target = match command {
+        Some(command) => {
+            let args: Vec<Word> = key(entry, "args", "a list of strings")?.unwrap_or_default();
+            Target::Program { command, args: args.into_iter().map(String::from).collect() }
+        }
+        None => {
+            // A misspelt key is the likeliest reason.
+            let missing = format!("command: it is missing. {}", warnings.join(" "));
+            let url = key(entry, "url", "a string")?.ok_or(missing.trim_end_matches(['.', ' ']))?;
+            Target::Remote(Box::new(Remote::read(url, entry)?))
+        }
     };
-    let args: Vec<Word> = key(entry, "args", "a list of strings")?.unwrap_or_default();
-    let env: BTreeMap<String, Option<Word>> = key(entry, "env", "an object of strings")?.unwrap_or_default();
     let (Place::StateFolder(folder) | Place::Project(folder)) = place;
     let launch = Launch {
-        command,
-        args: args.into_iter().map(String::from).collect(),
-        env: env.into_iter().filter_map(|(name, value)| Some((name, value?.into()))).collect(),
+        target,
+        env: keys::strings(entry, "env")?,
         env_file: key(entry, "envFile", "a string")?,
         inherit_env: key(entry, "inheritEnv", "true, false or a list of names")?.unwrap_or_default(),
         cwd: key(entry, "cwd", "a string")?,
         folder: folder.to_owned(),
+        roots: key(entry, "roots", "true, false or a list of folders")?,
     };
     if is_our_gateway(entry) {
         return Err("it is mcp-on-demand itself, which would start itself for ever".to_owned());
@@ -219,31 +254,4 @@ pub fn is_our_gateway(entry: &Value) -> bool {
             == Some("mcp-on-demand")
     };
     words.windows(2).any(|pair| is_us(pair[0]) && pair[1] == "mcp")
-}
-
-/// A string, or a number or boolean that stands for one.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Word {
-    Text(String),
-    Number(serde_json::Number),
-    Boolean(bool),
-}
-
-impl From<Word> for String {
-    fn from(word: Word) -> Self {
-        match word {
-            Word::Text(text) => text,
-            Word::Number(number) => number.to_string(),
-            Word::Boolean(boolean) => boolean.to_string(),
-        }
-    }
-}
-
-/// Says what was `expected` rather than what was found, which may be a secret.
-fn key<T: DeserializeOwned>(entry: &Value, name: &str, expected: &str) -> Result<Option<T>, String> {
-    serde_path_to_error::deserialize(&entry[name]).map_err(|cause| match cause.path().iter().next() {
-        Some(part) => format!("{name}: expected {expected}; see {part}"),
-        None => format!("{name}: expected {expected}"),
-    })
 }

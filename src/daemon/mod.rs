@@ -27,6 +27,7 @@ use crate::render::store::ResultStore;
 use crate::supervisor::Services;
 use crate::sync::Mutex;
 use crate::tokens::Ledger;
+use crate::upstream::oauth::Logins;
 use claim::Claim;
 
 const OPEN_FILES: u64 = 65_536;
@@ -147,6 +148,7 @@ fn start_services(home: &Home, settings: &Settings, mode: Mode) -> Result<Arc<Se
         servers: Mutex::new(ServerStore::new(home, settings)),
         logs: Logs::start(home, settings, mode == Mode::Foreground).map_err(cannot_start)?,
         catalogs: Catalogs::new(home, ledger.clone()),
+        logins: Logins::new(home),
         marks: Marks::new(home),
         max_message_size: settings.max_message_size,
         metrics,

@@ -38,7 +38,8 @@ impl Task<'_> {
                     let ends_batch = result.is_error && batch.stop_on_error;
                     let message =
                         || format!("{} returned an error, so later calls did not run.", text::label(&tool));
-                    let error = ends_batch.then(|| Code::ServerError.error(message()));
+                    let error =
+                        result.unanswered.clone().or(ends_batch.then(|| Code::ServerError.error(message())));
                     size += result.json.size();
                     results.push((tool, result));
                     error

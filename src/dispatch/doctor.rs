@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tokio::net::TcpStream;
 
 use super::{Reply, Task};
 use crate::api::{Check, Error, SessionState};
@@ -14,7 +13,6 @@ use crate::config::servers::{Entry, Unusable};
 use crate::text;
 
 const AT_A_TIME: usize = 4;
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Task<'_> {
     pub(super) async fn doctor(&self, only: Option<&str>) -> Result<Reply, Error> {
@@ -47,12 +45,6 @@ impl Task<'_> {
             Err(Unusable::Disabled) => return vec![Check::ok(name, "disabled")],
             Err(Unusable::Invalid(cause)) => {
                 return vec![Check::fail(name, format!("{cause}. Fix its entry."))];
-            }
-            Err(ref remote @ Unusable::Remote { ref url }) => {
-                return vec![Check::fail(
-                    name,
-                    unreachable(url).await.unwrap_or_else(|| format!("{remote}.")),
-                )];
             }
         };
         match self.try_out(&server).await {
@@ -95,21 +87,4 @@ impl Task<'_> {
             link.warnings.iter().chain(&link.hints).cloned().chain(link.connection.noise_hint()).collect(),
         ))
     }
-}
-
-/// Names only the host and port: the rest of a URL may hold a secret.
-async fn unreachable(url: &str) -> Option<String> {
-    let Some((uri, host)) =
-        url.parse::<actix_web::http::Uri>().ok().and_then(|uri| Some((uri.clone(), uri.host()?.to_owned())))
-    else {
-        return (!url.contains('{'))
-            .then(|| "its url is not valid. Write it as https://host/path.".to_owned());
-    };
-    let address = format!(
-        "{host}:{}",
-        uri.port_u16().unwrap_or(if uri.scheme_str() == Some("http") { 80 } else { 443 })
-    );
-    let connected = tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect(&address)).await;
-    let cause = connected.unwrap_or_else(|elapsed| Err(elapsed.into())).err()?;
-    Some(format!("{address} cannot be reached: {cause}. Check its url, and that the server is up."))
 }

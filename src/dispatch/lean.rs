@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use super::call::ToolResult;
 use super::{Reply, Task};
-use crate::api::{self, Code, Error, Shaping};
+use crate::api::{Code, Error, Format, Shaping};
+use crate::config::Server;
 use crate::json::JsonText;
 use crate::render::excerpt;
 use crate::render::flat::{Flat, flatten, save};
@@ -13,11 +14,32 @@ use crate::render::store::Stored;
 use crate::{jq, offload};
 
 impl Task<'_> {
-    pub(super) async fn lean_call(&self, server: &str, result: ToolResult, shaping: &Shaping) -> Reply {
+    pub(super) async fn check_filter(&self, shaping: &Shaping) -> Result<(), Error> {
+        let Some(filter) = &shaping.jq else { return Ok(()) };
+        let checked = jq::check(filter, self.daemon.settings.jq_timeout.0).await;
+        checked.map_err(|error| error.code.error(format!("{error} The call was not sent.")))
+    }
+
+    pub(super) async fn shaped(&self, server: &Server, result: ToolResult, shaping: &Shaping) -> Reply {
+        if result.unanswered.is_some() && self.format == Format::Text {
+            // The filter and the file were meant for the result that an answer would bring.
+            return self
+                .lean_call(&server.name, result, &Shaping { jq: None, save: None, full: shaping.full })
+                .await;
+        }
+        if result.unanswered.is_none()
+            && (self.format == Format::Text || shaping.jq.is_some() || shaping.save.is_some())
+        {
+            return self.lean_call(&server.name, result, shaping).await;
+        }
+        Reply::Json(offload::if_large(result.json.size(), move || result.added_to(result.verdict())).await)
+    }
+
+    async fn lean_call(&self, server: &str, result: ToolResult, shaping: &Shaping) -> Reply {
         let target = shaping.save.as_ref().map(|path| self.origin.cwd.join(path));
         let mut flat = match self.flatten(server, &result.json, target.clone()).await {
             Ok(flat) => flat,
-            Err(cause) => return self.unshaped(&cause, api::success().with_json("result", &result.json)),
+            Err(cause) => return self.unshaped(&cause, result.verdict().with_json("result", &result.json)),
         };
         if let Some(filter) = shaping.jq.as_deref().filter(|_| !result.is_error) {
             match self.filter(filter, &flat.stored).await {
@@ -45,7 +67,7 @@ impl Task<'_> {
 
         let mut text = self.within_budget(flat.stored, shaping.full).await;
         self.daemon.services.ledger.result(server, flat.full, flat.media, &text);
-        text.extend(result.signature.map(|signature| format!("\n{signature}")));
+        text.extend(result.signature.iter().map(|signature| format!("\n{signature}")));
         let reply = match flat.unsaved {
             Some(cause) => {
                 let message = format!(
@@ -53,7 +75,7 @@ impl Task<'_> {
                 );
                 Code::FileError.error(message).reply()
             }
-            None => api::success(),
+            None => result.verdict(),
         };
         Reply::text_on(reply, text, result.is_error).await
     }

@@ -9,13 +9,18 @@ mod discover;
 mod doctor;
 mod excerpt;
 pub mod file_refs;
+mod interview;
 mod lean;
+mod login;
 mod logs;
+mod primitives;
 mod reply;
+mod send;
 mod sessions;
 mod survey;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,7 +29,7 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Action, Error, Format, Health, Request, SessionDetail, SessionState};
+use crate::api::{Action, Answer, Error, Format, Health, Request, SessionDetail, SessionState};
 use crate::catalog::search::Index;
 use crate::config::{Home, Server, Settings};
 use crate::json::JsonText;
@@ -32,6 +37,7 @@ use crate::process::{self, Origin};
 use crate::render::store::ResultStore;
 use crate::supervisor::{self, Link, Services, Sessions};
 pub use context::{Caller, Context};
+use interview::OpenQuestions;
 use reply::Reply;
 use survey::Surveys;
 
@@ -40,6 +46,9 @@ pub struct Dispatcher {
     services: Arc<Services>,
     sessions: Sessions,
     surveys: Surveys,
+    questions: OpenQuestions,
+    /// How many actions there have been.
+    parties: Cell<u64>,
     index: tokio::sync::Mutex<Option<Arc<Index>>>,
     results: ResultStore,
     home: Home,
@@ -59,6 +68,12 @@ struct Task<'a> {
     context: Context,
     format: Format,
     origin: Origin,
+    /// Tells this caller's requests from others' at a server.
+    party: u64,
+    /// Those that no question has used yet.
+    answers: RefCell<VecDeque<Answer>>,
+    has_answers: bool,
+    is_interactive: bool,
     notices: RefCell<Vec<String>>,
     /// The process that served this action's last call.
     last_link: RefCell<Option<Arc<Link>>>,
@@ -74,6 +89,8 @@ impl Dispatcher {
     ) -> Self {
         Self {
             surveys: Surveys::default(),
+            questions: OpenQuestions::default(),
+            parties: Cell::default(),
             index: tokio::sync::Mutex::default(),
             results: ResultStore::new(home, &settings),
             home: home.clone(),
@@ -108,6 +125,10 @@ impl Dispatcher {
             context,
             format: request.format,
             origin,
+            party: self.parties.replace(self.parties.get() + 1),
+            has_answers: !request.answers.is_empty(),
+            answers: RefCell::new(request.answers.into()),
+            is_interactive: request.interactive,
             notices: RefCell::default(),
             last_link: RefCell::default(),
         };
@@ -191,6 +212,13 @@ impl Task<'_> {
             Action::Start(start) => self.start(start).await,
             Action::Call(call) => self.call(call).await,
             Action::Batch(batch) => self.batch(batch).await,
+            Action::Resources(listing) => self.resources(listing).await,
+            Action::Read(read) => self.read(read).await,
+            Action::Prompts(listing) => self.prompts(listing).await,
+            Action::Prompt(prompt) => self.prompt(prompt).await,
+            Action::Answer { id } => self.answer(&id),
+            Action::Login { server, login } => Box::pin(self.login(&server, login)).await,
+            Action::Logout { server } => self.logout(&server).await,
             Action::Stop { server } => self.stop(&server).await,
             Action::Restart { server } => self.restart(&server).await,
             Action::Servers => self.servers().await,

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use tokio::sync::{Semaphore, watch};
 
 use super::Task;
-use crate::api::{Error, Event, Progress};
+use crate::api::{Code, Error, Event, Progress};
 use crate::catalog::Catalog;
 use crate::config::Server;
 use crate::config::servers::{Entry, Unusable};
@@ -70,6 +70,12 @@ impl Default for Surveys {
     }
 }
 
+impl Surveys {
+    pub fn forget(&self, server: &str) {
+        self.by_server.borrow_mut().remove(server);
+    }
+}
+
 impl Task<'_> {
     /// Every configured server, in the config's order.
     pub(super) async fn survey(&self) -> Result<IndexMap<String, Surveyed>, Error> {
@@ -120,6 +126,7 @@ impl Task<'_> {
         let stage = stage.wait_for(|stage| !matches!(stage, Stage::Pending)).await.map(|stage| stage.clone());
         let catalog = match stage {
             Ok(Stage::Listed(catalog)) => Ok(self.daemon.services.catalogs.visible(&server, catalog)),
+            Ok(Stage::Failed(error, _)) if error.code == Code::AuthRequired => Err(error.message),
             Ok(Stage::Failed(error, _)) => {
                 Err(text::split_first_sentence(&error.message).0.trim_end_matches('.').to_owned())
             }

@@ -1,5 +1,6 @@
 //! All that depends on the operating system. Linux is the one supported so far.
 
+pub mod browser;
 pub mod channel;
 pub mod files;
 pub mod lock;

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -99,10 +98,6 @@ impl Child {
 
     pub fn shim_pid(&self) -> u32 {
         self.shim.id().unwrap_or_default()
-    }
-
-    pub fn directory(&self) -> &Path {
-        &self.order.program.cwd
     }
 
     pub async fn stderr_tail(&mut self) -> String {

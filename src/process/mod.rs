@@ -1,6 +1,7 @@
 //! A server's process tree: started under a shim, watched, and ended whole.
 
 mod child;
+mod endpoint;
 mod env_file;
 mod environment;
 mod hints;
@@ -13,7 +14,8 @@ mod sweep;
 
 pub use child::Child;
 use child::Ending;
+pub use endpoint::Endpoint;
 pub use environment::Origin;
 pub use protocol::Program;
-pub use resolve::{Resolved, resolve};
+pub use resolve::{Destination, Resolved, resolve};
 pub use sweep::Marks;

@@ -1,4 +1,4 @@
-//! Turns a definition into what is run: variables expanded, files read, secret commands asked.
+//! Turns a definition into what is run or reached: variables expanded, files read, secret commands asked.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::environment::{self, Origin};
-use super::{Child, Ending, Marks, Program, env_file};
+use super::{Child, Ending, Endpoint, Marks, Program, env_file};
 use crate::api::units::Size;
+use crate::config::remote::{self, Remote};
 use crate::config::template::{self, Piece};
-use crate::config::{Server, document};
+use crate::config::{Roots, Server, Target, document};
 use crate::platform::processes::{self, Exit};
 use crate::secrets::Secrets;
 use crate::{offload, text};
@@ -20,9 +21,17 @@ const MAX_VALUE: Size = Size::mebibytes(1);
 const COMMAND_STOP_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Resolved {
-    pub program: Program,
+    pub destination: Destination,
+    pub directory: PathBuf,
+    /// `None` if the server is not told that we have any.
+    pub roots: Option<Vec<PathBuf>>,
     pub secrets: Arc<Secrets>,
     pub warnings: Vec<String>,
+}
+
+pub enum Destination {
+    Program(Program),
+    Endpoint(Box<Endpoint>),
 }
 
 struct Resolver<'a> {
@@ -59,26 +68,93 @@ pub async fn resolve(server: &Server, origin: &Origin, marks: &Marks) -> Result<
     for (name, value) in &launch.env {
         env.insert(name.clone(), resolver.expand(value, &format!("env.{name}")).await?);
     }
-    let command = resolver.expand(&launch.command, "command").await?;
-    let mut args = Vec::new();
-    for arg in &launch.args {
-        args.push(resolver.expand(arg, "args").await?);
-    }
-    let cwd = match &launch.cwd {
+    let directory = match &launch.cwd {
         Some(cwd) => resolver.path(cwd, "cwd").await?,
         None => workspace.clone(),
     };
-
-    let Resolver { mut secrets, warnings, .. } = resolver;
     for (name, value) in &env {
         // A proxy's address is a usual variable, and may still hold a password.
-        if environment::is_usual(name) { secrets.add_embedded(value) } else { secrets.consider(name, value) }
+        if environment::is_usual(name) {
+            resolver.secrets.add_embedded(value);
+        } else {
+            resolver.secrets.consider(name, value);
+        }
     }
-    secrets.consider_arguments(&args);
-    Ok(Resolved { program: Program { command, args, env, cwd }, secrets: Arc::new(secrets), warnings })
+    let destination = match &launch.target {
+        Target::Program { command, args: templates } => {
+            let command = resolver.expand(command, "command").await?;
+            let mut args = Vec::new();
+            for arg in templates {
+                args.push(resolver.expand(arg, "args").await?);
+            }
+            resolver.secrets.consider_arguments(&args);
+            Destination::Program(Program { command, args, env, cwd: directory.clone() })
+        }
+        Target::Remote(remote) => Destination::Endpoint(Box::new(resolver.endpoint(remote, env).await?)),
+    };
+    let roots = resolver.roots(&destination, &directory).await?;
+    let Resolver { secrets, warnings, .. } = resolver;
+    Ok(Resolved { destination, directory, roots, secrets: Arc::new(secrets), warnings })
 }
 
 impl Resolver<'_> {
+    async fn endpoint(
+        &mut self,
+        remote: &Remote,
+        variables: BTreeMap<String, String>,
+    ) -> Result<Endpoint, String> {
+        let url = self.expand(&remote.url, "url").await?;
+        let url = remote::parse_url(&url).map_err(|cause| format!("has a bad url: {cause}"))?;
+        self.secrets.add_embedded(url.as_str());
+        let segments = url.path_segments().into_iter().flatten().map(|segment| ("".into(), segment.into()));
+        url.query_pairs().chain(segments).for_each(|(name, value)| self.secrets.consider(&name, &value));
+
+        let mut headers = BTreeMap::new();
+        for (name, value) in &remote.headers {
+            let value = self.expand(value, &format!("headers.{name}")).await?;
+            self.secrets.consider(name, &value);
+            headers.insert(name.clone(), value);
+        }
+        let mut oauth = remote.oauth.clone();
+        if let Some(oauth) = &mut oauth {
+            for value in oauth.client_id.iter_mut().chain(&mut oauth.client_secret) {
+                *value = self.expand(value, "oauth").await?;
+            }
+            oauth.client_secret.iter().for_each(|secret| self.secrets.add(secret));
+        }
+        let ca_file = match &remote.ca_file {
+            Some(path) => Some(self.path(path, "caFile").await?),
+            None => None,
+        };
+        Ok(Endpoint { url, headers, prefers_sse: remote.prefers_sse, ca_file, oauth, variables })
+    }
+
+    /// A server whose arguments name a folder has been told where to work. Some put roots in the
+    /// place of those folders, so it is offered none unless its entry says so.
+    async fn roots(
+        &mut self,
+        destination: &Destination,
+        directory: &Path,
+    ) -> Result<Option<Vec<PathBuf>>, String> {
+        let is_folder = |arg: &str| {
+            let value = arg.split_once('=').map_or(arg, |(_, value)| value);
+            !value.is_empty() && directory.join(value).is_dir()
+        };
+        let is_offered = match (&self.server.launch.roots, destination) {
+            (Some(Roots::Folders(templates)), _) => {
+                let mut folders = Vec::new();
+                for template in templates {
+                    folders.push(self.path(template, "roots").await?);
+                }
+                return Ok(Some(folders));
+            }
+            (Some(Roots::Offered(is_offered)), _) => *is_offered,
+            (None, Destination::Program(program)) => !program.args.iter().any(|arg| is_folder(arg)),
+            (None, Destination::Endpoint(_)) => true,
+        };
+        Ok(is_offered.then(|| vec![directory.to_owned()]))
+    }
+
     async fn expand(&mut self, template: &str, key: &str) -> Result<String, String> {
         let mut expanded = String::new();
         for piece in template::pieces(template) {

@@ -1,4 +1,4 @@
-//! Takes a tool's result apart into text and media, each of them once.
+//! Takes a tool's result, a resource or a prompt apart into text and media, each of them once.
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -43,6 +43,9 @@ impl Parts {
             .map(|&raw| JsonText::from(raw));
         let blocks = json::member::<Vec<&RawValue>>(&members, "content");
         if blocks.is_none() && structured.is_none() {
+            if let Some(parts) = contents(&members).or_else(|| messages(&members)) {
+                return Self { parts, structured: None };
+            }
             return Self {
                 parts: vec![Part::Text(result.as_str().to_owned())],
                 structured: Some(result.clone()),
@@ -56,27 +59,58 @@ impl Parts {
     }
 }
 
+/// Of a resource. Where there are several, each stands under its URI.
+fn contents(result: &Members) -> Option<Vec<Part>> {
+    let contents = json::member::<Vec<Members>>(result, "contents")?;
+    let mut parts = Vec::new();
+    for content in &contents {
+        let uri = json::member::<String>(content, "uri").filter(|_| contents.len() > 1);
+        parts.extend(uri.map(|uri| Part::Text(format!("[{uri}]"))));
+        parts.push(resource(content)?);
+    }
+    Some(parts)
+}
+
+/// Of a prompt. Where there are several, each stands under its role.
+fn messages(result: &Members) -> Option<Vec<Part>> {
+    let messages = json::member::<Vec<Members>>(result, "messages")?;
+    let mut parts = Vec::new();
+    for message in &messages {
+        let role =
+            json::member::<String>(message, "role").filter(|role| messages.len() > 1 || role != "user");
+        parts.extend(role.map(|role| Part::Text(format!("[{role}]"))));
+        parts.push(part(message.get("content")?));
+    }
+    Some(parts)
+}
+
 fn part(block: &RawValue) -> Part {
-    let outer = json::members(block.get()).unwrap_or_default();
-    let embedded = json::member::<Members>(&outer, "resource");
-    let fields = embedded.as_ref().unwrap_or(&outer);
-    let string = |key| json::member::<String>(fields, key);
-    let media = |key| {
-        let (bytes, encoded) = (decode(&string(key)?)?, fields.get(key)?.get().to_owned());
-        let extension =
-            string("mimeType").and_then(|mime| mime2ext::mime2ext(mime.to_lowercase())).unwrap_or("bin");
-        Some(Part::Media(Media { bytes, extension, encoded }))
-    };
-    let known = match json::member::<&str>(&outer, "type") {
+    let fields = json::members(block.get()).unwrap_or_default();
+    let string = |key| json::member::<String>(&fields, key);
+    let known = match json::member::<&str>(&fields, "type") {
         Some("text") => string("text").map(Part::Text),
-        Some("image" | "audio") => media("data"),
-        Some("resource") => string("text").map(Part::Text).or_else(|| media("blob")),
+        Some("image" | "audio") => media(&fields, "data"),
+        Some("resource") => {
+            resource(json::member::<Members>(&fields, "resource").as_ref().unwrap_or(&fields))
+        }
         Some("resource_link") => Some(Part::Text(
             ["uri", "name", "description"].into_iter().filter_map(string).collect::<Vec<_>>().join(" "),
         )),
         _ => None,
     };
     known.unwrap_or_else(|| Part::Text(json::compact(block.get())))
+}
+
+fn resource(fields: &Members) -> Option<Part> {
+    json::member(fields, "text").map(Part::Text).or_else(|| media(fields, "blob"))
+}
+
+fn media(fields: &Members, key: &str) -> Option<Part> {
+    let (bytes, encoded) =
+        (decode(&json::member::<String>(fields, key)?)?, fields.get(key)?.get().to_owned());
+    let extension =
+        json::member::<String>(fields, "mimeType").and_then(|mime| mime2ext::mime2ext(mime.to_lowercase()));
+    Some(Part::Media(Media { bytes, extension: extension.unwrap_or("bin"), encoded }))
 }
 
 /// Servers also send data URLs, wrapped lines and the URL-safe alphabet.

@@ -26,7 +26,7 @@ pub fn describe(tool: Tool) -> String {
     }
     let mut lines = vec![text::label(tool.name) + summary::mark(&definition)];
     lines.extend(definition["description"].as_str().map(|description| description.trim().to_owned()));
-    lines.push(arguments(&definition));
+    lines.push(fields(&definition["inputSchema"]));
     if definition["outputSchema"].is_object() {
         let mut printer = Printer::default();
         let returned = printer.annotated(Schema::new(&definition["outputSchema"]), 0);
@@ -40,11 +40,12 @@ pub fn describe(tool: Tool) -> String {
 
 /// What to show someone whose arguments were refused.
 pub fn usage(tool: Tool) -> String {
-    format!("{} takes:\n{}", text::label(tool.name), text::plain(&arguments(&tool.definition())))
+    format!("{} takes:\n{}", text::label(tool.name), text::plain(&fields(&tool.definition()["inputSchema"])))
 }
 
-fn arguments(definition: &Value) -> String {
-    let schema = Schema::new(&definition["inputSchema"]);
+/// The members of an object's schema, one a line.
+pub fn fields(schema: &Value) -> String {
+    let schema = Schema::new(schema);
     let mut printer = Printer::default();
     let is_plain_object =
         ["anyOf", "oneOf", "allOf", "$ref"].iter().all(|keyword| schema.node.get(keyword).is_none());

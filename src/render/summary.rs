@@ -36,6 +36,29 @@ pub fn callable(tool: Tool) -> String {
     line(tool, &definition, &arguments.join(", "), HIT_DESCRIPTION)
 }
 
+/// `uri The start of its description`, for a resource or a template.
+pub fn resource(definition: &Value) -> String {
+    let string = |keys: [&str; 2]| keys.iter().find_map(|key| definition[key].as_str()).unwrap_or_default();
+    let (uri, about) = (string(["uri", "uriTemplate"]), string(["description", "title"]));
+    // Most names only repeat the end of the URI.
+    let name = definition["name"].as_str().filter(|name| about.is_empty() && !uri.contains(name));
+    format!("{} {}", text::one_line(&text::plain(uri)), gist(name.unwrap_or(about), HIT_DESCRIPTION))
+        .trim_end()
+        .to_owned()
+}
+
+/// `name(required, optional?) The start of its description`
+pub fn prompt(definition: &Value) -> String {
+    let name = |of: &Value| text::label(of["name"].as_str().unwrap_or_default());
+    let arguments = definition["arguments"].as_array().into_iter().flatten();
+    let arguments: Vec<_> =
+        arguments.map(|it| name(it) + if it["required"] == true { "" } else { "?" }).collect();
+    let about = definition["description"].as_str().or(definition["title"].as_str()).unwrap_or_default();
+    format!("{}({}) {}", name(definition), arguments.join(","), gist(about, HIT_DESCRIPTION))
+        .trim_end()
+        .to_owned()
+}
+
 fn line(tool: Tool, definition: &Value, arguments: &str, width: usize) -> String {
     let about = definition["description"].as_str().or(definition["title"].as_str()).unwrap_or_default();
     format!("{}({arguments}){} {}", text::label(tool.name), mark(definition), gist(about, width))

@@ -1,5 +1,5 @@
-//! Tells whether arguments plainly break a schema. It is asked only after a server has refused a
-//! call, to decide whether showing the signature would help, and never refuses a call itself.
+//! Tells whether a value plainly breaks a schema. It never refuses a call: it decides whether showing
+//! a signature would help after a server has, and checks the answers to a server's questions.
 
 use serde_json::Value;
 
@@ -11,6 +11,11 @@ const MAX_DEPTH: usize = 64;
 
 pub fn fits(schema: &Value, arguments: &Value) -> bool {
     Check { steps: 0 }.fits(Schema::new(schema), arguments, 0)
+}
+
+/// The same for one `part` of the schema `root`.
+pub fn fits_within(root: &Value, part: &Value, value: &Value) -> bool {
+    Check { steps: 0 }.fits(Schema::new(root).at(part), value, 0)
 }
 
 struct Check {

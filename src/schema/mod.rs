@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 pub use assign::assign;
-pub use check::fits;
+pub use check::{fits, fits_within};
 
 /// Schemas come from outside, and may refer to themselves.
 const MAX_BRANCHES: usize = 512;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::upstream::HttpError;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum End {
     Idle,
@@ -22,6 +24,8 @@ pub struct Fault {
     pub stderr: String,
     /// Likely reasons for a failed start, each with its fix.
     pub hints: Vec<String>,
+    /// Set if a remote server turned the start away, so that trying again soon is no use.
+    pub refusal: Option<HttpError>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -37,7 +41,15 @@ pub enum FaultKind {
 
 impl Fault {
     pub fn new(kind: FaultKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), stderr: String::new(), hints: Vec::new() }
+        Self { kind, cause: cause.into(), stderr: String::new(), hints: Vec::new(), refusal: None }
+    }
+
+    pub fn refused(cause: HttpError) -> Self {
+        let fault = Self::new(FaultKind::StartFailed, cause.to_string());
+        Self {
+            refusal: (cause.needs_user() || matches!(cause, HttpError::Throttled(_))).then_some(cause),
+            ..fault
+        }
     }
 
     pub fn internal() -> Arc<Self> {

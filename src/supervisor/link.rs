@@ -1,6 +1,5 @@
-//! A ready server process, as callers use it.
+//! A ready server, as callers use it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use super::fault::{End, Fault};
 use crate::catalog::Catalog;
 use crate::config::Server;
 use crate::sync::Mutex;
-use crate::upstream::{self, Connection, Greeting};
+use crate::upstream::{self, Connection, Greeting, List};
 
 /// The connection may break a moment before the session learns why.
 const VERDICT_PATIENCE: Duration = Duration::from_secs(3);
@@ -21,7 +20,6 @@ pub struct Link {
     pub(super) services: Arc<Services>,
     pub connection: Arc<Connection>,
     pub greeting: Greeting,
-    pub directory: PathBuf,
     pub start_time: Duration,
     /// About its definition, for its first caller.
     pub warnings: Vec<String>,
@@ -61,7 +59,7 @@ impl Link {
             let _one_at_a_time = self.relisting.lock().await;
             let changes_seen = changes();
             if !is_current()
-                && let Ok(tools) = upstream::list_tools(&self.connection).await
+                && let Ok(tools) = upstream::list(&self.connection, List::Tools).await
             {
                 let catalog = Catalog::new(self.greeting.about.clone(), tools);
                 let catalog = self.services.catalogs.put(&self.server, catalog).await;

@@ -26,6 +26,7 @@ use crate::metrics::Metrics;
 use crate::process::{Marks, Origin};
 use crate::sync::Mutex;
 use crate::tokens::Ledger;
+use crate::upstream::oauth::Logins;
 use actor::Status;
 use actor::{Close, Find, Open, Reconcile, Statuses, Supervisor};
 pub use fault::End;
@@ -41,6 +42,7 @@ pub struct Services {
     pub logs: Logs,
     pub ledger: Ledger,
     pub catalogs: Catalogs,
+    pub logins: Logins,
     pub marks: Marks,
     pub max_message_size: Size,
 }

@@ -7,11 +7,16 @@ use crate::api::{Code, Error};
 use crate::clock::show;
 use crate::config::Server;
 use crate::text;
+use crate::upstream::HttpError;
 
 impl Refusal {
     pub fn explain(&self, server: &Server) -> Error {
-        let (name, word) = (text::label(&server.name), text::shell_word(&server.name));
+        let (name, word) = (text::label(&server.name), text::shell_word(server.plain_name()));
         match self {
+            Self::StartFailed(fault) if let Some(refusal) = &fault.refusal => refusal.explain(server.plain_name()),
+            Self::Failed { fault, retry_in } if fault.refusal.is_some() => {
+                HttpError::Throttled(*retry_in).explain(server.plain_name())
+            }
             Self::StartFailed(fault) => Code::StartFailed.error(format!(
                 "{name} did not start: it {}. Fix that, then run: mcp-on-demand start {word}{}",
                 fault.cause,

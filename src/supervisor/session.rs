@@ -31,7 +31,7 @@ pub struct Session {
     process: Option<Process>,
     /// Why the last process that served anyone ended.
     last_end: Option<End>,
-    likely_era: Era,
+    last_era: Option<Era>,
     demands: HashMap<Ticket, Asker>,
     stops: HashMap<Ticket, oneshot::Sender<bool>>,
     timer: Option<(Instant, SpawnHandle)>,
@@ -160,15 +160,18 @@ impl Handler<Report> for Session {
             News::Ready(link) => {
                 if let Some(process) = current {
                     tracing::info!(server, protocol = link.greeting.protocol_version, "ready");
-                    let reset = self.last_end.iter().map(|end| {
-                        format!("The state of {} was reset: its previous process {end}.", text::label(server))
-                    });
+
+                    let it = if self.server.is_remote() { "it" } else { "its previous process" };
+                    // A remote server that hands out no session keeps nothing for us to lose.
+                    let reset = self.last_end.iter().filter(|_| link.connection.has_state());
+                    let reset = reset
+                        .map(|end| format!("The state of {} was reset: {it} {end}.", text::label(server)));
                     let notices: Vec<_> =
                         reset.chain(self.server.warnings.iter().chain(&link.warnings).cloned()).collect();
                     *link.notice.lock() = (!notices.is_empty()).then(|| notices.join(" "));
                     self.standing.status.lock().detail.protocol_version =
                         Some(link.greeting.protocol_version.clone());
-                    self.likely_era = link.greeting.era;
+                    self.last_era = Some(link.greeting.era);
                     process.link = Some(link);
                 }
                 Event::Ready(generation)
@@ -202,7 +205,7 @@ impl Session {
             origin,
             process: None,
             last_end: predecessor,
-            likely_era: Era::default(),
+            last_era: None,
             demands: HashMap::new(),
             stops: HashMap::new(),
             timer: None,
@@ -290,7 +293,7 @@ impl Session {
             services: self.services.clone(),
             server: self.server.clone(),
             origin: self.origin.clone(),
-            likely_era: self.likely_era,
+            last_era: self.last_era,
             stop: stop.clone(),
         };
         // Not in the actor's context: the process must be cleared even if the actor dies.
@@ -307,7 +310,7 @@ impl Session {
             tracing::warn!(server, reason, "{end}");
             self.standing.status.lock().detail.last_error = Some(fault.cause.clone());
             self.standing.forget_process();
-            self.likely_era = if process.link.is_some() { self.likely_era } else { Era::default() };
+            self.last_era = self.last_era.filter(|_| process.link.is_some());
         } else {
             tracing::info!(server, reason, "{end}");
         }

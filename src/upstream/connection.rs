@@ -1,20 +1,24 @@
-//! Requests to one server process: concurrent, bounded in time, and cancelled when abandoned.
+//! Requests to one server: concurrent, bounded in time, and cancelled when abandoned.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use rmcp::RoleClient;
 use rmcp::model::{
     ClientNotification, ClientRequest, CustomRequest, RequestId, RequestMetaObject, ServerResult,
 };
 use rmcp::service::{PeerRequestOptions, RequestHandle, RunningService, serve_directly};
-use rmcp::{ClientHandler, RoleClient};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::exchange::{Exchange, Fate, ProgressSink, RequestError};
+use super::exchange::{Caller, Exchange, Fate, RequestError};
+use super::http::{Access, Remote, mirror};
+use super::questions::{Offer, Respondent};
 use super::reader::Reader;
+use super::router::Router;
 use super::transport::Lossless;
 use super::wire::{Breakdown, Wire};
 use crate::api::units::Size;
@@ -39,48 +43,105 @@ impl Deadlines {
     }
 }
 
-/// Advertises nothing, so rmcp answers a ping and refuses every other request.
-struct Client;
+/// Whom a request is for.
+#[derive(Clone, Copy)]
+pub struct Behalf<'a> {
+    pub caller: &'a Caller,
+    pub respondent: &'a dyn Respondent,
+    /// The definition of the tool, if one is called.
+    pub tool: Option<&'a str>,
+}
 
-impl ClientHandler for Client {}
+/// What any connection is opened with.
+pub struct Terms {
+    pub offer: Offer,
+    pub log: ServerLog,
+    pub max_message_size: Size,
+}
 
 pub struct Connection {
-    service: RunningService<RoleClient, Client>,
+    service: RunningService<RoleClient, Offer>,
     wire: Arc<Wire>,
+    pub offer: Offer,
     /// What each request carries in the protocol versions that have no handshake.
     pub(super) request_meta: OnceLock<RequestMetaObject>,
     pub(super) max_message_size: Size,
     /// Those to hide in what the server says of itself and its tools.
     pub(super) secrets: Secrets,
-    reader: AbortOnDropHandle<()>,
+    pub(super) log: ServerLog,
+    carrier: Carrier,
+}
+
+enum Carrier {
+    Pipes { reader: AbortOnDropHandle<()> },
+    Http { remote: Arc<Remote>, _end_on_drop: DropGuard },
 }
 
 impl Connection {
-    pub fn open(
+    pub fn over_pipes(
         stdin: impl AsyncWrite + Unpin + Send + 'static,
         stdout: impl AsyncRead + Unpin + Send + 'static,
-        log: ServerLog,
-        max_message_size: Size,
+        terms: Terms,
     ) -> Self {
+        Self::open(terms, |router, max_message_size| {
+            let writer = router.wire.clone();
+            tokio::spawn(async move {
+                if writer.outbox.write_to(stdin).await.is_err() {
+                    writer.outbox.close();
+                    let _ = writer.breakdown.set(Breakdown::StdinClosed);
+                }
+            });
+            let reader = tokio::spawn(Reader { router, max_message_size }.run(stdout));
+            Carrier::Pipes { reader: AbortOnDropHandle::new(reader) }
+        })
+    }
+
+    pub fn over_http(access: Access, terms: Terms) -> Self {
+        Self::open(terms, |router, max_message_size| {
+            let remote = Remote::new(access, router, max_message_size);
+            Carrier::Http { _end_on_drop: remote.ended.clone().drop_guard(), remote }
+        })
+    }
+
+    fn open(terms: Terms, carry: impl FnOnce(Router, Size) -> Carrier) -> Self {
+        let Terms { offer, log, max_message_size } = terms;
         let wire = Arc::new(Wire::default());
         let (service, inbound) = mpsc::channel(16);
-        let secrets = log.secrets.except_words();
-        let reader = Reader { wire: wire.clone(), service, log, max_message_size };
-        let writer = wire.clone();
-        tokio::spawn(async move {
-            if writer.outbox.write_to(stdin).await.is_err() {
-                writer.outbox.close();
-                let _ = writer.breakdown.set(Breakdown::StdinClosed);
-            }
-        });
+        let carrier =
+            carry(Router { wire: wire.clone(), service, log: log.clone(), within: None }, max_message_size);
+        let transport = Lossless { wire: wire.clone(), remote: carrier.remote().cloned(), inbound };
         Self {
-            service: serve_directly(Client, Lossless { wire: wire.clone(), inbound }, None),
+            service: serve_directly(offer.clone(), transport, None),
             wire,
+            offer,
             request_meta: OnceLock::new(),
-            secrets,
+            secrets: log.secrets.except_words(),
+            log,
             max_message_size,
-            reader: AbortOnDropHandle::new(tokio::spawn(reader.run(stdout))),
+            carrier,
         }
+    }
+
+    pub(super) fn remote(&self) -> Option<&Arc<Remote>> {
+        self.carrier.remote()
+    }
+
+    /// Whether the server may keep something that ends with this connection.
+    pub fn has_state(&self) -> bool {
+        self.remote().is_none_or(|remote| remote.has_session())
+    }
+
+    pub fn hide_secrets(&self, json: JsonText) -> JsonText {
+        self.log.secrets.hide_in_json(json)
+    }
+
+    pub(super) fn speak(&self, version: Option<&str>) {
+        *self.wire.version.lock() = version.map(str::to_owned);
+    }
+
+    /// Whether requests repeat parts of their body in headers.
+    pub fn mirrors(&self) -> bool {
+        self.remote().is_some() && self.wire.is_modern()
     }
 
     /// Sends a request once. Dropping the future cancels it at the server.
@@ -89,9 +150,14 @@ impl Connection {
         method: &'static str,
         params: JsonText,
         deadlines: Deadlines,
-        on_progress: Option<ProgressSink>,
+        behalf: Option<Behalf<'_>>,
     ) -> Result<JsonText, RequestError> {
-        let exchange = Exchange::new(params, on_progress);
+        let tool = behalf.and_then(|behalf| behalf.tool);
+        let exchange = Arc::new(Exchange {
+            headers: if self.mirrors() { mirror::headers(method, &params, tool) } else { Vec::new() },
+            patience: deadlines.silence.into_iter().chain(deadlines.total).min(),
+            ..Exchange::new(params, behalf.map(|behalf| behalf.caller.clone()))
+        });
         let mut request = CustomRequest::new(method, None);
         request.extensions.insert(exchange.clone());
         let mut options = PeerRequestOptions::no_options();
@@ -103,17 +169,16 @@ impl Connection {
             Awaited { wire: &self.wire, exchange: &exchange, began: Instant::now(), handle: None };
         let handle = awaited.handle.insert(handle);
 
-        let mut overtime = std::pin::pin!(clock::expiry(deadlines.total));
-        let reply = loop {
-            let timed_out = tokio::select! {
-                biased;
-                reply = &mut handle.rx => break reply,
-                () = &mut overtime => RequestError::Overtime(deadlines.total.unwrap_or_default()),
-                () = exchange.progressed.notified() => continue,
-                () = clock::expiry(deadlines.silence) => RequestError::Silent(deadlines.silence.unwrap_or_default()),
-            };
-            let _ = exchange.failure.set(timed_out.clone());
-            return Err(timed_out);
+        let timed_out = |error: RequestError| Err(exchange.failure.get_or_init(|| error).clone());
+        let reply = tokio::select! {
+            biased;
+            reply = &mut handle.rx => reply,
+            () = clock::expiry(deadlines.total) => {
+                return timed_out(RequestError::Overtime(deadlines.total.unwrap_or_default()));
+            }
+            () = attend(&exchange, behalf, deadlines.silence) => {
+                return timed_out(RequestError::Silent(deadlines.silence.unwrap_or_default()));
+            }
         };
         awaited.handle = None;
 
@@ -134,7 +199,7 @@ impl Connection {
     }
 
     pub async fn broken(&self) -> Breakdown {
-        *self.wire.breakdown.wait().await
+        self.wire.breakdown.wait().await.clone()
     }
 
     pub fn noise_hint(&self) -> Option<String> {
@@ -143,6 +208,11 @@ impl Connection {
 
     pub fn tool_changes(&self) -> watch::Receiver<u64> {
         self.wire.tool_changes.subscribe()
+    }
+
+    /// Has the tools listed again before their next use.
+    pub fn suspect_tool_change(&self) {
+        self.wire.tools_changed();
     }
 
     /// Waits until several calls have timed out with nothing heard from the server, and it has
@@ -162,16 +232,48 @@ impl Connection {
         }
     }
 
-    /// Closes the server's stdin. It may still answer what it has been sent.
+    /// Sends nothing more, and closes a process's stdin. It may still answer what it has been sent.
     pub fn close_input(&self) {
-        self.wire.outbox.close();
+        match &self.carrier {
+            Carrier::Pipes { .. } => self.wire.outbox.close(),
+            Carrier::Http { remote, .. } => remote.close_input(),
+        }
     }
 
-    /// Reads what the server wrote before it ended, then fails every request that is left.
-    pub async fn abandon(&self) {
-        // A surviving grandchild may hold stdout open.
-        let _ = tokio::time::timeout(Duration::from_millis(250), self.wire.read_to_end.wait()).await;
-        self.reader.abort();
+    /// Waits up to `patience` for what the server still has to say, then fails every request that is left.
+    pub async fn abandon(&self, patience: Duration) {
+        match &self.carrier {
+            Carrier::Pipes { reader } => {
+                let _ = tokio::time::timeout(patience, self.wire.read_to_end.wait()).await;
+                reader.abort();
+            }
+            Carrier::Http { remote, .. } => remote.close(patience).await,
+        }
+    }
+}
+
+impl Carrier {
+    fn remote(&self) -> Option<&Arc<Remote>> {
+        match self {
+            Self::Pipes { .. } => None,
+            Self::Http { remote, .. } => Some(remote),
+        }
+    }
+}
+
+/// Puts the server's questions to the caller, and returns after too long a `silence`. A server that
+/// waits for an answer is not silent.
+async fn attend(exchange: &Exchange, behalf: Option<Behalf<'_>>, silence: Option<Duration>) {
+    loop {
+        let question = exchange.questions.lock().as_mut().and_then(|queue| queue.pop_front());
+        match question.zip(behalf) {
+            Some((question, behalf)) => Box::pin(question.put_to(behalf.respondent)).await,
+            None => tokio::select! {
+                biased;
+                () = exchange.stirred.notified() => {}
+                () = clock::expiry(silence) => return,
+            },
+        }
     }
 }
 
@@ -185,12 +287,13 @@ struct Awaited<'a> {
 
 impl Drop for Awaited<'_> {
     fn drop(&mut self) {
+        *self.exchange.questions.lock() = None;
         let (Some(handle), Ok(runtime)) = (self.handle.take(), tokio::runtime::Handle::try_current()) else {
             return;
         };
         self.wire.outbox.withdraw(self.exchange);
         let timed_out = self.exchange.failure.get().is_some();
-        if let (RequestId::Number(id), Some(_)) = (&handle.id, &self.exchange.on_progress)
+        if let (RequestId::Number(id), Some(_)) = (&handle.id, &self.exchange.caller)
             && (timed_out || self.began.elapsed() >= CALLERS_TIMEOUT)
         {
             self.wire.call_timed_out(*id);

@@ -21,6 +21,7 @@ pub enum Inbound {
     Request {
         id: JsonText,
         method: String,
+        params: Option<JsonText>,
     },
     Notification {
         method: String,
@@ -99,9 +100,10 @@ fn classify(members: &Members, follows_noise: bool) -> Option<Inbound> {
     if let Some(method) = json::member::<String>(members, "method").filter(|_| !has_outcome) {
         let is_known = SERVER_REQUESTS.contains(&&*method) || method.starts_with("notifications/");
         // Otherwise it is a log line, perhaps one that quotes our own request.
+        let params = present("params").map(JsonText::from);
         return (is_known || is_tagged && !follows_noise).then(|| match present("id") {
-            Some(id) => Inbound::Request { id: id.into(), method },
-            None => Inbound::Notification { method, params: present("params").map(JsonText::from) },
+            Some(id) => Inbound::Request { id: id.into(), method, params },
+            None => Inbound::Notification { method, params },
         });
     }
     // A JSON log line may have an id and an error too, but it has other keys as well.

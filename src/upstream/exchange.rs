@@ -1,17 +1,32 @@
 //! One request on its way, as both its sender and the transport see it.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use super::http::HttpError;
+use super::questions::Question;
 use crate::api::Progress;
 use crate::api::units::Size;
 use crate::clock::show;
 use crate::json::JsonText;
 use crate::sync::Mutex;
 
-pub type ProgressSink = Arc<dyn Fn(Progress) + Send + Sync>;
+/// What a caller hears of their request before its reply.
+pub enum Aside {
+    Progress(Progress),
+    /// The server asked something while other callers' requests ran too, and did not say for which.
+    QuestionDeclined,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    /// The same for all requests of one command, or of one host.
+    pub party: u64,
+    pub hear: Arc<dyn Fn(Aside) + Send + Sync>,
+}
 
 /// Each message continues a sentence that begins with the server's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +46,8 @@ pub enum RequestError {
     TooLarge(Size),
     #[error("sent a malformed reply: {0}")]
     Malformed(String),
+    #[error(transparent)]
+    Http(#[from] HttpError),
 }
 
 /// Settled once, by whichever comes first. That is what makes "not sent" certain.
@@ -49,19 +66,38 @@ pub struct Exchange {
     /// The detail behind the error that rmcp is handed.
     pub failure: OnceLock<RequestError>,
     /// Set for a caller's request, and not for our own housekeeping.
-    pub on_progress: Option<ProgressSink>,
-    pub progressed: Notify,
+    pub caller: Option<Caller>,
+    /// The server's questions for that caller. `None` once nobody will take them.
+    pub questions: Mutex<Option<VecDeque<Question>>>,
+    /// Signals progress, or a question.
+    pub stirred: Notify,
+    /// For HTTP: those that repeat parts of the body, and how long a `Retry-After` may be waited out.
+    pub headers: Vec<(String, String)>,
+    pub patience: Option<Duration>,
 }
 
 impl Exchange {
-    pub fn new(params: JsonText, on_progress: Option<ProgressSink>) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(params: JsonText, caller: Option<Caller>) -> Self {
+        Self {
             params: Mutex::new(Some(params)),
             fate: OnceLock::new(),
             failure: OnceLock::new(),
-            on_progress,
-            progressed: Notify::new(),
-        })
+            caller,
+            questions: Mutex::new(Some(VecDeque::new())),
+            stirred: Notify::new(),
+            headers: Vec::new(),
+            patience: None,
+        }
+    }
+
+    pub fn tell(&self, aside: Aside) {
+        if let Some(caller) = &self.caller {
+            (caller.hear)(aside);
+        }
+    }
+
+    pub fn is_running_call(&self) -> bool {
+        self.caller.is_some() && self.failure.get().is_none()
     }
 
     pub fn is_withdrawn(&self) -> bool {

@@ -1,22 +1,24 @@
-//! Finds out which era of the protocol a stdio server speaks, and opens the conversation in it.
+//! Finds out which era of the protocol a server speaks, and opens the conversation in it.
 
-use rmcp::model::{
-    ClientCapabilities, ClientNotification, Implementation, InitializeRequestParams, InitializedNotification,
-    ProtocolVersion, RequestMetaObject,
-};
-use serde_json::Value;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Connection, Deadlines, RequestError};
+use rmcp::model::{ClientNotification, InitializedNotification, ProtocolVersion};
+use serde_json::{Value, json};
+
+use super::http::{self, HttpError, Remote};
+use super::wire::MODERN;
+use super::{Connection, Deadlines, METHOD_NOT_FOUND, RequestError};
 use crate::json::JsonText;
 use crate::{api, text};
 
-const METHOD_NOT_FOUND: i64 = -32601;
+const UNSUPPORTED_VERSION: i64 = -32022;
+/// For an older server, which may never answer what it does not know.
+const DISCOVER_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Era {
-    /// Up to 2025-11-25. Tried first, against the spec's advice: some servers of this era die on
-    /// an unknown first request, and others never answer one.
-    #[default]
+    /// Up to 2025-11-25.
     Initialize,
     /// From 2026-07-28.
     Discover,
@@ -27,8 +29,7 @@ pub struct Greeting {
     pub era: Era,
     pub protocol_version: String,
     pub about: About,
-    pub offers_tools: bool,
-    announces_tool_changes: bool,
+    capabilities: Value,
 }
 
 /// What a server says of itself.
@@ -38,20 +39,27 @@ pub struct About {
     pub instructions: Option<String>,
 }
 
-/// Tries `likely` first, and the other era if the server refuses. The caller sets the deadline.
-pub async fn handshake(connection: &Connection, likely: Era) -> Result<Greeting, RequestError> {
-    let other = if likely == Era::Initialize { Era::Discover } else { Era::Initialize };
+/// `last` is the era that worked last time. The caller sets the deadline.
+pub async fn handshake(connection: &Connection, last: Option<Era>) -> Result<Greeting, RequestError> {
+    match connection.remote() {
+        Some(remote) => over_http(connection, remote).await,
+        // Against the spec's advice: some older servers die on an unknown first request.
+        None => over_stdio(connection, last.unwrap_or(Era::Initialize)).await,
+    }
+}
+
+async fn over_stdio(connection: &Connection, likely: Era) -> Result<Greeting, RequestError> {
     let refusal = match greet(connection, likely).await {
         Err(refusal @ RequestError::Rejected { .. }) => refusal,
         outcome => return outcome,
     };
     // The first refusal says more, unless it only says that the method is unknown.
     let says_little = matches!(refusal, RequestError::Rejected { code: METHOD_NOT_FOUND, .. });
-    let second_try = greet(connection, other);
     let outcome = match likely {
-        // An older server that refused `initialize` for a reason of its own may now say nothing.
-        Era::Initialize => tokio::time::timeout(std::time::Duration::from_secs(5), second_try).await.ok(),
-        Era::Discover => Some(second_try.await),
+        Era::Initialize => {
+            tokio::time::timeout(DISCOVER_PATIENCE, greet(connection, Era::Discover)).await.ok()
+        }
+        Era::Discover => Some(greet(connection, Era::Initialize).await),
     };
     match outcome {
         Some(Ok(greeting)) => Ok(greeting),
@@ -61,45 +69,111 @@ pub async fn handshake(connection: &Connection, likely: Era) -> Result<Greeting,
     }
 }
 
+/// Newest first, as the spec advises. An entry's `type` only moves the legacy transport to the front.
+async fn over_http(connection: &Connection, remote: &Arc<Remote>) -> Result<Greeting, RequestError> {
+    let prefers_sse = remote.access.endpoint.prefers_sse;
+    if prefers_sse {
+        match remote.open_legacy().await {
+            Ok(()) => return greet(connection, Era::Initialize).await,
+            Err(error) if ends_the_search(&error) => return Err(error),
+            Err(_) => {}
+        }
+    }
+    let discover = async {
+        match greet(connection, Era::Discover).await {
+            // The spec has a client try again with a version that the refusal names.
+            Err(RequestError::Rejected { code: UNSUPPORTED_VERSION, data: Some(data), .. })
+                if serde_json::from_str(data.as_str())
+                    .is_ok_and(|data: Value| has_modern(&data["supported"])) =>
+            {
+                greet(connection, Era::Discover).await
+            }
+            outcome => outcome,
+        }
+    };
+    let was_silent = match tokio::time::timeout(DISCOVER_PATIENCE, discover).await {
+        // An older server may let anyone in, and want a login for every request that it does not know.
+        Ok(Err(RequestError::Http(refusal))) if refusal.needs_user() => {
+            return greet(connection, Era::Initialize).await.map_err(|_| refusal.into());
+        }
+        Ok(Err(error)) if !ends_the_search(&error) => false,
+        Ok(outcome) => return outcome,
+        Err(_) => true,
+    };
+    let refusal = match greet(connection, Era::Initialize).await {
+        Err(refusal) if !ends_the_search(&refusal) => refusal,
+        outcome => return outcome,
+    };
+    if was_silent && matches!(refusal, RequestError::Rejected { .. }) {
+        // It was only slow, as after a cold start.
+        return greet(connection, Era::Discover).await;
+    }
+    match if prefers_sse { Err(refusal.clone()) } else { remote.open_legacy().await } {
+        Ok(()) => greet(connection, Era::Initialize).await,
+        Err(error) => Err(if ends_the_search(&error) { error } else { refusal }),
+    }
+}
+
+/// Whether another era or transport would fare no better.
+fn ends_the_search(error: &RequestError) -> bool {
+    let is_refusal = matches!(error, RequestError::Http(HttpError::Refused(_) | HttpError::CutOff(_)));
+    !is_refusal && !matches!(error, RequestError::Rejected { .. } | RequestError::Malformed(_))
+}
+
+fn has_modern(versions: &Value) -> bool {
+    versions.as_array().is_some_and(|versions| versions.contains(&MODERN.into()))
+}
+
 async fn greet(connection: &Connection, era: Era) -> Result<Greeting, RequestError> {
-    let ask = async |method, params| {
-        let result = connection.request(method, params, Deadlines::default(), None).await?;
+    let ask = async |method, params: Value| {
+        let result = connection.request(method, JsonText::of(&params), Deadlines::default(), None).await?;
         serde_json::from_str::<Value>(result.as_str())
             .map_err(|cause| RequestError::Malformed(cause.to_string()))
     };
-    let client = Implementation::new("mcp-on-demand", api::version());
-    let newest = ProtocolVersion::V_2026_07_28;
-    let meta =
-        RequestMetaObject::with_client_context(newest.clone(), client.clone(), ClientCapabilities::default());
+    let client = json!({"name": "mcp-on-demand", "version": api::version()});
+    let capabilities = connection.offer.capabilities();
+    let mut meta = json!({
+        "io.modelcontextprotocol/protocolVersion": MODERN,
+        "io.modelcontextprotocol/clientInfo": client,
+        "io.modelcontextprotocol/clientCapabilities": capabilities,
+    });
 
+    connection.speak((era == Era::Discover).then_some(MODERN));
     let (result, version) = match era {
         Era::Initialize => {
-            let params = InitializeRequestParams::new(ClientCapabilities::default(), client)
-                .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-            let result = ask("initialize", JsonText::of(&params)).await?;
+            let version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+            let params =
+                json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": client});
+            let result = ask("initialize", params).await?;
             // Whichever version it names: tool calls are the same in all of them.
-            let version = text::label(result["protocolVersion"].as_str().unwrap_or("unknown"));
+            let version = result["protocolVersion"]
+                .as_str()
+                .filter(|it| it.bytes().all(|byte| byte.is_ascii_graphic()));
+            connection.speak(version);
+            let version = text::label(version.unwrap_or("unknown"));
             connection
                 .notify(ClientNotification::InitializedNotification(InitializedNotification::default()))
                 .await?;
             (result, version)
         }
         Era::Discover => {
-            let result = ask("server/discover", JsonText::empty_object().with("_meta", &meta)).await?;
-            let supported = &result["supportedVersions"];
-            if !supported.as_array().is_some_and(|versions| versions.contains(&newest.as_str().into())) {
-                let supported = text::label(&supported.to_string());
+            let result = ask("server/discover", json!({"_meta": meta})).await?;
+            if !has_modern(&result["supportedVersions"]) {
+                let supported = text::label(&result["supportedVersions"].to_string());
                 return Err(RequestError::Malformed(format!(
                     "it supports only the protocol versions {supported}"
                 )));
             }
-            (result, newest.to_string())
+            (result, MODERN.to_owned())
         }
     };
-    if version == newest.as_str() {
-        let _ = connection.request_meta.set(meta);
+    if version == MODERN {
+        // Whatever its capabilities say: the Python SDK logs without declaring it.
+        meta["io.modelcontextprotocol/logLevel"] = "info".into();
+        let _ = connection.request_meta.set(serde_json::from_value(meta).unwrap_or_default());
+    } else if let Some(remote) = connection.remote() {
+        remote.listen().await;
     }
-    let tools = &result["capabilities"]["tools"];
     let info = result.get("serverInfo").unwrap_or(&result["_meta"]["io.modelcontextprotocol/serverInfo"]);
     let prose = |value: &Value| {
         value.as_str().map(|it| connection.secrets.hide(it.trim()).into_owned()).filter(|it| !it.is_empty())
@@ -111,17 +185,32 @@ async fn greet(connection: &Connection, era: Era) -> Result<Greeting, RequestErr
             description: prose(&info["description"]),
             instructions: prose(&result["instructions"]),
         },
-        offers_tools: !tools.is_null(),
-        announces_tool_changes: tools["listChanged"] == true,
+        capabilities: result["capabilities"].clone(),
     })
 }
 
 impl Greeting {
+    pub fn offers(&self, capability: &str) -> bool {
+        !self.capabilities[capability].is_null()
+    }
+
     /// Keeps open the subscription without which a server of the newer era announces no changes.
     pub async fn listen_for_tool_changes(&self, connection: &Connection) {
-        if self.era == Era::Discover && self.announces_tool_changes {
-            let filter = JsonText::of(&serde_json::json!({"notifications": {"toolsListChanged": true}}));
-            let _ = connection.request("subscriptions/listen", filter, Deadlines::default(), None).await;
+        if self.era != Era::Discover || self.capabilities["tools"]["listChanged"] != true {
+            return;
+        }
+        let filter = JsonText::of(&json!({"notifications": {"toolsListChanged": true}}));
+        let mut pauses = http::Pauses::default();
+        loop {
+            match connection.request("subscriptions/listen", filter.clone(), Deadlines::default(), None).await
+            {
+                Ok(_) | Err(RequestError::Http(_)) if connection.remote().is_some() => {
+                    pauses.wait(None).await
+                }
+                _ => return,
+            }
+            // One may have been announced while nobody listened.
+            connection.suspect_tool_change();
         }
     }
 }

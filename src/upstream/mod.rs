@@ -5,14 +5,24 @@ mod connection;
 pub mod decode;
 mod exchange;
 mod handshake;
+mod http;
+mod listing;
+pub mod oauth;
 mod outbox;
+mod questions;
 mod reader;
-mod tools;
+mod router;
 mod transport;
 mod wire;
 
-pub use connection::{Connection, Deadlines};
-pub use exchange::RequestError;
+pub use connection::{Behalf, Connection, Deadlines, Terms};
+pub use exchange::{Aside, Caller, RequestError};
 pub use handshake::{About, Era, Greeting, handshake};
-pub use tools::{list_tools, named_tools};
+pub use http::{Access, HttpError};
+pub use listing::{Items, List, list};
+pub use questions::{ELICITATION, Offer, ROOTS, Respondent};
 pub use wire::Breakdown;
+
+pub const METHOD_NOT_FOUND: i64 = -32601;
+pub const INVALID_PARAMS: i64 = -32602;
+pub const HEADER_MISMATCH: i64 = -32020;

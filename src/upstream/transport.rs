@@ -1,8 +1,9 @@
-//! What rmcp's service sees of a stdio server.
+//! What rmcp's service sees of a server.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use rmcp::RoleClient;
 use rmcp::model::{
     ClientJsonRpcMessage, ClientNotification, ClientRequest, CustomRequest, JsonRpcMessage, ProgressToken,
@@ -12,11 +13,14 @@ use rmcp::transport::Transport;
 use tokio::sync::mpsc;
 
 use super::exchange::Exchange;
+use super::http::Remote;
 use super::wire::Wire;
 use crate::json::JsonText;
 
 pub struct Lossless {
     pub wire: Arc<Wire>,
+    /// Without it, messages go to the outbox.
+    pub remote: Option<Arc<Remote>>,
     pub inbound: mpsc::Receiver<ServerJsonRpcMessage>,
 }
 
@@ -27,6 +31,7 @@ impl Transport<RoleClient> for Lossless {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
+        let mut delivery = None;
         match message {
             JsonRpcMessage::Request(request) => {
                 if let (RequestId::Number(id), ClientRequest::CustomRequest(request)) =
@@ -36,9 +41,16 @@ impl Transport<RoleClient> for Lossless {
                 }
             }
             other if self.cancels_nothing(&other) => {}
-            other => self.wire.outbox.push(JsonText::of(&other).into_string(), None),
+            other => match (&self.remote, JsonText::of(&other).into_string()) {
+                // Awaited, so that no request overtakes `initialized`.
+                (Some(remote), body) => delivery = Some(Box::pin(remote.clone().deliver(body))),
+                (None, line) => self.wire.outbox.push(line, None),
+            },
         }
-        std::future::ready(Ok(()))
+        async {
+            OptionFuture::from(delivery).await;
+            Ok(())
+        }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
@@ -56,7 +68,7 @@ impl Lossless {
         let Some(exchange) = request.extensions.remove::<Arc<Exchange>>() else { return };
         let Some(mut params) = exchange.params.lock().take() else { return };
         let mut meta = request.extensions.remove::<RequestMetaObject>().unwrap_or_default();
-        match exchange.on_progress {
+        match exchange.caller {
             // With the id as its token, one table routes both progress and the reply.
             Some(_) => meta.set_progress_token(ProgressToken(RequestId::Number(id))),
             None => drop(meta.remove("progressToken")),
@@ -70,7 +82,10 @@ impl Lossless {
             .with("method", &request.method)
             .with_json("params", &params);
         self.wire.pending.lock().insert(id, exchange.clone());
-        self.wire.outbox.push(line.into_string(), Some(exchange));
+        match &self.remote {
+            Some(remote) => remote.request(id, request.method, line.into_string(), exchange),
+            None => self.wire.outbox.push(line.into_string(), Some(exchange)),
+        }
     }
 
     /// Forgets the request that `message` cancels. True if the server never saw it, or has
@@ -81,6 +96,10 @@ impl Lossless {
             return false;
         };
         let Some(RequestId::Number(id)) = cancelled.params.request_id else { return false };
-        self.wire.pending.lock().remove(&id).is_none_or(|exchange| exchange.is_withdrawn())
+        let is_unknown = self.wire.pending.lock().remove(&id).is_none_or(|exchange| exchange.is_withdrawn());
+        let Some(remote) = &self.remote else { return is_unknown };
+        remote.close_stream(id);
+        // In the newer era, closing the stream has said it.
+        is_unknown || self.wire.is_modern()
     }
 }

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use super::fault::{End, Fault};
 use crate::api::SessionState;
 use crate::config::Policy;
+use crate::upstream::HttpError;
 use delays::Delays;
 pub use event::{Demand, Effect, Event, Generation, Refusal, Ticket};
 
@@ -279,8 +280,16 @@ impl Lifecycle {
         match &self.state {
             State::Starting => {
                 self.refuse_all(&Refusal::StartFailed(fault.clone()));
-                // Nobody asked for it to run, so it is not tried again.
-                if let Some(then) = self.after_listing.take() {
+                let then = match (&fault.refusal, self.after_listing.take()) {
+                    (Some(HttpError::Throttled(pause)), _) => {
+                        Some(Down::Failed { until: now + *pause, fault: fault.clone() })
+                    }
+                    // Only the user can mend it, and their next call must not meet a cooldown.
+                    (Some(_), then) => then.or(Some(Down::Dormant)),
+                    // If nobody asked for it to run, it is not tried again.
+                    (None, then) => then,
+                };
+                if let Some(then) = then {
                     return self.terminate(End::Fault(fault), then);
                 }
                 self.unstable_runs = self.unstable_runs.saturating_add(1);

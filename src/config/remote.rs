@@ -1,0 +1,86 @@
+//! The keys of a server that is reached by URL.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::keys::{self, key};
+
+/// As written: variables are expanded at each start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Remote {
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    /// The entry names the legacy HTTP+SSE transport, so that is tried first.
+    pub prefers_sse: bool,
+    pub ca_file: Option<String>,
+    /// `None` if it is switched off.
+    pub oauth: Option<OAuth>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct OAuth {
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    pub client_metadata_url: Option<String>,
+    pub redirect_uri: Option<String>,
+    pub scopes: Vec<String>,
+}
+
+impl Remote {
+    pub fn read(url: String, entry: &Value) -> Result<Self, String> {
+        if !url.contains('{') {
+            parse_url(&url).map_err(|cause| format!("url: {cause}"))?;
+        }
+        let transport = ["type", "transport", "transportType"].iter().find_map(|key| entry[key].as_str());
+        Ok(Self {
+            url,
+            headers: keys::strings(entry, "headers")?,
+            prefers_sse: transport.is_some_and(|name| name.eq_ignore_ascii_case("sse")),
+            ca_file: key(entry, "caFile", "a string")?,
+            oauth: OAuth::read(&entry["oauth"]).map_err(|cause| format!("oauth.{cause}"))?,
+        })
+    }
+}
+
+impl OAuth {
+    fn read(keys: &Value) -> Result<Option<Self>, String> {
+        if *keys == false || keys["enabled"] == false {
+            return Ok(None);
+        }
+        let string = |spellings: &[&str]| {
+            let name = spellings.iter().find(|name| !keys[name].is_null()).unwrap_or(&spellings[0]);
+            key::<String>(keys, name, "a string")
+        };
+        let scopes = match keys.get("scopes").or(keys.get("scope")) {
+            Some(Value::String(scopes)) => scopes.split_whitespace().map(str::to_owned).collect(),
+            _ => key(keys, "scopes", "a list of strings")?.unwrap_or_default(),
+        };
+        // Those who registered a port with Claude Code registered this address.
+        let on_port = key::<u16>(keys, "callbackPort", "a port")?;
+        let on_port = on_port.map(|port| format!("http://localhost:{port}/callback"));
+        Ok(Some(Self {
+            client_id: string(&["clientId", "client_id", "CLIENT_ID"])?,
+            client_secret: string(&["clientSecret", "client_secret", "CLIENT_SECRET"])?,
+            client_metadata_url: string(&["clientMetadataUrl"])?,
+            redirect_uri: string(&["redirectUri"])?.or(on_port),
+            scopes,
+        }))
+    }
+}
+
+/// An error never repeats the URL, which may hold a secret.
+pub fn parse_url(url: &str) -> Result<url::Url, &'static str> {
+    let url = url::Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected an address such as https://host/mcp")
+}
+
+pub fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}

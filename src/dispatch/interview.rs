@@ -1,0 +1,167 @@
+//! Answers a server's questions for a caller: from the answers that came with the request, else by
+//! asking the caller, else by noting what to tell them.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::{Reply, Task};
+use crate::api::{Answer, Assignment, Code, Error, Event, Question};
+use crate::json::JsonText;
+use crate::render::{signature, store};
+use crate::upstream::{ELICITATION, Respondent};
+use crate::{clock, schema, text};
+
+/// The questions whose calls wait for an `answer` action, by id.
+#[derive(Default)]
+pub struct OpenQuestions(RefCell<HashMap<String, (Question, oneshot::Sender<Value>)>>);
+
+/// For one call.
+pub struct Interview<'a> {
+    task: &'a Task<'a>,
+    server: &'a str,
+    /// The first question that got no answer, and why.
+    unanswered: RefCell<Option<(Question, String)>>,
+}
+
+impl Respondent for Interview<'_> {
+    fn respond<'a>(&'a self, method: &'a str, params: &'a JsonText) -> LocalBoxFuture<'a, Option<JsonText>> {
+        async move {
+            let params: Value =
+                serde_json::from_str(params.as_str()).ok().filter(|_| method == ELICITATION)?;
+            let question = Question {
+                id: None,
+                mcp_name: self.server.to_owned(),
+                message: params["message"].as_str().unwrap_or_default().to_owned(),
+                requested_schema: params["requestedSchema"].clone(),
+                url: params["url"].as_str().map(str::to_owned),
+            };
+            let prepared = fill(&question, &mut self.task.answers.borrow_mut());
+            let answer = match prepared {
+                Some(answer) => answer,
+                None => self.ask_caller(&question).await,
+            };
+            match answer {
+                Ok(answer) => Some(JsonText::of(&answer)),
+                Err(why) => {
+                    self.unanswered.borrow_mut().get_or_insert((question, why));
+                    None
+                }
+            }
+        }
+        .boxed_local()
+    }
+}
+
+impl<'a> Interview<'a> {
+    pub fn new(task: &'a Task<'a>, server: &'a str) -> Self {
+        Self { task, server, unanswered: RefCell::default() }
+    }
+
+    async fn ask_caller(&self, question: &Question) -> Result<Value, String> {
+        let (daemon, events) = (self.task.daemon, self.task.context.events.as_ref());
+        let events = events.filter(|_| self.task.is_interactive).ok_or_else(String::new)?;
+        let (id, (reply, answer)) = (store::new_id(), oneshot::channel());
+        {
+            let mut open = daemon.questions.0.borrow_mut();
+            open.retain(|_, (_, reply)| !reply.is_closed());
+            open.insert(id.clone(), (question.clone(), reply));
+        }
+        let asked = async {
+            events.send(Event::Question(Question { id: Some(id), ..question.clone() })).await.ok()?;
+            answer.await.ok()
+        };
+        let patience = daemon.settings.answer_timeout.0;
+        let answer = tokio::time::timeout(patience, asked).await.ok().flatten();
+        answer.ok_or_else(|| {
+            format!("No answer came within {} (the setting answer_timeout). ", clock::show(patience))
+        })
+    }
+
+    /// Tells the caller the question that is still open, and how to answer it.
+    pub fn unanswered(&self) -> Option<Error> {
+        let (question, why) = self.unanswered.take()?;
+        let fields = schema::Schema::new(&question.requested_schema).properties();
+        let (detail, how) = match &question.url {
+            Some(url) => (format!("\nHave the user open: {url}"), "accept"),
+            None if fields.is_empty() => (String::new(), "accept"),
+            None => {
+                (format!("\n{}", signature::fields(&question.requested_schema)), "KEY=VALUE (once a field)")
+            }
+        };
+        let place = if self.task.has_answers { ", after the answers to its earlier questions" } else { "" };
+        let message = format!(
+            "{} asks: {}{}\n{why}Run the command again with --answer {how} or --answer decline{place}.",
+            text::label(self.server),
+            text::shorten(&question.message, 2000),
+            text::shorten(&detail, 4000),
+        );
+        Some(Error {
+            question: Some(Box::new(question)),
+            ..Code::ConfirmationRequired.error(text::plain(&message))
+        })
+    }
+}
+
+impl Task<'_> {
+    pub(super) fn answer(&self, id: &str) -> Result<Reply, Error> {
+        let mut open = self.daemon.questions.0.borrow_mut();
+        let (question, _) = open.get(id).filter(|(_, reply)| !reply.is_closed()).ok_or_else(|| {
+            Code::NoSession.error("That question is no longer open: its call has ended, or it was answered.")
+        })?;
+        let answer = fill(question, &mut self.answers.borrow_mut());
+        let answer = answer.unwrap_or_else(|| Err("Missing field answers.".to_owned()));
+        let answer = answer.map_err(|why| Code::BadRequest.error(why.trim_end()))?;
+        open.remove(id).map(|(_, reply)| reply.send(answer));
+        Ok(Reply::message("Answered"))
+    }
+}
+
+/// Takes what answers `question` off the front. Each answer is used once, so that a yes to one
+/// question never stands for a yes to the next.
+fn fill(question: &Question, answers: &mut VecDeque<Answer>) -> Option<Result<Value, String>> {
+    let form = &question.requested_schema;
+    let (given, mut fields) = match answers.pop_front()? {
+        Answer::Decline => return Some(Ok(json!({"action": "decline"}))),
+        Answer::Cancel => return Some(Ok(json!({"action": "cancel"}))),
+        Answer::Accept(_) if question.url.is_some() => return Some(Ok(json!({"action": "accept"}))),
+        Answer::Field(_) if question.url.is_some() => return Some(Err("It takes no fields. ".to_owned())),
+        Answer::Accept(given) => (given, Vec::new()),
+        Answer::Field(field) => (JsonText::empty_object(), vec![field]),
+    };
+    let belongs = |Assignment { key, .. }: &Assignment, fields: &[Assignment]| {
+        let is_new = fields.iter().all(|earlier| earlier.key != *key);
+        form["properties"]
+            .get(key)
+            .is_some_and(|field| !fields.is_empty() && (is_new || field["type"] == "array"))
+    };
+    while let Some(Answer::Field(field)) =
+        answers.pop_front_if(|next| matches!(next, Answer::Field(field) if belongs(field, &fields)))
+    {
+        fields.push(field);
+    }
+    Some(complete(form, &given, &fields).map_err(|why| why + " "))
+}
+
+fn complete(form: &Value, given: &JsonText, fields: &[Assignment]) -> Result<Value, String> {
+    let given = schema::assign(form, given, &fields.iter().collect::<Vec<_>>())?;
+    let mut content: serde_json::Map<_, _> =
+        serde_json::from_str(given.as_str()).map_err(|it| it.to_string())?;
+    for (name, field) in form["properties"].as_object().into_iter().flatten() {
+        match (content.get(name), field.get("default").filter(|default| !default.is_null())) {
+            (Some(value), _) if !schema::fits_within(form, field, value) => {
+                return Err(format!("That is no valid {}.", text::label(name)));
+            }
+            (None, Some(default)) => drop(content.insert(name.clone(), default.clone())),
+            _ => {}
+        }
+    }
+    match schema::Schema::new(form).required().into_iter().find(|name| !content.contains_key(*name)) {
+        Some(missing) => Err(format!("The answer lacks {}.", text::label(missing))),
+        None => Ok(json!({"action": "accept", "content": content})),
+    }
+}

@@ -1,0 +1,196 @@
+//! `resources`, `read`, `prompts` and `prompt`. They always ask the server, which may add to its
+//! resources at any time.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::call::ToolResult;
+use super::send::{Errand, explain};
+use super::{Reply, Task};
+use crate::api::{self, Call, CallOptions, Code, Error, Format, Listing, Read};
+use crate::catalog::Tool;
+use crate::config::Server;
+use crate::json::JsonText;
+use crate::render::store::Stored;
+use crate::render::summary;
+use crate::supervisor::Link;
+use crate::upstream::{self, Deadlines, Items, List, METHOD_NOT_FOUND, RequestError};
+use crate::{clock, offload, text};
+
+impl Task<'_> {
+    pub(super) async fn resources(&self, listing: Listing) -> Result<Reply, Error> {
+        self.show_lists(listing, &[List::Resources, List::Templates], summary::resource, "No resources").await
+    }
+
+    pub(super) async fn prompts(&self, listing: Listing) -> Result<Reply, Error> {
+        self.show_lists(listing, &[List::Prompts], summary::prompt, "No prompts").await
+    }
+
+    async fn show_lists(
+        &self,
+        Listing { server: name, options, full }: Listing,
+        lists: &[List],
+        line: fn(&Value) -> String,
+        nothing: &str,
+    ) -> Result<Reply, Error> {
+        let server = self.server(&name)?;
+        let (mut reply, mut all) = (api::success().with("mcpName", &name), Vec::new());
+        for &list in lists {
+            let items = self.on_server(&server, &options, async |link, deadlines| {
+                fetch(&server, link, list, deadlines).await
+            });
+            let items = items.await?;
+            reply = reply.with_json(list.member(), &JsonText::array(items.values()));
+            all.extend(items.into_values());
+        }
+        if self.format == Format::Json {
+            return Ok(Reply::Json(reply));
+        }
+        let lines = move || {
+            let lines = all.iter().map(|item| line(&serde_json::from_str(item.as_str()).unwrap_or_default()));
+            lines.collect::<Vec<_>>().join("\n")
+        };
+        let text = Some(offload::if_large(reply.size(), lines).await).filter(|text| !text.is_empty());
+        let stored = Stored {
+            server: server.name.clone(),
+            text: text.unwrap_or(nothing.to_owned()),
+            structured: None,
+        };
+        let text = self.within_budget(stored, full).await;
+        self.daemon.services.ledger.result(&server.name, reply.into_string(), Vec::new(), &text);
+        Ok(Reply::text_on(api::success(), text, false).await)
+    }
+
+    pub(super) async fn read(&self, Read { server, uri, options, shaping }: Read) -> Result<Reply, Error> {
+        let server = self.server(&server)?;
+        self.check_filter(&shaping).await?;
+        let params = JsonText::empty_object().with("uri", &uri);
+        let read = self.counted(&server, &options, async |link, deadlines| {
+            self.ask(
+                &server,
+                link,
+                Errand { method: "resources/read", params: params.clone(), tool: None },
+                &uri,
+                deadlines,
+            )
+            .await
+        });
+        let result = read.await.map_err(|mut error| {
+            if error.code == Code::ServerError {
+                error.message += &format!(
+                    "\nSee what there is with: mcp-on-demand resources {}",
+                    text::shell_word(server.plain_name())
+                );
+            }
+            error
+        })?;
+        Ok(self.shaped(&server, result, &shaping).await)
+    }
+
+    pub(super) async fn prompt(&self, Call { server, step, options, shaping }: Call) -> Result<Reply, Error> {
+        let server = self.server(&server)?;
+        self.check_filter(&shaping).await?;
+        let result = self.counted(&server, &options, async |link, deadlines| {
+            let Some(prompts) = fetch(&server, link, List::Prompts, deadlines).await? else {
+                return Ok(None);
+            };
+            let definition = prompts.get(&step.tool).map(as_tool).ok_or_else(|| {
+                let others = text::alternatives(&step.tool, prompts.keys().map(String::as_str));
+                Code::UnknownTool.error(format!(
+                    "{} has no prompt {}. {others}",
+                    text::label(&server.name),
+                    text::label(&step.tool)
+                ))
+            })?;
+            let prompt = Tool { name: &step.tool, json: &definition };
+            let arguments =
+                self.with_assignments(&server.name, prompt, &step.args, &step.assignments, &options).await?;
+            let params =
+                JsonText::empty_object().with("name", &step.tool).with_json("arguments", &arguments.json);
+            match self
+                .ask(
+                    &server,
+                    link,
+                    Errand { method: "prompts/get", params, tool: None },
+                    &step.tool,
+                    deadlines,
+                )
+                .await
+            {
+                Err(mut error) if error.code == Code::ServerError => {
+                    let usage = self.signature_if_misused(&server.name, prompt, arguments.json, false).await;
+                    error.message.extend(usage.map(|usage| format!("\n{usage}")));
+                    Err(error)
+                }
+                outcome => outcome,
+            }
+        });
+        Ok(self.shaped(&server, result.await?, &shaping).await)
+    }
+
+    /// As a call of a tool that is not in the catalog.
+    async fn counted(
+        &self,
+        server: &Arc<Server>,
+        options: &CallOptions,
+        attempt: impl AsyncFnMut(&Arc<Link>, Deadlines) -> Result<Option<ToolResult>, Error>,
+    ) -> Result<ToolResult, Error> {
+        let mut record = self.daemon.services.metrics.call_began(&server.name);
+        let outcome = self.on_server(server, options, attempt).await;
+        record.outcome = ToolResult::label(&outcome);
+        outcome
+    }
+
+    async fn ask(
+        &self,
+        server: &Server,
+        link: &Link,
+        errand: Errand<'_>,
+        subject: &str,
+        deadlines: Deadlines,
+    ) -> Result<Option<ToolResult>, Error> {
+        match ToolResult::of(self.converse(server, link, errand, deadlines).await?).await? {
+            Ok(result) => Ok(Some(result)),
+            Err(RequestError::NotSent) => Ok(None),
+            Err(error) => Err(explain(error, server, subject, link).await),
+        }
+    }
+}
+
+/// `None` if it never reached the server.
+async fn fetch(
+    server: &Server,
+    link: &Link,
+    list: List,
+    deadlines: Deadlines,
+) -> Result<Option<Items>, Error> {
+    // Some older servers exit when asked for what they lack.
+    if !link.greeting.offers(list.capability()) {
+        return Ok(Some(Items::new()));
+    }
+    let limit = deadlines.silence.or(deadlines.total);
+    let items = tokio::select! {
+        items = upstream::list(&link.connection, list) => items,
+        () = clock::expiry(limit) => Err(RequestError::Silent(limit.unwrap_or_default())),
+    };
+    match items {
+        Ok(items) => Ok(Some(items)),
+        Err(RequestError::Rejected { code: METHOD_NOT_FOUND, .. }) => Ok(Some(Items::new())),
+        Err(RequestError::NotSent) => Ok(None),
+        Err(error) => Err(explain(error, server, list.method(), link).await),
+    }
+}
+
+/// A prompt's arguments as a tool's schema, so that they are checked and shown the same way.
+fn as_tool(prompt: &JsonText) -> String {
+    let prompt: Value = serde_json::from_str(prompt.as_str()).unwrap_or_default();
+    let arguments = || prompt["arguments"].as_array().into_iter().flatten();
+    let property = |it: &Value| {
+        Some((it["name"].as_str()?.to_owned(), json!({"type": "string", "description": it["description"]})))
+    };
+    let properties: Map<_, _> = arguments().filter_map(property).collect();
+    let required: Vec<_> = arguments().filter(|it| it["required"] == true).map(|it| &it["name"]).collect();
+    json!({"inputSchema": {"properties": properties, "required": required, "additionalProperties": false}})
+        .to_string()
+}

@@ -1,0 +1,211 @@
+//! Gets one request to a ready server and sees it through, whatever it asks for on the way.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+use super::Task;
+use super::interview::Interview;
+use crate::api::{CallOptions, Code, Error, Event};
+use crate::config::Server;
+use crate::json::{self, JsonText, Members};
+use crate::supervisor::{Demand, End, Link, Refusal};
+use crate::upstream::{Aside, Behalf, Caller, Deadlines, Era, ROOTS, RequestError};
+use crate::{offload, text};
+
+/// How many processes in a row may end before a call reaches one.
+const MAX_MISSES: usize = 16;
+const MAX_ROUND_TRIPS: u32 = 64;
+/// Times the round, for a server that asks only to be asked again.
+const POLL_STEP: Duration = Duration::from_millis(50);
+
+/// One request of a caller's.
+pub struct Errand<'a> {
+    pub method: &'static str,
+    pub params: JsonText,
+    /// The definition of the tool, if one is called.
+    pub tool: Option<&'a str>,
+}
+
+pub struct Conversation {
+    pub reply: Result<JsonText, RequestError>,
+    /// The server asked something that nobody answered, and went on without.
+    pub unanswered: Option<Error>,
+}
+
+/// What a server wants before it can finish, from protocol 2026-07-28 on.
+struct Needs {
+    requests: IndexMap<String, (String, JsonText)>,
+    state: Option<JsonText>,
+}
+
+impl Task<'_> {
+    /// Runs `attempt` on a ready server. It returns `None` if no byte of its request reached that
+    /// one, which is the only case in which it runs again.
+    pub(super) async fn on_server<T>(
+        &self,
+        server: &Arc<Server>,
+        options: &CallOptions,
+        mut attempt: impl AsyncFnMut(&Arc<Link>, Deadlines) -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        let silence = options.timeout.map_or(server.policy.call_timeout, |limit| limit.0);
+        let deadlines = Deadlines { silence, total: server.policy.max_call_time };
+        let demand = Demand::Call { patience: deadlines.silence.or(deadlines.total) };
+        for _ in 0..MAX_MISSES {
+            self.check_continuity(server)?;
+            let lease = self.daemon.sessions.lease(server, &self.origin, demand).await?;
+            self.check_continuity(server)?;
+            let outcome = attempt(&lease.link, deadlines).await;
+            if let Some(outcome) = outcome.transpose() {
+                self.last_link.replace(Some(lease.link.clone()));
+                self.notify(lease.link.take_notice());
+                return outcome;
+            }
+            if lease.link.end().await == End::Stopped {
+                return Err(Refusal::Stopped.explain(server));
+            }
+        }
+        let word = text::shell_word(&server.name);
+        Err(Code::Unavailable
+            .error(format!("{word} keeps ending before the call is sent. See: mcp-on-demand logs {word}")))
+    }
+
+    /// A batch's later steps count on the state that its earlier ones built.
+    fn check_continuity(&self, server: &Server) -> Result<(), Error> {
+        match self.last_link.borrow().as_ref().and_then(|link| link.ended()) {
+            None | Some(End::Idle) => Ok(()),
+            Some(end) => Err(Code::Unavailable.error(format!(
+                "{} {end} between two calls, so its state is gone. The remaining calls were not sent.",
+                text::label(&server.name)
+            ))),
+        }
+    }
+
+    pub(super) async fn converse(
+        &self,
+        server: &Server,
+        link: &Link,
+        errand: Errand<'_>,
+        deadlines: Deadlines,
+    ) -> Result<Conversation, Error> {
+        let (context, was_declined) = (self.context.clone(), Arc::new(AtomicBool::new(false)));
+        let declined = was_declined.clone();
+        let hear = move |aside| match aside {
+            Aside::Progress(progress) => context.emit(Event::Progress(progress)),
+            Aside::QuestionDeclined => declined.store(true, Ordering::Relaxed),
+        };
+        let caller = Caller { party: self.party, hear: Arc::new(hear) };
+        let interview = Interview::new(self, server.plain_name());
+        let behalf = Behalf { caller: &caller, respondent: &interview, tool: errand.tool };
+        let reply = match link.greeting.era {
+            Era::Initialize => {
+                Some(link.connection.request(errand.method, errand.params, deadlines, Some(behalf)).await)
+            }
+            Era::Discover => round_trips(link, errand, deadlines, behalf).await,
+        };
+        self.notify(was_declined.load(Ordering::Relaxed).then(|| {
+            let name = text::label(&server.name);
+            format!("{name} asked a question without saying which of several callers it was for, so it was declined.")
+        }));
+        match (reply, interview.unanswered()) {
+            (Some(reply), unanswered) => Ok(Conversation { reply, unanswered }),
+            (None, Some(question)) => Err(question),
+            (None, None) => Err(Code::ServerError.error(format!(
+                "{} asks for something that this client did not offer, such as a model's reply. Use another tool.",
+                text::label(&server.name)
+            ))),
+        }
+    }
+}
+
+/// `None` if the server needs something that it cannot be given. A round is no repeat of the
+/// request: the server has asked for it.
+async fn round_trips(
+    link: &Link,
+    errand: Errand<'_>,
+    deadlines: Deadlines,
+    behalf: Behalf<'_>,
+) -> Option<Result<JsonText, RequestError>> {
+    let (began, mut params) = (Instant::now(), errand.params.clone());
+    for round in 0..MAX_ROUND_TRIPS {
+        let left = Deadlines {
+            total: deadlines.total.map(|total| total.saturating_sub(began.elapsed())),
+            ..deadlines
+        };
+        let result = match link.connection.request(errand.method, params, left, Some(behalf)).await {
+            Ok(result) => result,
+            Err(RequestError::NotSent) if round > 0 => return Some(Err(RequestError::Lost)),
+            Err(RequestError::Overtime(_)) => return Some(Err(RequestError::Overtime(deadlines.total?))),
+            Err(error) => return Some(Err(error)),
+        };
+        let (needs, result) = offload::if_large(result.size(), || (Needs::of(&result), result)).await;
+        let Some(Needs { requests, state }) = needs else { return Some(Ok(result)) };
+        let mut responses = Vec::new();
+        for (key, (method, params)) in &requests {
+            responses.push(match method.as_str() {
+                ROOTS => (key, JsonText::of(&link.connection.offer.list_roots())),
+                _ => (
+                    key,
+                    behalf.respondent.respond(method, &link.connection.hide_secrets(params.clone())).await?,
+                ),
+            });
+        }
+        params =
+            state.iter().fold(errand.params.clone(), |params, state| params.with_json("requestState", state));
+        if responses.is_empty() {
+            tokio::time::sleep(POLL_STEP * round).await;
+        } else {
+            let responses = responses.iter().map(|(key, response)| (key.as_str(), response.as_str()));
+            params = params.with_json("inputResponses", &JsonText::object(responses));
+        }
+    }
+    Some(Err(RequestError::Malformed(format!("it still asks for input after {MAX_ROUND_TRIPS} round trips"))))
+}
+
+impl Needs {
+    fn of(result: &JsonText) -> Option<Self> {
+        memchr::memmem::find(result.as_str().as_bytes(), b"input_required")?;
+        let result = json::members(result.as_str())
+            .filter(|it| json::member(it, "resultType") == Some("input_required"))?;
+        let request = |(key, request): (String, Members)| {
+            let params = request.get("params").map_or_else(JsonText::empty_object, |&params| params.into());
+            (key, (json::member(&request, "method").unwrap_or_default(), params))
+        };
+        let requests =
+            json::member::<IndexMap<String, Members>>(&result, "inputRequests").unwrap_or_default();
+        let state =
+            result.get("requestState").filter(|state| state.get() != "null").map(|&state| state.into());
+        Some(Self { requests: requests.into_iter().map(request).collect(), state })
+    }
+}
+
+/// `subject` names what was asked for, such as a tool.
+pub async fn explain(error: RequestError, server: &Server, subject: &str, link: &Link) -> Error {
+    let (name, word) = (text::label(&server.name), text::shell_word(server.plain_name()));
+    let (tool, cancelled) = (text::label(subject), "The call was cancelled, but may have had effects.");
+    match &error {
+        RequestError::NotSent | RequestError::Lost => {
+            let end = link.end().await;
+            let stderr = if let End::Fault(fault) = &end { fault.evidence() } else { String::new() };
+            Code::OutcomeUnknown.error(format!(
+                "{name} {end} while running {tool}. The call was not repeated; check its effects before you retry.{stderr}"
+            ))
+        }
+        RequestError::Silent(_) => Code::Timeout
+            .error(format!("Timed out: {name} {error} during {tool}. {cancelled} To wait longer, raise --timeout or callTimeout.")),
+        RequestError::Overtime(_) => {
+            Code::Timeout.error(format!("Timed out: {tool} of {name} {error}. {cancelled} To wait longer, raise maxCallTime."))
+        }
+        RequestError::Rejected { data, .. } => {
+            let data = data.as_ref().map(|data| format!(" {}", text::shorten(data.as_str(), 2000))).unwrap_or_default();
+            Code::ServerError.error(format!("{name} {error}{data}"))
+        }
+        RequestError::TooLarge(_) => Code::TooLarge.error(format!("{name} {error}. Ask {tool} for less, or raise the setting.")),
+        RequestError::Malformed(_) => {
+            Code::ServerError.error(format!("{name} {error}. {tool} may have run. See: mcp-on-demand logs {word}"))
+        }
+        RequestError::Http(error) => error.explain(server.plain_name()),
+    }
+}

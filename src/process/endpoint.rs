@@ -1,0 +1,26 @@
+//! A remote server's definition with its variables expanded.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use url::Url;
+
+use crate::config::remote::OAuth;
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub url: Url,
+    pub headers: BTreeMap<String, String>,
+    pub prefers_sse: bool,
+    pub ca_file: Option<PathBuf>,
+    pub oauth: Option<OAuth>,
+    /// Those that a process would get. They name the proxy and further certificate authorities.
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Endpoint {
+    pub fn has_own_authorization(&self) -> bool {
+        let is_basic = !self.url.username().is_empty() || self.url.password().is_some();
+        is_basic || self.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
+    }
+}

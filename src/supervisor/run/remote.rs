@@ -1,0 +1,46 @@
+//! One session with a remote server, from the handshake to the goodbye.
+
+use std::sync::Arc;
+
+use super::{Prelude, Run, start_failed};
+use crate::process::Endpoint;
+use crate::supervisor::fault::{Fault, FaultKind};
+use crate::upstream::{Access, Connection, RequestError, Terms};
+
+impl Run {
+    pub(super) async fn connect(
+        &self,
+        endpoint: Endpoint,
+        terms: Terms,
+        prelude: Prelude,
+        start_timeout: impl Future<Output = Fault>,
+    ) {
+        let connection = match Access::new(endpoint, self.services.logins.of(&self.server.name)).await {
+            Ok(access) => Arc::new(Connection::over_http(access, terms)),
+            Err(cause) => return self.lose(start_failed(cause), prelude),
+        };
+        let live = async {
+            let link = tokio::select! {
+                biased;
+                breakdown = connection.broken() => return start_failed(breakdown.to_string()),
+                link = self.open_link(&connection, &prelude) => link,
+                fault = start_timeout => return fault,
+            };
+            match link {
+                Ok(link) => tokio::select! {
+                    biased;
+                    fault = self.serve(&link) => fault,
+                    breakdown = connection.broken() => Fault::new(FaultKind::Crashed, breakdown.to_string()),
+                },
+                Err(RequestError::Http(refusal)) => Fault::refused(refusal),
+                Err(error) => start_failed(error.to_string()),
+            }
+        };
+        let fault = self.stop.run_until_cancelled(live).await;
+        connection.close_input();
+        if let Some(fault) = fault {
+            self.lose(fault, prelude);
+        }
+        connection.abandon(self.server.policy.stop_timeout).await;
+    }
+}

@@ -1,0 +1,117 @@
+//! A server's requests to us. Each gets a reply: from here, or from the caller whose call caused it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use rmcp::model::{CustomRequest, CustomResult, ErrorCode, ErrorData};
+use rmcp::service::RequestContext;
+use rmcp::{ClientHandler, RoleClient};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::exchange::{Aside, Exchange};
+use crate::json::JsonText;
+
+pub const ELICITATION: &str = "elicitation/create";
+pub const ROOTS: &str = "roots/list";
+
+/// More than this many at once, for one call, is a flood.
+const MAX_QUEUED: usize = 16;
+
+/// Answers for the caller of a request.
+pub trait Respondent {
+    /// `None` if it has no way to answer this kind of request.
+    fn respond<'a>(&'a self, method: &'a str, params: &'a JsonText) -> LocalBoxFuture<'a, Option<JsonText>>;
+}
+
+/// What the router knows of a request.
+#[derive(Clone)]
+pub struct Asked {
+    pub params: JsonText,
+    /// The calls that may have caused it, oldest first.
+    pub during: Vec<Arc<Exchange>>,
+}
+
+pub struct Question {
+    method: String,
+    params: JsonText,
+    reply: oneshot::Sender<Option<JsonText>>,
+}
+
+impl Question {
+    pub async fn put_to(mut self, respondent: &dyn Respondent) {
+        let answer = tokio::select! {
+            answer = respondent.respond(&self.method, &self.params) => answer,
+            () = self.reply.closed() => return,
+        };
+        let _ = self.reply.send(answer);
+    }
+}
+
+/// What we offer a server.
+#[derive(Clone)]
+pub struct Offer {
+    pub directory: PathBuf,
+    pub roots: Option<Vec<PathBuf>>,
+}
+
+impl Offer {
+    /// Only what we answer.
+    pub fn capabilities(&self) -> Value {
+        let mut capabilities = json!({"elicitation": {"form": {}, "url": {}}});
+        if self.roots.is_some() {
+            capabilities["roots"] = json!({});
+        }
+        capabilities
+    }
+
+    /// A server that asks although it was offered none is told its directory.
+    pub fn list_roots(&self) -> Value {
+        let root = |folder: &PathBuf| {
+            let name = folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy();
+            Some(json!({"uri": url::Url::from_file_path(folder).ok()?.as_str(), "name": name}))
+        };
+        let folders = self.roots.as_deref().unwrap_or(std::slice::from_ref(&self.directory));
+        json!({"roots": folders.iter().filter_map(root).collect::<Vec<_>>()})
+    }
+}
+
+impl ClientHandler for Offer {
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<CustomResult, ErrorData> {
+        let method = request.method;
+        if method == ROOTS {
+            return Ok(CustomResult(self.list_roots()));
+        }
+        let answer = match context.extensions.get::<Asked>().and_then(|asked| hand_over(&method, asked)) {
+            Some(answer) => context.ct.run_until_cancelled(answer).await.and_then(Result::ok).flatten(),
+            None if method == ELICITATION => return Ok(CustomResult(json!({"action": "decline"}))),
+            None => None,
+        };
+        match answer.and_then(|answer| serde_json::from_str(answer.as_str()).ok()) {
+            Some(answer) => Ok(CustomResult(answer)),
+            None if method == ELICITATION => Ok(CustomResult(json!({"action": "cancel"}))),
+            None => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, method, None)),
+        }
+    }
+}
+
+/// One caller must never see, or answer, what was meant for another.
+fn hand_over(method: &str, asked: &Asked) -> Option<oneshot::Receiver<Option<JsonText>>> {
+    let party = |exchange: &Exchange| exchange.caller.as_ref().map(|caller| caller.party);
+    let oldest = asked.during.first()?;
+    if asked.during.iter().any(|other| party(other) != party(oldest)) {
+        asked.during.iter().for_each(|exchange| exchange.tell(Aside::QuestionDeclined));
+        return None;
+    }
+    let mut queue = oldest.questions.lock();
+    let queue = queue.as_mut().filter(|queue| queue.len() < MAX_QUEUED)?;
+    let (reply, answer) = oneshot::channel();
+    queue.push_back(Question { method: method.to_owned(), params: asked.params.clone(), reply });
+    oldest.stirred.notify_one();
+    Some(answer)
+}
