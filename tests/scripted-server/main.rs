@@ -5,6 +5,7 @@
 
 mod descendants;
 mod listing;
+mod primitives;
 mod tools;
 
 use std::collections::HashMap;
@@ -46,6 +47,8 @@ struct Script {
     /// Needs this many milliseconds to clean up once stdin has ended.
     clean_up_ms: u64,
     exit_on_cancel: bool,
+    /// Offers resources and prompts.
+    primitives: bool,
 }
 
 #[derive(Deserialize)]
@@ -101,7 +104,19 @@ fn handle(message: Message, line: &str, is_greeted: &mut bool) {
     let raw_params = message.params.as_deref().map_or("{}", RawValue::get);
     let params = || serde_json::from_str::<Value>(raw_params).unwrap();
     let protocol = SCRIPT.protocol.as_deref().unwrap_or("2025-11-25");
-    let capabilities = listing::capabilities();
+    let mut capabilities = listing::capabilities();
+    if SCRIPT.primitives {
+        (capabilities["resources"], capabilities["prompts"]) = (json!({}), json!({}));
+    }
+    if method == "initialize" || method == "server/discover" {
+        let params = params();
+        let offered = params
+            .get("capabilities")
+            .unwrap_or(&params["_meta"]["io.modelcontextprotocol/clientCapabilities"]);
+        record(
+            &offered.as_object().unwrap().keys().fold("offered".to_owned(), |line, name| line + " " + name),
+        );
+    }
     if method != "tools/call" {
         record(&method);
     }
@@ -140,6 +155,7 @@ fn handle(message: Message, line: &str, is_greeted: &mut bool) {
         "tools/call" => tools::call(id, raw_params),
         "notifications/cancelled" if SCRIPT.exit_on_cancel => std::process::exit(5),
         "ping" | "notifications/cancelled" => {}
+        _ if SCRIPT.primitives => primitives::handle(&id, &method, &params()),
         _ => reject(&id, -32601, "Method not found"),
     }
 }

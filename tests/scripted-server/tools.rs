@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{QUESTIONS, descendants, hang, listing, pause, record, reject, reply, send};
+use crate::{MODERN, QUESTIONS, SCRIPT, descendants, hang, listing, pause, record, reject, reply, send};
 
 pub const NAMES: [&str; 16] = [
     "echo", "info", "wait", "fail", "reject", "crash", "raw", "big", "endless", "stderr", "spawn", "ask",
@@ -23,6 +23,10 @@ struct Params<'a> {
     arguments: &'a RawValue,
     #[serde(rename = "_meta")]
     meta: Value,
+    #[serde(rename = "requestState")]
+    state: Option<String>,
+    #[serde(rename = "inputResponses")]
+    responses: Option<Value>,
 }
 
 fn text(text: impl ToString) -> Value {
@@ -30,7 +34,7 @@ fn text(text: impl ToString) -> Value {
 }
 
 pub fn call(id: Value, params: &str) {
-    let Params { name, arguments, meta } = serde_json::from_str(params).unwrap();
+    let Params { name, arguments, meta, state, responses } = serde_json::from_str(params).unwrap();
     let args: Value = serde_json::from_str(arguments.get()).unwrap_or_default();
     record(format!("call {name} {}", args["tag"].as_str().unwrap_or("")).trim_end());
     let string = |key: &str| args[key].as_str().unwrap();
@@ -46,6 +50,16 @@ pub fn call(id: Value, params: &str) {
             reply(&id, &json!({"content": [], "structuredContent": info}));
         }
         "wait" => drop(std::thread::spawn(move || wait(&id, &args, &meta["progressToken"]))),
+        "ask" if SCRIPT.protocol.as_deref() == Some(MODERN) => {
+            reply(
+                &id,
+                &round_trip(
+                    &args,
+                    state.map_or(0, |asked| asked.parse().unwrap()),
+                    responses.unwrap_or_default(),
+                ),
+            );
+        }
         "ask" => drop(std::thread::spawn(move || ask(&id, &args))),
         "fail" => reply(&id, &json!({"content": [{"type": "text", "text": "it failed"}], "isError": true})),
         "reject" => reject(&id, args["code"].as_i64().unwrap_or(-32000) as i32, "not today"),
@@ -117,11 +131,26 @@ fn wait(id: &Value, args: &Value, progress_token: &Value) {
     record(format!("answered {}", args["tag"].as_str().unwrap_or("")).trim_end());
 }
 
-/// Asks the client something, and returns its answer.
+/// Asks the client something, `times` over, and returns its last answer.
 fn ask(id: &Value, args: &Value) {
-    let (sender, answer) = mpsc::channel();
-    let question = format!("question-{id}");
-    QUESTIONS.lock().unwrap().insert(question.clone(), sender);
-    send(json!({"jsonrpc": "2.0", "id": question, "method": args["method"], "params": {}}));
-    reply(id, &format_args!(r#"{{"content":[],"structuredContent":{}}}"#, answer.recv().unwrap()));
+    let mut last = String::new();
+    for round in 0..args["times"].as_u64().unwrap_or(1) {
+        let (sender, answer) = mpsc::channel();
+        let question = format!("question-{id}-{round}");
+        QUESTIONS.lock().unwrap().insert(question.clone(), sender);
+        send(
+            json!({"jsonrpc": "2.0", "id": question, "method": args["method"], "params": args.get("params").unwrap_or(&json!({}))}),
+        );
+        last = answer.recv().unwrap();
+    }
+    reply(id, &format_args!(r#"{{"content":[],"structuredContent":{last}}}"#));
+}
+
+/// The same in the newer era.
+fn round_trip(args: &Value, asked: u64, responses: Value) -> Value {
+    if asked == args["times"].as_u64().unwrap_or(1) {
+        return json!({"resultType": "complete", "content": [], "structuredContent": {"result": responses["q"]}});
+    }
+    let requests = json!({"q": {"method": args["method"], "params": args["params"]}});
+    json!({"resultType": "input_required", "inputRequests": requests, "requestState": (asked + 1).to_string()})
 }

@@ -95,7 +95,7 @@ fn a_sample_of_each_client_imports_and_its_server_answers() {
         "  - far belongs to /elsewhere",
         "  + off (it is disabled)",
         "  + barred (it is disabled)",
-        "  + remote (it is a remote",
+        "  + remote\n",
         "  - extension has neither",
     ] {
         assert_has(&report, part);

@@ -56,7 +56,7 @@ fn the_usual_causes_are_named_with_their_fix() {
         "FAIL unset: unset did not start: it needs the variable NEEDED",
         "warn chatty: It printed \"Listening!\" on stdout",
         "warn chatty: The key cdw is ignored. Did you mean cwd?",
-        &format!("FAIL far: {address} cannot be reached"),
+        &format!("FAIL far: far did not start: it cannot be reached at http://{address}"),
         "FAIL typo: command: it is missing. The key comand is ignored. Did you mean command?",
     ] {
         assert_has(&outcome.stdout, part);

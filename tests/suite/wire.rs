@@ -134,7 +134,8 @@ fn every_request_of_the_server_gets_an_answer() {
     let ask =
         |method| sandbox.call("s", "ask", json!({"method": method}))["result"]["structuredContent"].clone();
     assert_eq!(ask("ping")["result"], json!({}));
-    for method in ["roots/list", "sampling/createMessage", "elicitation/create", "vendor/unknown"] {
+    assert_eq!(ask("elicitation/create")["result"], json!({"action": "cancel"}));
+    for method in ["sampling/createMessage", "vendor/unknown"] {
         assert_eq!(ask(method)["error"]["code"], -32601, "{method}");
     }
 }

@@ -2,7 +2,9 @@
 //! `tests/real/run` installs what it needs and runs it.
 
 mod browser;
+mod conformance;
 mod disks;
+mod sdks;
 mod servers;
 mod tokens;
 mod users;
@@ -11,4 +13,14 @@ use std::path::PathBuf;
 
 fn installed(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("REAL_SERVERS").expect("run these tests with tests/real/run")).join(path)
+}
+
+/// The interpreter and the script of one of `tests/real/peers`.
+fn peer(file: &str) -> [String; 2] {
+    let interpreter = match file {
+        "server-old.py" => installed("python-old/bin/python"),
+        _ if file.ends_with(".py") => installed("python-sdk/bin/python"),
+        _ => "node".into(),
+    };
+    [interpreter, installed("peers").join(file)].map(|path| path.display().to_string())
 }

@@ -4,6 +4,8 @@ mod http;
 pub mod os;
 mod outcome;
 mod sandbox;
+mod terminal;
+pub mod web;
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +13,7 @@ pub use http::{agent, post_to, sample};
 pub use outcome::{Outcome, Running};
 pub use sandbox::{BINARY, SCRIPTED_SERVER, Sandbox};
 pub use serde_json::{Value, json};
+pub use terminal::Terminal;
 
 /// Generous, because only a failing test ever waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(60);

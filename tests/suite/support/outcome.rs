@@ -64,6 +64,10 @@ impl Running {
         self.stdout.text()
     }
 
+    pub fn stderr_so_far(&self) -> String {
+        self.stderr.text()
+    }
+
     /// Waits for the ends of its pipes too, so every test notices a daemon that keeps one open.
     #[track_caller]
     pub fn finish(mut self) -> Outcome {

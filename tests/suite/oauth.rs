@@ -1,0 +1,282 @@
+//! Logging in to a remote server. The conformance suite covers discovery and registration in depth.
+
+use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::support::web::{self, Hit, Out, Web};
+use crate::support::*;
+
+/// A server that is its own issuer, and whose refresh tokens work once.
+#[derive(Default)]
+struct State {
+    /// Only the tokens with this number are good.
+    issued: u32,
+    is_expired: bool,
+    scope: String,
+    /// The status and error with which to refuse a renewal.
+    renewal_error: Option<(u16, &'static str)>,
+    authorization_endpoint: Option<&'static str>,
+}
+
+struct Setup {
+    web: Web,
+    state: Arc<Mutex<State>>,
+    sandbox: Sandbox,
+}
+
+fn serve(state: &mut State, hit: &Hit, out: Out) {
+    let origin = hit.origin();
+    match hit.what().as_str() {
+        "GET /.well-known/oauth-protected-resource/mcp" => {
+            out.reply(
+                200,
+                "",
+                json!({"resource": origin.clone() + "/mcp", "authorization_servers": [origin]}),
+            );
+        }
+        "GET /.well-known/oauth-authorization-server" => {
+            let metadata = json!({
+                "issuer": origin, "token_endpoint": origin.clone() + "/token", "registration_endpoint": origin.clone() + "/register",
+                "authorization_endpoint": state.authorization_endpoint.map_or(origin.clone() + "/authorize", str::to_owned),
+            });
+            out.reply(200, "", metadata);
+        }
+        "POST /register" => {
+            out.reply(201, "", json!({"client_id": "c", "client_secret": "s", "redirect_uris": []}))
+        }
+        "GET /authorize" => {
+            state.scope = hit.parameter("scope");
+            out.reply(
+                302,
+                &format!(
+                    "location: {}?code=1&state={}\r\n",
+                    hit.parameter("redirect_uri"),
+                    hit.parameter("state")
+                ),
+                "",
+            );
+        }
+        "POST /token" => {
+            let spent = hit.parameter("refresh_token");
+            let is_stale =
+                spent != format!("refresh-{}", state.issued) || hit.header("authorization") != "Basic Yzpz";
+            let refusal = state.renewal_error.or(is_stale.then_some((400, "invalid_grant")));
+            if let Some((status, error)) = refusal.filter(|_| !spent.is_empty()) {
+                return out.reply(status, "", json!({"error": error}));
+            }
+            (state.issued, state.is_expired) = (state.issued + 1, false);
+            let (access, refresh) = (format!("access-{}", state.issued), format!("refresh-{}", state.issued));
+            out.reply(
+                200,
+                "",
+                json!({"access_token": access, "refresh_token": refresh, "token_type": "Bearer"}),
+            );
+        }
+        _ if hit.target.starts_with("/.well-known") => out.reply(404, "", ""),
+        _ if state.is_expired || hit.header("authorization") != format!("Bearer access-{}", state.issued) => {
+            out.reply(401, "www-authenticate: Bearer scope=\"read\"\r\n", "");
+        }
+        _ if hit.json()["params"]["name"] == "odd" && !state.scope.contains("write") => {
+            out.reply(403, "www-authenticate: Bearer error=\"insufficient_scope\", scope=\"write\"\r\n", "");
+        }
+        _ if hit.json()["params"]["arguments"]["leak"] == true => {
+            out.reply(400, "", hit.header("authorization"))
+        }
+        _ => web::with_session(hit, out),
+    }
+}
+
+impl Setup {
+    fn new() -> Self {
+        let state = Arc::<Mutex<State>>::default();
+        let shared = state.clone();
+        let web = Web::start(move |hit, out| serve(&mut shared.lock().unwrap(), hit, out));
+        let sandbox = Sandbox::new();
+        sandbox.configure(json!({"r": {"url": web.url()}}));
+        Self { web, state, sandbox }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// Returns once it has printed the address to open, with that address.
+    fn begin(&self, flags: &[&str]) -> (Running, String) {
+        let login = self.sandbox.spawn(&[&["login", "r"], flags].concat());
+        wait_until("the address to open", || login.stderr_so_far().contains("paste"));
+        let page = login.stderr_so_far().lines().nth(1).unwrap().to_owned();
+        (login, page)
+    }
+
+    fn log_in(&self, flags: &[&str]) {
+        let (login, page) = self.begin(flags);
+        assert_has(
+            agent().get(redirect_of(&page)).call().unwrap().body_mut().read_to_string().unwrap(),
+            "logged in",
+        );
+        assert_eq!(login.finish().ok().stdout, "Logged in to r\n");
+    }
+
+    fn renewals(&self) -> usize {
+        self.web
+            .hits("POST /token")
+            .iter()
+            .filter(|hit| hit.parameter("grant_type") == "refresh_token")
+            .count()
+    }
+
+    fn call(&self, tool: &str) -> Outcome {
+        self.sandbox.run(&["call", "r", tool])
+    }
+}
+
+fn redirect_of(page: &str) -> String {
+    let response = agent().get(page).config().max_redirects(0).build().call().unwrap();
+    response.headers()["location"].to_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_login_is_asked_for_at_once_kept_privately_and_ended_by_logout() {
+    let setup = Setup::new();
+    let sandbox = &setup.sandbox;
+    for _ in 0..8 {
+        setup.call("echo").fails(6, "r needs a login. Run: mcp-on-demand login r");
+    }
+    assert_has(sandbox.run(&["servers"]).ok().stdout, "mcp-on-demand login r");
+    setup.log_in(&[]);
+    assert_eq!(setup.web.hits("GET /authorize")[0].parameter("code_challenge_method"), "S256");
+    assert_has(sandbox.run(&["servers"]).ok().stdout, "2 tools");
+    let file = sandbox.home.join("credentials/r.json");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    sandbox.run(&["shutdown"]).ok();
+    setup.call("echo").ok();
+    let leaked = sandbox.run(&["call", "r", "echo", "leak:=true"]).fails(1, "Bearer ");
+    assert!(!leaked.stderr.contains("access-1"), "{leaked:?}");
+    assert_eq!(sandbox.run(&["logout", "r"]).ok().stdout, "Logged out of r\n");
+    assert!(!file.exists());
+    setup.call("echo").fails(6, "needs a login");
+}
+
+#[test]
+fn a_file_of_format_1_is_read() {
+    let setup = Setup::new();
+    let record = json!({
+        "version": 1, "resource": setup.web.url(), "issuer": format!("http://{}", setup.web.address), "challenge": null,
+        "clientId": "c", "clientSecret": "s", "scopes": ["read"],
+        "accessToken": "old", "refreshToken": "refresh-0", "receivedAt": 1_700_000_000, "expiresIn": 3600,
+    });
+    setup.sandbox.write(".mcp-on-demand/credentials/r.json", record.to_string());
+    setup.call("echo").ok();
+    assert!(setup.web.hits("").iter().all(|hit| hit.header("authorization") != "Bearer old"));
+}
+
+#[test]
+fn without_a_browser_the_address_is_pasted_or_passed_to_a_second_command() {
+    let setup = Setup::new();
+    let (login, page) = setup.begin(&[]);
+    let redirect = redirect_of(&page);
+    assert_eq!(agent().get(redirect.replace("state=", "state=forged")).call().unwrap().status(), 404);
+    login.feed(&format!(" {redirect}\n")).finish().ok();
+    setup.call("echo").ok();
+
+    let begun = setup.sandbox.run(&["login", "r", "--no-wait", "--json"]).ok().json();
+    let redirect = redirect_of(begun["authorizationUrl"].as_str().unwrap());
+    setup
+        .sandbox
+        .run(&["login", "r", &redirect.replace("state=", "state=forged")])
+        .fails(6, "no login that is under way");
+    setup.sandbox.run(&["login", "r", &redirect]).ok();
+    setup.call("echo").ok();
+    assert_eq!(setup.state().issued, 2);
+}
+
+#[test]
+fn a_login_that_is_refused_or_abandoned_ends_and_says_why() {
+    let mut setup = Setup::new();
+    let (login, page) = setup.begin(&[]);
+    let refused = login.feed(&(redirect_of(&page).replace("code=1", "error=access_denied") + "\n")).finish();
+    setup.sandbox.env.push(("MCP_ON_DEMAND_ANSWER_TIMEOUT", "50ms".into()));
+    let abandoned = setup.sandbox.run(&["login", "r"]);
+    for (outcome, why) in [(refused, "the issuer said access_denied"), (abandoned, "did not come back")] {
+        assert_eq!(outcome.status, Some(6));
+        assert_has(outcome.stderr, why);
+    }
+    setup.sandbox.run(&["login", "demo"]).fails(2, "only a url needs a login");
+}
+
+#[test]
+fn many_calls_spend_a_refresh_token_once_and_its_successor_is_saved() {
+    let setup = Setup::new();
+    setup.log_in(&[]);
+    setup.call("echo").ok();
+    setup.state().is_expired = true;
+    let calls: Vec<_> = (0..12).map(|_| setup.sandbox.spawn(&["call", "r", "echo"])).collect();
+    calls.into_iter().for_each(|call| drop(call.finish().ok()));
+    assert_eq!(setup.renewals(), 1);
+
+    setup.sandbox.run(&["shutdown", "--force"]).ok();
+    setup.state().is_expired = true;
+    setup.call("echo").ok();
+    assert_eq!(setup.web.hits("POST /token")[2].parameter("resource"), setup.web.url());
+}
+
+#[test]
+fn only_an_issuer_that_says_no_ends_a_login() {
+    for (refusal, status, part, renewals) in [
+        ((400, "invalid_grant"), 6, "needs a login", 1..=1),
+        ((401, "invalid_client"), 6, "needs a login", 1..=1),
+        ((500, "server_error"), 3, "could not renew its login", 1..=2),
+    ] {
+        let setup = Setup::new();
+        setup.log_in(&[]);
+        setup.call("echo").ok();
+        (setup.state().is_expired, setup.state().renewal_error) = (true, Some(refusal));
+        setup.call("echo").fails(status, part);
+        setup.call("echo").fails(status, part);
+        assert!(renewals.contains(&setup.renewals()));
+        if status == 3 {
+            setup.state().renewal_error = None;
+            wait_until("the login to be renewed", || setup.call("echo").status == Some(0));
+        }
+    }
+}
+
+#[test]
+fn a_step_up_keeps_the_earlier_scopes_and_the_session() {
+    let setup = Setup::new();
+    setup.log_in(&[]);
+    setup.call("odd").fails(6, "Run: mcp-on-demand login r --scope write");
+    setup.log_in(&["--scope", "write"]);
+    assert_eq!(setup.state().scope, "read write");
+    assert_eq!(setup.call("odd").ok().json()["notice"], Value::Null);
+}
+
+#[test]
+fn the_browser_is_sent_only_to_https_or_loopback() {
+    let mut setup = Setup::new();
+    let opened = setup.sandbox.path("opened");
+    setup.sandbox.env.push(("BROWSER", format!("sh -c 'touch {}'", opened.display())));
+    for endpoint in ["file:///etc/passwd", "vscode://run/this", "http://issuer.invalid/authorize"] {
+        setup.state().authorization_endpoint = Some(endpoint);
+        setup.sandbox.run(&["login", "r"]).fails(6, "a login goes only over https");
+    }
+    assert!(!opened.exists());
+    setup.state().authorization_endpoint = None;
+    let _login = setup.begin(&[]);
+    wait_until("the browser to open", || opened.exists());
+}
+
+#[test]
+fn tokens_follow_neither_an_edited_url_nor_a_reused_name() {
+    let (setup, other) = (Setup::new(), Web::start(web::modern));
+    setup.log_in(&[]);
+    setup.sandbox.configure(json!({"r": {"url": other.url()}}));
+    setup.call("echo").ok();
+    assert!(other.hits("").iter().all(|hit| hit.header("authorization").is_empty()));
+    setup.sandbox.run(&["remove", "r"]).ok();
+    setup.sandbox.run(&["add", "r", &setup.web.url()]).ok();
+    setup.call("echo").fails(6, "needs a login");
+    setup.sandbox.run(&["add", "r", "--force", "-H", "Authorization: Bearer mine", &setup.web.url()]).ok();
+    setup.call("echo").fails(6, "Check the headers in its entry");
+}

@@ -1,0 +1,71 @@
+//! Resources and prompts.
+
+use crate::support::*;
+
+fn sandbox() -> Sandbox {
+    Sandbox::with_server(json!({"primitives": true}), json!({}))
+}
+
+#[test]
+fn lists_are_read_to_their_end_and_printed_one_line_each() {
+    let sandbox = sandbox();
+    assert_eq!(
+        sandbox.run(&["resources", "s"]).ok().stdout,
+        "note://plain A note\nnote://picture A picture\nfile:///{path}\n"
+    );
+    assert_eq!(sandbox.run(&["prompts", "s"]).ok().stdout, "bare()\nreview(code,tone?) Reviews code\n");
+    let listed = sandbox.run(&["resources", "s", "--json"]).ok().json();
+    assert_eq!(
+        (&listed["resources"][0]["x-vendor"], &listed["resourceTemplates"][0]["name"]),
+        (&json!(1), &json!("path"))
+    );
+}
+
+#[test]
+fn a_server_that_offers_none_is_not_asked() {
+    let sandbox = Sandbox::plain();
+    assert_eq!(sandbox.run(&["resources", "s"]).ok().stdout, "No resources\n");
+    sandbox.run(&["prompt", "s", "x"]).fails(1, "s has no prompt x");
+    assert_eq!(sandbox.recorded("s", "resources").len() + sandbox.recorded("s", "prompts").len(), 0);
+}
+
+#[test]
+fn a_resource_is_shaped_and_counted_like_a_result() {
+    let sandbox = sandbox();
+    assert_eq!(sandbox.run(&["read", "s", "note://plain", "--jq", ".n"]).ok().stdout, "7\n");
+    let picture = sandbox.run(&["read", "s", "note://picture"]).ok().stdout;
+    let ["[note://picture]", path, "[note://caption]", "A cat"] = picture.lines().collect::<Vec<_>>()[..]
+    else {
+        panic!("{picture}")
+    };
+    assert_eq!(std::fs::read_to_string(path).unwrap(), "pixels");
+    let long = sandbox.run(&["read", "s", "note://long"]).ok().stdout;
+    assert_eq!(sandbox.run(&["result", result_id(&long), "--full"]).ok().stdout, "a line\n".repeat(10_000));
+    sandbox.run(&["read", "s", "note://none"]).fails(1, "mcp-on-demand resources s");
+
+    let calls = |outcome| {
+        sandbox.metric("calls_total", &[("server", "s"), ("tool", "unknown"), ("outcome", outcome)])
+    };
+    assert_eq!((calls("ok"), calls("server_error")), (Some(3.0), Some(1.0)));
+    wait_until("the savings", || {
+        sandbox.metric("result_tokens_saved_total", &[("server", "s"), ("kind", "text")]) > Some(20_000.0)
+    });
+}
+
+#[test]
+fn a_resources_uri_is_never_a_file_reference() {
+    let sandbox = sandbox();
+    let uri = format!("file://{}", sandbox.write("private", "the file's text").display());
+    assert_eq!(sandbox.run(&["read", "s", &uri]).ok().stdout, format!("asked for {uri}\n"));
+}
+
+#[test]
+fn a_prompts_arguments_are_strings_and_are_checked_by_name() {
+    let sandbox = sandbox();
+    sandbox.write("main.rs", "fn main");
+    let prompt = sandbox.run(&["prompt", "s", "review", "code=@main.rs", "tone=007"]).ok().stdout;
+    assert_eq!(prompt, "[user]\n{\"tone\":\"007\",\"code\":\"fn main\"}\n[assistant]\nGladly\n");
+    sandbox.run(&["prompt", "s", "reveiw"]).fails(1, "Did you mean review");
+    sandbox.run(&["prompt", "s", "review", "cdoe=x"]).fails(2, "Did you mean code");
+    sandbox.run(&["prompt", "s", "review"]).fails(1, "code: string // What to review");
+}

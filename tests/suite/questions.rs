@@ -1,0 +1,176 @@
+//! What servers ask of us: roots, and questions for the user, in both eras of the protocol.
+
+use crate::support::*;
+
+const ERAS: [&str; 2] = ["2025-11-25", "2026-07-28"];
+
+fn sandbox_in(era: &str) -> Sandbox {
+    Sandbox::with_server(json!({"protocol": era}), json!({}))
+}
+
+/// The arguments that have the tool `ask` put this form, `times` over.
+fn form(times: u32) -> String {
+    let properties = json!({
+        "name": {"type": "string", "description": "Your name"},
+        "age": {"type": "integer", "minimum": 0, "default": 30},
+        "tags": {"type": "array", "items": {"enum": ["a", "b"]}},
+    });
+    let schema = json!({"type": "object", "properties": properties, "required": ["name"]});
+    json!({"method": "elicitation/create", "times": times, "params": {"message": "Who \u{1b}[2Jare you?", "requestedSchema": schema}}).to_string()
+}
+
+fn ask(sandbox: &Sandbox, arguments: &str, answers: &[&str]) -> Outcome {
+    let flags = answers.iter().flat_map(|answer| ["--answer", answer]);
+    sandbox.run(&["call", "s", "ask", arguments].into_iter().chain(flags).collect::<Vec<_>>())
+}
+
+/// The last answer that the server got.
+fn received(reply: &Value) -> &Value {
+    &reply["result"]["structuredContent"]["result"]
+}
+
+#[test]
+fn a_script_is_told_the_question_and_answers_it_with_typed_values() {
+    for era in ERAS {
+        let sandbox = sandbox_in(era);
+        let told = ask(&sandbox, &form(1), &[]).fails(6, "s asks: Who are you?\nname: string // Your name\n");
+        assert_has(told.stderr, "--answer KEY=VALUE");
+        let reply = sandbox.call("s", "ask", serde_json::from_str(&form(1)).unwrap());
+        assert_eq!(
+            (&reply["code"], &reply["question"]["requestedSchema"]["required"]),
+            (&json!("confirmation_required"), &json!(["name"]))
+        );
+        // An older server has to be told something, and what it then returns is kept.
+        assert_eq!(*received(&reply), if era == ERAS[0] { json!({"action": "cancel"}) } else { Value::Null });
+
+        for (answers, expected) in [
+            (
+                &["name=007", "tags=a", "tags=b"][..],
+                json!({"action": "accept", "content": {"name": "007", "tags": ["a", "b"], "age": 30}}),
+            ),
+            (&[r#"{"name":"x","age":1}"#], json!({"action": "accept", "content": {"name": "x", "age": 1}})),
+            (&["decline"], json!({"action": "decline"})),
+        ] {
+            assert_eq!(*received(&ask(&sandbox, &form(1), answers).ok().json()), expected, "{era}");
+        }
+        for (answers, why) in [
+            (&["accept"][..], "The answer lacks name"),
+            (&["nmae=x"], "Did you mean name"),
+            (&["name=x", "age=-1"], "no valid age"),
+        ] {
+            ask(&sandbox, &form(1), answers).fails(6, why);
+        }
+        ask(&sandbox, &form(1), &["maybe"]).fails(2, "each is key=value");
+    }
+}
+
+#[test]
+fn an_answer_serves_one_question_only() {
+    for era in ERAS {
+        let sandbox = sandbox_in(era);
+        ask(&sandbox, &form(2), &["name=a"]).fails(6, "after the answers to its earlier questions");
+        assert_eq!(
+            received(&ask(&sandbox, &form(2), &["name=a", "name=b"]).ok().json())["content"]["name"],
+            "b"
+        );
+    }
+}
+
+#[test]
+fn a_page_to_visit_is_shown_and_never_opened() {
+    let question = json!({"method": "elicitation/create", "params": {"mode": "url", "message": "Pay", "url": "https://pay.invalid/1"}});
+    let sandbox = sandbox_in(ERAS[1]);
+    ask(&sandbox, &question.to_string(), &[]).fails(6, "Have the user open: https://pay.invalid/1");
+    assert_eq!(
+        *received(&ask(&sandbox, &question.to_string(), &["accept"]).ok().json()),
+        json!({"action": "accept"})
+    );
+}
+
+#[test]
+fn a_terminal_is_asked_field_by_field() {
+    for era in ERAS {
+        let sandbox = sandbox_in(era);
+        let mut terminal = Terminal::start(sandbox.command(&["call", "s", "ask", &form(1)]));
+        terminal.expect("s asks: Who are you?").expect("[y/n]").enter("y");
+        terminal.expect("Your name").enter("").expect("required").enter("Ada");
+        terminal.expect("age?").enter("old").expect("must be integer").enter("");
+        terminal.expect("tags?").enter("b, a");
+        let reply = serde_json::from_slice(&terminal.finish().stdout).unwrap();
+        assert_eq!(received(&reply)["content"], json!({"name": "Ada", "tags": ["b", "a"], "age": 30}));
+    }
+}
+
+#[test]
+fn waiting_for_an_answer_is_no_silence_and_has_a_limit_of_its_own() {
+    for era in ERAS {
+        let sandbox = sandbox_in(era).set("MCP_ON_DEMAND_ANSWER_TIMEOUT", "3s");
+        let arguments: Value = serde_json::from_str(&form(1)).unwrap();
+        let request = json!({"action": "call", "mcpName": "s", "toolName": "ask", "args": arguments, "timeout": "2s", "stream": true, "interactive": true});
+        let (_, lines) = sandbox.post_raw(&[], request.to_string());
+        let lines: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert_error(lines.last().unwrap(), "confirmation_required", "No answer came within 3s");
+        let id = &lines.iter().find(|line| line["event"] == "question").unwrap()["id"];
+        assert_error(
+            &sandbox.post(json!({"action": "answer", "id": id, "answers": ["decline"]})),
+            "no_session",
+            "no longer open",
+        );
+    }
+}
+
+#[test]
+fn a_question_that_may_be_another_callers_is_declined() {
+    let sandbox = Sandbox::plain();
+    let other = sandbox.hold_call("s", "other");
+    let reply = ask(&sandbox, &form(1), &["name=secret"]).ok().json();
+    assert_eq!(*received(&reply), json!({"action": "decline"}));
+    assert_has(reply["notice"].as_str().unwrap(), "which of several callers");
+    sandbox.release("other");
+    other.finish().ok();
+}
+
+#[test]
+fn endless_or_unanswerable_round_trips_end() {
+    let sandbox = sandbox_in(ERAS[1]);
+    ask(&sandbox, r#"{"method":"roots/list","times":1000}"#, &[])
+        .fails(1, "still asks for input after 64 round trips");
+    ask(&sandbox, r#"{"method":"sampling/createMessage"}"#, &[]).fails(1, "did not offer");
+}
+
+#[test]
+fn roots_are_the_sessions_directory_unless_the_entry_names_folders() {
+    for era in ERAS {
+        let sandbox = Sandbox::new();
+        let folder = sandbox.write("my notes/file", "").parent().unwrap().to_owned();
+        let entry = |name, keys| sandbox.scripted(name, json!({"protocol": era}), keys);
+        let mut confined = entry("confined", json!({}));
+        confined["args"].as_array_mut().unwrap().push(json!(folder));
+        sandbox.configure(json!({
+            "s": entry("s", json!({})), "named": entry("named", json!({"roots": [folder]})),
+            "off": entry("off", json!({"roots": false})), "confined": confined,
+        }));
+        let root = |name| {
+            received(&sandbox.run(&["call", name, "ask", "method=roots/list"]).ok().json())["roots"][0]["uri"]
+                .clone()
+        };
+        assert_eq!(root("s"), format!("file://{}", sandbox.root().display()));
+        assert_eq!(root("named"), format!("file://{}/my%20notes", sandbox.root().display()));
+        for (name, offered) in
+            [("s", "elicitation roots"), ("off", "elicitation"), ("confined", "elicitation")]
+        {
+            sandbox.run(&["start", name]).ok();
+            assert_eq!(sandbox.recorded(name, "offered").last().unwrap(), &format!("offered {offered}"));
+        }
+    }
+}
+
+#[test]
+fn progress_shows_on_a_terminal() {
+    let sandbox = Sandbox::plain();
+    let arguments = json!({"progress": true, "until": sandbox.path("seen")}).to_string();
+    let mut terminal = Terminal::start(sandbox.command(&["call", "s", "wait", &arguments]));
+    terminal.expect(" working");
+    sandbox.release("seen");
+    assert!(terminal.finish().status.success());
+}

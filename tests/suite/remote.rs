@@ -1,0 +1,284 @@
+//! Servers that are reached by URL.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::support::web::{self, Hit, Out, Web};
+use crate::support::*;
+
+fn sandbox_for(url: &str, mut keys: Value) -> Sandbox {
+    let sandbox = Sandbox::new();
+    keys["url"] = json!(url);
+    sandbox.configure(json!({"r": keys}));
+    sandbox
+}
+
+/// A server that is `usual` but for calls of the tool `odd`.
+fn with_odd_tool(usual: fn(&Hit, Out), odd: impl Fn(&Hit, Out) + Send + Sync + 'static) -> (Web, Sandbox) {
+    let web = Web::start(
+        move |hit, out| if hit.json()["params"]["name"] == "odd" { odd(hit, out) } else { usual(hit, out) },
+    );
+    let sandbox = sandbox_for(&web.url(), json!({}));
+    (web, sandbox)
+}
+
+#[test]
+fn a_bare_url_finds_each_transport_and_results_pass_unchanged() {
+    let arguments = r#"{"z":123456789012345678901234567890,"a":1.0}"#;
+    for (web, version) in [
+        (Web::start(web::modern), "2026-07-28"),
+        (Web::start(web::with_session), "2025-11-25"),
+        (Web::start(web::legacy("/post?session=1".into())), "2024-11-05"),
+    ] {
+        let sandbox =
+            sandbox_for(&web.url(), json!({"headers": {"X-Key": "${KEY}"}})).set("KEY", "open sesame");
+        assert_has(sandbox.run(&["call", "r", "echo", arguments]).ok().stdout, arguments);
+        let detail = sandbox.detail("r");
+        assert_eq!((&detail["protocolVersion"], &detail["state"]), (&json!(version), &json!("ready")));
+        assert_eq!(web.hits("tools/call")[0].header("mcp-protocol-version"), version);
+        assert!(web.hits("").iter().all(|hit| hit.header("x-key") == "open sesame"));
+        assert_eq!(
+            sandbox.metric("calls_total", &[("server", "r"), ("tool", "echo"), ("outcome", "ok")]),
+            Some(1.0)
+        );
+    }
+}
+
+#[test]
+fn a_wrong_type_costs_only_a_request() {
+    let web = Web::start(web::with_session);
+    sandbox_for(&web.url(), json!({"type": "sse"})).run(&["call", "r", "echo"]).ok();
+    assert_eq!(web.hits("")[0].what(), "GET /mcp");
+}
+
+#[test]
+fn an_idle_session_is_ended_at_the_server() {
+    let web = Web::start(web::with_session);
+    let sandbox = sandbox_for(&web.url(), json!({"idleTimeout": "100ms"}));
+    sandbox.run(&["call", "r", "echo"]).ok();
+    assert_eq!(wait_for("the goodbye", || web.hits("DELETE").pop()).header("mcp-session-id"), "one");
+    assert_has(
+        sandbox.call("r", "echo", json!({}))["notice"].as_str().unwrap(),
+        "it was stopped for being idle",
+    );
+}
+
+#[test]
+fn a_session_that_the_server_forgot_is_replaced_and_the_call_runs_once() {
+    for status in [404, 400] {
+        let (has_forgotten, runs) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+        let (forgotten, ran) = (has_forgotten.clone(), runs.clone());
+        let web = Web::start(move |hit, out| {
+            forgotten.fetch_and(hit.what() != "initialize", SeqCst);
+            if forgotten.load(SeqCst) {
+                return out.reply(status, "", "");
+            }
+            ran.fetch_add(usize::from(hit.what() == "tools/call"), SeqCst);
+            web::with_session(hit, out);
+        });
+        let sandbox = sandbox_for(&web.url(), json!({}));
+        sandbox.run(&["start", "r"]).ok();
+        has_forgotten.store(true, SeqCst);
+        let reply = sandbox.run(&["call", "r", "echo"]).ok().json();
+        assert_has(reply["notice"].as_str().unwrap(), "no longer knows its session");
+        assert_eq!((runs.load(SeqCst), web.hits("initialize").len()), (1, 2));
+    }
+}
+
+#[test]
+fn a_call_that_may_have_run_is_never_repeated_and_harms_no_other() {
+    let (web, sandbox) = with_odd_tool(web::with_session, |hit, mut out| {
+        match hit.json()["params"]["arguments"]["how"].as_str().unwrap() {
+            "hang up" => {}
+            "end the stream" => drop(out.events(": nothing\n\n")),
+            "cut the body" => out.write("HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{"),
+            "a page" => out.reply(200, "", "<html>"),
+            "a rejection" => {
+                out.reply(400, "", r#"{"jsonrpc":"2.0","id":null,"error":{"code":-1,"message":"not so"}}"#)
+            }
+            status => out.reply(status.parse().unwrap(), "", "out of order"),
+        }
+    });
+    let cases = [
+        ("hang up", "outcome_unknown", "lost its connection"),
+        ("end the stream", "outcome_unknown", "ended its stream without an answer"),
+        ("cut the body", "outcome_unknown", "lost its connection"),
+        ("502", "outcome_unknown", "HTTP 502 Bad Gateway (out of order)"),
+        ("503", "outcome_unknown", "HTTP 503"),
+        ("413", "server_error", "The call did not run"),
+        ("403", "denied", "HTTP 403"),
+        ("a page", "server_error", "no MCP reply"),
+        ("a rejection", "server_error", "not so"),
+    ];
+    for (how, code, part) in cases {
+        assert_error(&sandbox.call("r", "odd", json!({"how": how})), code, part);
+    }
+    assert_eq!((web.hits("tools/call").len(), web.hits("initialize").len()), (cases.len(), 1));
+}
+
+#[test]
+fn a_broken_stream_is_resumed_where_it_ended() {
+    let call = Mutex::new(None::<Hit>);
+    let web = Web::start(move |hit, out| match (hit.what().as_str(), hit.header("last-event-id")) {
+        ("tools/call", _) => {
+            *call.lock().unwrap() = Some(hit.clone());
+            out.events("id: 1\nretry: 10\ndata:\n\nid: 2\ndata: {\"cut");
+        }
+        (_, "1") => {
+            drop(out.events(&format!("data: {}\n\n", web::echo(call.lock().unwrap().as_ref().unwrap()))))
+        }
+        _ => web::with_session(hit, out),
+    });
+    let reply = sandbox_for(&web.url(), json!({})).call("r", "echo", json!({"n": 1}));
+    assert_eq!((&reply["result"]["structuredContent"], web.hits("tools/call").len()), (&json!({"n": 1}), 1));
+}
+
+#[test]
+fn a_slow_call_holds_up_no_other_and_is_cancelled_as_its_era_asks() {
+    for (usual, cancellations) in [(web::modern as fn(&Hit, Out), 0), (web::with_session, 1)] {
+        let hung_up = Arc::new(AtomicBool::new(false));
+        let noticed = hung_up.clone();
+        let (web, sandbox) = with_odd_tool(usual, move |_, out| {
+            out.wait_for_hang_up();
+            noticed.store(true, SeqCst);
+        });
+        let slow = sandbox.spawn(&["call", "r", "odd"]);
+        wait_until("the slow call", || !web.hits("tools/call").is_empty());
+        sandbox.run(&["call", "r", "echo"]).ok();
+        drop(slow);
+        wait_until("the cancellation", || {
+            hung_up.load(SeqCst) && web.hits("notifications/cancelled").len() == cancellations
+        });
+        sandbox.run(&["call", "r", "odd", "--timeout", "100ms"]).fails(4, "silent for 100ms");
+    }
+}
+
+#[test]
+fn retry_after_is_waited_out_or_passed_on() {
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let times = asked.clone();
+    let (web, sandbox) = with_odd_tool(web::modern, move |hit, out| {
+        let mut times = times.lock().unwrap();
+        times.push(Instant::now());
+        match times.len() {
+            1 => out.reply(503, "retry-after: 1\r\n", ""),
+            2 => web::modern(hit, out),
+            _ => out.reply(429, "retry-after: 600\r\n", ""),
+        }
+    });
+    sandbox.run(&["call", "r", "odd"]).ok();
+    let times = asked.lock().unwrap().clone();
+    assert!(times[1] - times[0] >= Duration::from_secs(1));
+    sandbox.run(&["call", "r", "odd"]).fails(3, "asks to wait");
+    assert_error(&sandbox.call("r", "echo", json!({})), "busy", "did not run");
+    assert_eq!(web.hits("tools/call").len(), 3);
+}
+
+#[test]
+fn a_start_that_is_told_to_wait_is_not_tried_again_before() {
+    let web = Web::start(|_, out| out.reply(429, "retry-after: 600\r\n", ""));
+    let sandbox = sandbox_for(&web.url(), json!({"restart": {"initial": "1ms"}}));
+    assert_error(&sandbox.call("r", "echo", json!({})), "busy", "asks to wait");
+    sandbox.wait_for_state("r", "failed");
+    assert_error(&sandbox.call("r", "echo", json!({})), "busy", "asks to wait");
+    assert_eq!(web.hits("").len(), 1);
+}
+
+#[test]
+fn a_server_that_is_gone_is_retried_like_a_process_and_then_fails() {
+    let web = Web::start(web::modern);
+    let (address, url) = (web.address, web.url() + "?api_key=hunter2-hunter2");
+    let sandbox = sandbox_for(&url, json!({"restart": {"initial": "1ms", "attempts": 3}}));
+    sandbox.run(&["start", "r"]).ok();
+    drop(web);
+    wait_until("the port to close", || std::net::TcpStream::connect(address).is_err());
+    let outcome = sandbox
+        .run(&["call", "r", "echo"])
+        .fails(3, &format!("cannot be reached at http://{address} (Connection refused"));
+    sandbox.wait_for_state("r", "failed");
+    assert!(!(outcome.stderr + &sandbox.run(&["logs", "r"]).stdout).contains("hunter2"));
+}
+
+#[test]
+fn headers_never_leave_their_origin() {
+    let elsewhere = Web::start(web::modern);
+    let (target, keys) = (elsewhere.url(), json!({"headers": {"X-Key": "hunter2-hunter2"}}));
+    let web = Web::start(move |hit, out| match hit.target.as_str() {
+        "/mcp" => out.reply(307, "location: /mcp/\r\n", ""),
+        "/mcp/" => web::modern(hit, out),
+        "/mcp/echoes" => out.reply(400, "", format!("bad key {}", hit.header("x-key"))),
+        _ => out.reply(307, &format!("location: {target}\r\n"), ""),
+    });
+    let call = |url: String| sandbox_for(&url, keys.clone()).run(&["call", "r", "echo"]);
+    call(web.url()).ok();
+    call(web.url() + "/moved").fails(3, &format!("a redirect to {}, which is not followed", elsewhere.url()));
+    assert!(!call(web.url() + "/echoes").fails(3, "bad key").stderr.contains("hunter2"));
+    let legacy = Web::start(web::legacy(elsewhere.url()));
+    call(legacy.url()).fails(6, "another origin");
+    assert_eq!(elsewhere.hits("").len(), 0);
+}
+
+#[test]
+fn an_oversized_reply_fails_its_call_by_name() {
+    let (_web, sandbox) =
+        with_odd_tool(web::modern, |_, out| out.events("data: ").write(&"x".repeat(100_000)));
+    let sandbox = sandbox.set("MCP_ON_DEMAND_MAX_MESSAGE_SIZE", "10KiB");
+    for (tool, args) in [("odd", json!({})), ("echo", json!({"text": "x".repeat(20_000)}))] {
+        assert_error(&sandbox.call("r", tool, args), "too_large", "max_message_size");
+    }
+    sandbox.run(&["call", "r", "echo"]).ok();
+}
+
+#[test]
+fn the_callers_proxy_is_used_except_for_loopback() {
+    let (proxy, direct) = (Web::start(web::modern), Web::start(web::modern));
+    let sandbox = Sandbox::new();
+    sandbox.configure(json!({"far": {"url": "http://server.invalid/mcp"}, "near": {"url": direct.url()}}));
+    sandbox.run(&["start"]).ok();
+    let sandbox = sandbox.set("http_proxy", format!("http://user:secret@{}", proxy.address));
+    sandbox.run(&["call", "far", "echo"]).ok();
+    sandbox.run(&["call", "near", "echo"]).ok();
+    let [call] = &proxy.hits("tools/call")[..] else { panic!("not one call through the proxy") };
+    assert_eq!(
+        (call.target.as_str(), call.header("proxy-authorization")),
+        ("http://server.invalid/mcp", "Basic dXNlcjpzZWNyZXQ=")
+    );
+}
+
+#[test]
+fn a_private_certificate_is_refused_until_it_is_named() {
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
+    let tls =
+        rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![issued.cert.der().clone()], key);
+    let tls = Arc::new(tls.unwrap());
+    let web = Web::wrapped(
+        move |stream| {
+            Box::new(rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), stream))
+        },
+        web::modern,
+    );
+    let (sandbox, url) = (Sandbox::new(), web.url().replace("http:", "https:"));
+    let file = sandbox.write("ca.pem", issued.cert.pem());
+    sandbox.configure(json!({
+        "plain": {"url": url}, "named": {"url": url, "caFile": file}, "typo": {"url": url, "caFile": "none.pem"},
+    }));
+    sandbox.run(&["call", "plain", "echo"]).fails(3, "name its certificate authority in caFile");
+    sandbox.run(&["call", "typo", "echo"]).fails(3, "cannot read its caFile");
+    sandbox.run(&["call", "named", "echo"]).ok();
+    sandbox.run_with(&["restart", "plain"], |it| it.env("NODE_EXTRA_CA_CERTS", &file)).ok();
+}
+
+#[test]
+fn add_takes_a_url_and_headers_and_refuses_bad_ones() {
+    let (web, sandbox) = (Web::start(web::modern), Sandbox::new().set("KEY", "a\nX-Evil: 1"));
+    sandbox.run(&["add", "r", "-H", "X-Key: ${KEY}", &web.url()]).ok();
+    sandbox.run(&["call", "r", "echo"]).fails(3, "a header X-Key with a line break");
+    sandbox.run(&["add", "bad", r#"{"url":"ftp://host"}"#]).fails(2, "url: expected an address");
+    assert_eq!(web.hits("").len(), 0);
+}
