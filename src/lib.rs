@@ -18,9 +18,10 @@
 //! | `catalog`, `schema`, `jq` | Cached tool lists and search; typing arguments; filters, in a helper process |
 //! | `render` | Lean forms of tools and results, the result store, skills |
 //! | `supervisor` | The pure lifecycle, session actors, the supervisor actor |
-//! | `dispatch` | One action in, one reply out |
+//! | `dispatch` | One action in, one reply out; jobs and workflows |
 //! | `client` | The CLI's connection, and auto-start |
-//! | `http` | The HTTP door |
+//! | `gateway` | The MCP door |
+//! | `http`, `bridge` | The HTTP door; a stdio host's way to it |
 //! | `daemon`, `demo` | The daemon's life; the built-in server |
 //! | `cli` | The commands |
 //!
@@ -35,6 +36,7 @@
 //! 7. Secrets reach no listing, error, log, metric or command line of ours (`secrets`).
 
 mod api;
+mod bridge;
 mod catalog;
 mod cli;
 mod client;
@@ -46,6 +48,7 @@ mod dispatch;
 #[cfg(feature = "test-support")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod gateway;
 mod http;
 mod jq;
 mod json;

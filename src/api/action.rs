@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::units::Limit;
 use crate::json::JsonText;
@@ -11,25 +12,46 @@ use crate::json::JsonText;
 pub enum Action {
     Call(Call),
     Batch(Batch),
+    /// Without a call, it lists the workflows.
+    Run(Option<Call>),
+    Job(JobCommand),
     Search(Search),
     Servers,
-    Tools { server: String },
-    Describe { server: String, tool: String },
+    Tools {
+        server: String,
+    },
+    Describe {
+        server: String,
+        tool: String,
+    },
     Result(Excerpt),
     Resources(Listing),
     Read(Read),
     Prompts(Listing),
     Prompt(Call),
-    Answer { id: String },
-    Login { server: String, login: Login },
-    Logout { server: String },
+    Answer {
+        id: String,
+    },
+    Login {
+        server: String,
+        login: Login,
+    },
+    Logout {
+        server: String,
+    },
     Start(Start),
-    Stop { server: String },
-    Restart { server: String },
+    Stop {
+        server: String,
+    },
+    Restart {
+        server: String,
+    },
     List,
     Status,
     Logs(Logs),
-    Doctor { server: Option<String> },
+    Doctor {
+        server: Option<String>,
+    },
     Skill(Skill),
     Shutdown,
 }
@@ -42,10 +64,26 @@ pub struct Start {
 
 #[derive(Debug)]
 pub struct Call {
-    pub server: String,
     pub step: Step,
     pub options: CallOptions,
     pub shaping: Shaping,
+    pub detach: Detach,
+}
+
+/// When a call becomes a job.
+#[derive(Clone, Copy, Debug)]
+pub enum Detach {
+    Never,
+    Now,
+    After(Duration),
+}
+
+#[derive(Debug)]
+pub enum JobCommand {
+    List,
+    Wait { id: String, patience: Option<Duration>, shaping: Shaping },
+    Result { id: String, shaping: Shaping },
+    Cancel { id: String },
 }
 
 #[derive(Debug)]
@@ -75,17 +113,21 @@ pub enum Login {
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Batch {
-    pub server: String,
+    /// That of each step which names none.
+    pub server: Option<String>,
     pub steps: Vec<Step>,
+    /// For filters to read.
+    pub params: JsonText,
     pub options: CallOptions,
     pub stop_on_error: bool,
     pub full: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Step {
+    pub server: String,
     pub tool: String,
     /// An object.
     pub args: JsonText,
@@ -93,13 +135,13 @@ pub struct Step {
 }
 
 /// An argument as it was written on a command line.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Assignment {
     pub key: String,
     pub value: Assigned,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Assigned {
     /// `key=value`, to be typed by the tool's schema.
     Text(String),
@@ -109,13 +151,15 @@ pub enum Assigned {
     Json(JsonText),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CallOptions {
     pub timeout: Option<Limit>,
     pub file_refs: bool,
+    /// Where relative references start, if not in the caller's directory.
+    pub file_base: Option<PathBuf>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Shaping {
     pub jq: Option<String>,
     pub save: Option<PathBuf>,

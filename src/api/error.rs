@@ -46,7 +46,7 @@ impl Code {
 
     /// `message` says what happened and what to do next.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { message: message.into(), code: self, question: None }
+        Error { message: message.into(), code: self, question: None, rejection: None }
     }
 }
 
@@ -59,6 +59,23 @@ pub struct Error {
     /// What a server asked, and nobody answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<Box<super::Question>>,
+    /// The server's own error behind it, for a host that uses the server as itself.
+    #[serde(skip)]
+    pub rejection: Option<Box<Rejection>>,
+}
+
+/// A JSON-RPC error.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub code: i64,
+    pub message: String,
+    pub data: Option<JsonText>,
+}
+
+impl Rejection {
+    pub fn new(code: i64, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None }
+    }
 }
 
 impl Error {

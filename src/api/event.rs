@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
 pub enum Event {
@@ -21,6 +23,15 @@ pub struct Progress {
     pub total: Option<serde_json::Number>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // As a float prints, 2.0 is "2".
+        write!(f, "{}", self.progress.as_f64().unwrap_or_default())?;
+        self.total.iter().try_for_each(|total| write!(f, "/{}", total.as_f64().unwrap_or_default()))?;
+        self.message.iter().try_for_each(|message| write!(f, " {}", text::label(&text::shorten(message, 60))))
+    }
 }
 
 /// One line of a log file.

@@ -1,23 +1,27 @@
 //! What crosses the wire between callers and the daemon.
 
 mod action;
+mod bridge;
 mod check;
 mod discovery;
 mod error;
 mod event;
+mod job;
 mod question;
 mod request;
 mod status;
 pub mod units;
 
 pub use action::{
-    Action, Assigned, Assignment, Batch, Call, CallOptions, Excerpt, Listing, Login, Logs, Read, Search,
-    Shaping, Skill, Start, Step,
+    Action, Assigned, Assignment, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login,
+    Logs, Read, Search, Shaping, Skill, Start, Step,
 };
+pub use bridge::Bridge;
 pub use check::Check;
 pub use discovery::{SearchMatch, ServerSummary};
-pub use error::{Code, Error};
+pub use error::{Code, Error, Rejection};
 pub use event::{Event, LogRecord, Progress};
+pub use job::{JobState, JobSummary};
 pub use question::{Answer, Question};
 pub use request::{Format, Request};
 pub use status::{DaemonStatus, Health, SessionDetail, SessionState, TokensSaved};
@@ -27,6 +31,11 @@ pub const VERSION_HEADER: &str = "mcp-on-demand-version";
 
 /// On a reply: the daemon did nothing because it is going away, so its successor can be asked.
 pub const RETIRING_HEADER: &str = "mcp-on-demand-retiring";
+
+/// Workflows are listed as the tools of this server, unless the user has one of that name.
+pub const WORKFLOWS: &str = "workflows";
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
 
 /// The longest silence on a streamed reply.
 pub const HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(1);

@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use strum::VariantNames;
 
 use super::action::{
-    Action, Assigned, Assignment, Batch, Call, CallOptions, Excerpt, Listing, Login, Logs, Read, Search,
-    Shaping, Skill, Start, Step,
+    Action, Assigned, Assignment, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login,
+    Logs, Read, Search, Shaping, Skill, Start, Step,
 };
 use super::{Answer, Code, Error};
 use crate::json::{self, JsonText, Members};
@@ -40,6 +40,12 @@ pub enum Format {
     #[default]
     Json,
     Text,
+}
+
+impl Batch {
+    pub fn read(object: &JsonText) -> Result<Self, Error> {
+        Fields { members: json::members(object.as_str()).unwrap_or_default(), place: String::new() }.batch()
+    }
 }
 
 impl Request {
@@ -92,8 +98,8 @@ impl<'a> Fields<'a> {
                 server: server()?,
                 show_tools: self.optional("showTools")?.unwrap_or(true),
             }),
-            "call" => Action::Call(self.call("toolName")?),
-            "prompt" => Action::Prompt(self.call("promptName")?),
+            "call" => Action::Call(self.call(server()?, "toolName")?),
+            "prompt" => Action::Prompt(self.call(server()?, "promptName")?),
             "read" => Action::Read(Read {
                 server: server()?,
                 uri: self.required("uri")?,
@@ -105,13 +111,13 @@ impl<'a> Fields<'a> {
             "answer" => Action::Answer { id: self.required("id")? },
             "login" => Action::Login { server: server()?, login: self.login()? },
             "logout" => Action::Logout { server: server()? },
-            "batch" => Action::Batch(Batch {
-                server: server()?,
-                steps: self.each("toolCalls", self.required("toolCalls")?, |step| step.step("tool"))?,
-                options: self.call_options()?,
-                stop_on_error: self.flag("stopOnError")?,
-                full: self.flag("full")?,
-            }),
+            "batch" => Action::Batch(self.batch()?),
+            "run" => Action::Run(
+                self.optional::<String>("name")?
+                    .map(|_| self.call(super::WORKFLOWS.to_owned(), "name"))
+                    .transpose()?,
+            ),
+            "job" => Action::Job(self.job()?),
             "stop" => Action::Stop { server: server()? },
             "restart" => Action::Restart { server: server()? },
             "doctor" => Action::Doctor { server: self.optional("mcpName")? },
@@ -140,12 +146,42 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn call(&self, name_key: &str) -> Result<Call, Error> {
+    fn call(&self, server: String, name_key: &str) -> Result<Call, Error> {
+        let detach = if self.flag("detach")? { Detach::Now } else { Detach::Never };
         Ok(Call {
-            server: self.required("mcpName")?,
-            step: self.step(name_key)?,
+            step: self.step(server, name_key)?,
             options: self.call_options()?,
             shaping: self.shaping()?,
+            detach,
+        })
+    }
+
+    fn batch(&self) -> Result<Batch, Error> {
+        let server = self.optional::<String>("mcpName")?;
+        let step = |step: &Self| match step.optional("mcpName")?.or(server.clone()) {
+            Some(server) => step.step(server, "tool"),
+            None => self.required("mcpName").and_then(|server| step.step(server, "tool")),
+        };
+        Ok(Batch {
+            steps: self.each("toolCalls", self.required("toolCalls")?, step)?,
+            params: self.object("params")?.unwrap_or_else(JsonText::empty_object),
+            options: self.call_options()?,
+            stop_on_error: self.flag("stopOnError")?,
+            full: self.flag("full")?,
+            server,
+        })
+    }
+
+    fn job(&self) -> Result<JobCommand, Error> {
+        Ok(match self.optional::<String>("command")?.as_deref() {
+            None | Some("list") => JobCommand::List,
+            Some("wait") => {
+                let patience = self.call_options()?.timeout.and_then(|limit| limit.0);
+                JobCommand::Wait { id: self.required("id")?, patience, shaping: self.shaping()? }
+            }
+            Some("result") => JobCommand::Result { id: self.required("id")?, shaping: self.shaping()? },
+            Some("cancel") => JobCommand::Cancel { id: self.required("id")? },
+            Some(_) => return Err(self.invalid("command", "expected list, wait, result or cancel")),
         })
     }
 
@@ -179,8 +215,9 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn step(&self, tool_key: &str) -> Result<Step, Error> {
+    fn step(&self, server: String, tool_key: &str) -> Result<Step, Error> {
         Ok(Step {
+            server,
             tool: self.required(tool_key)?,
             args: self.object("args")?.unwrap_or_else(JsonText::empty_object),
             assignments: self.each(
@@ -205,7 +242,7 @@ impl<'a> Fields<'a> {
         &self,
         key: &str,
         items: Vec<&'a RawValue>,
-        read: fn(&Self) -> Result<T, Error>,
+        read: impl Fn(&Self) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
         let read = |(index, item): (usize, &'a RawValue)| {
             let key = format!("{key}[{index}]");
@@ -235,6 +272,7 @@ impl<'a> Fields<'a> {
         Ok(CallOptions {
             timeout: self.optional("timeout")?,
             file_refs: self.optional("fileRefs")?.unwrap_or(true),
+            file_base: None,
         })
     }
 

@@ -3,6 +3,7 @@
 pub mod search;
 mod store;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,12 +11,14 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::json::JsonText;
-use crate::upstream::About;
+use crate::upstream::{About, List};
 pub use store::{Catalogs, cached};
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Catalog {
     pub about: About,
+    /// Its other lists, each as an array, where they are known and small enough to keep.
+    pub lists: BTreeMap<List, JsonText>,
     /// The definitions as one compact array, as the server wrote them.
     json: Arc<str>,
     /// Where each stands in `json`.
@@ -38,7 +41,7 @@ impl Catalog {
             end = start + definition.size();
             (name, start..end)
         };
-        Self { about, json, tools: definitions.into_iter().map(place).collect() }
+        Self { about, lists: BTreeMap::new(), json, tools: definitions.into_iter().map(place).collect() }
     }
 
     pub fn get(&self, name: &str) -> Option<Tool<'_>> {

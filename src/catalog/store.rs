@@ -12,11 +12,14 @@ use crate::json::{self, JsonText};
 use crate::platform::files;
 use crate::sync::Mutex;
 use crate::tokens::Ledger;
-use crate::{offload, text, upstream};
+use crate::upstream::List;
+use crate::{offload, text};
 
 /// A file of any other version is a miss, and is written anew.
 const FORMAT_VERSION: u32 = 1;
 
+/// Of resources or prompts. A larger one is asked for each time.
+const LARGEST_LIST: usize = 1 << 20;
 const UNUSED_FILE_LIFE: std::time::Duration = std::time::Duration::from_hours(30 * 24);
 
 pub struct Catalogs {
@@ -52,8 +55,14 @@ impl Catalogs {
         self.in_memory(server).or_else(|| Some(self.remember(server, stored)))
     }
 
-    pub async fn put(&self, server: &Server, catalog: Catalog) -> Arc<Catalog> {
-        if let Some(same) = self.get(server).await.filter(|known| **known == catalog) {
+    /// Those of the other lists that it lacks stay as they were known.
+    pub async fn put(&self, server: &Server, mut catalog: Catalog) -> Arc<Catalog> {
+        let known = self.get(server).await;
+        for (list, items) in known.iter().flat_map(|known| &known.lists) {
+            catalog.lists.entry(*list).or_insert_with(|| items.clone());
+        }
+        catalog.lists.retain(|_, items| items.size() <= LARGEST_LIST);
+        if let Some(same) = known.filter(|known| **known == catalog) {
             return same;
         }
         let catalog = self.remember(server, catalog);
@@ -62,6 +71,10 @@ impl Catalogs {
             .with("fingerprint", &server.fingerprint)
             .with("about", &catalog.about)
             .with_json("tools", &JsonText::trusted(catalog.json.to_string()));
+        let content = catalog
+            .lists
+            .iter()
+            .fold(content, |content, (list, items)| content.with_json(list.member(), items));
         let path = self.path(&server.name);
         if let Err(cause) =
             offload::always(move || files::write_cache(&path, content.as_str().as_bytes())).await
@@ -85,7 +98,10 @@ impl Catalogs {
         }
         let tools = catalog.tools().filter(|tool| server.tools.permits(tool.name));
         let tools = tools.map(|tool| (tool.name.to_owned(), JsonText::trusted(tool.json.to_owned())));
-        let view = Arc::new(Catalog::new(catalog.about.clone(), tools.collect()));
+        let view = Arc::new(Catalog {
+            lists: catalog.lists.clone(),
+            ..Catalog::new(catalog.about.clone(), tools.collect())
+        });
         views.insert(server.name.clone(), (catalog, server.tools.clone(), view.clone()));
         view
     }
@@ -136,5 +152,10 @@ fn read(path: &Path, fingerprint: &str) -> Option<Catalog> {
     let is_current = json::member(&stored, "version") == Some(FORMAT_VERSION)
         && json::member(&stored, "fingerprint") == Some(fingerprint);
     let about = json::member(&stored, "about").filter(|_| is_current)?;
-    Some(Catalog::new(about, upstream::List::Tools.items_in(&stored).into_iter().collect()))
+    let lists =
+        List::BESIDE_TOOLS.into_iter().filter_map(|list| Some((list, (*stored.get(list.member())?).into())));
+    Some(Catalog {
+        lists: lists.collect(),
+        ..Catalog::new(about, List::Tools.items_in(&stored).into_iter().collect())
+    })
 }

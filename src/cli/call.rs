@@ -1,4 +1,4 @@
-//! `call` and `batch`, and the commands for resources and prompts, which share their flags.
+//! `call`, `batch` and `run`, and the commands for resources and prompts, which share their flags.
 
 use std::process::ExitCode;
 
@@ -19,6 +19,24 @@ pub struct Call {
     shaping: Shaping,
     #[command(flatten)]
     options: Options,
+    /// Print a job's id at once, and let the call run on
+    #[arg(long)]
+    detach: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Without one, the workflows are listed
+    workflow: Option<String>,
+    /// key=value, key:=json, key=@file; or a JSON object, or - to read one from stdin
+    args: Vec<String>,
+    #[command(flatten)]
+    shaping: Shaping,
+    #[command(flatten)]
+    options: Options,
+    /// Print a job's id at once, and let the workflow run on
+    #[arg(long)]
+    detach: bool,
 }
 
 #[derive(clap::Args)]
@@ -56,9 +74,11 @@ pub struct Listing {
 }
 
 #[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
 pub struct Batch {
+    /// The server of each step that has no mcpName
     #[arg(add = super::completions::servers())]
-    name: String,
+    name: Option<String>,
     /// [{"tool":NAME,"args":{…}},…], or - to read it from stdin
     #[arg(value_name = "JSON")]
     calls: String,
@@ -82,7 +102,7 @@ struct Arguments {
 }
 
 #[derive(clap::Args)]
-struct Shaping {
+pub struct Shaping {
     /// Print only what this jq filter selects from the result's JSON
     #[arg(long, value_name = "FILTER")]
     jq: Option<String>,
@@ -106,9 +126,24 @@ struct Options {
 
 impl Call {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let order =
-            self.options.order(console, "call", Format::Json, &self.name).with("toolName", &self.tool);
+        let order = self
+            .options
+            .order(console, "call", Format::Json, &self.name)
+            .with("toolName", &self.tool)
+            .with("detach", &self.detach);
         console.submit(&self.shaping.apply(console, self.arguments.apply(console, order)?))
+    }
+}
+
+impl Run {
+    pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
+        let order = self
+            .options
+            .order(console, "run", Format::Text, &())
+            .with("name", &self.workflow)
+            .with("detach", &self.detach);
+        let arguments = Arguments { args: self.args, no_file_refs: true };
+        console.submit(&self.shaping.apply(console, arguments.apply(console, order)?))
     }
 }
 
@@ -154,7 +189,7 @@ impl Arguments {
 }
 
 impl Shaping {
-    fn apply(&self, console: &Console, mut order: Order) -> Order {
+    pub fn apply(&self, console: &Console, mut order: Order) -> Order {
         if self.jq.is_some() || self.save.is_some() {
             // Both make the daemon answer in text, so only --json prints the reply around it.
             order.format = console.asked_format.unwrap_or(Format::Text);
@@ -164,8 +199,8 @@ impl Shaping {
 }
 
 impl Options {
-    fn order(&self, console: &Console, action: &str, usual: Format, server: &str) -> Order {
-        let order = console.order(action, usual).with_environment().calling_tools().with("mcpName", &server);
+    fn order(&self, console: &Console, action: &str, usual: Format, server: &impl serde::Serialize) -> Order {
+        let order = console.order(action, usual).with_environment().calling_tools().with("mcpName", server);
         let order =
             order.with("timeout", &self.timeout).with("full", &self.full).with("answers", &self.answer);
         order.with("interactive", &question::has_terminal())

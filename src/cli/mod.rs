@@ -8,6 +8,7 @@ mod discover;
 mod doctor;
 mod edit;
 mod import;
+mod job;
 mod login;
 mod logs;
 mod output;
@@ -67,8 +68,13 @@ enum Command {
     /// Call a tool, starting its server if need be
     #[command(after_help = CALL_EXAMPLES)]
     Call(call::Call),
-    /// Call several tools of one server in order
+    /// Call several tools in order
     Batch(call::Batch),
+    /// Run a saved workflow
+    Run(call::Run),
+    /// List, wait for, read or cancel detached calls
+    #[command(subcommand)]
+    Job(job::Job),
     /// Find tools on all servers
     Search(discover::Search),
     /// Show every configured server
@@ -139,6 +145,11 @@ enum Command {
         /// bash, zsh, fish, elvish or powershell
         shell: String,
     },
+    /// Serve MCP on stdio: a gateway to all servers, or one server as itself
+    Mcp {
+        #[arg(add = completions::servers())]
+        name: Option<String>,
+    },
     /// Run the daemon in the foreground
     Manager(Overrides),
     /// Create the state folder and an example config, and offer to import
@@ -170,6 +181,12 @@ fn perform(command: Command, format: Option<Format>) -> Result<ExitCode, Error> 
     match command {
         Command::Call(call) => call.run(&console()?),
         Command::Batch(batch) => batch.run(&console()?),
+        Command::Run(run) => run.run(&console()?),
+        Command::Job(job) => job.run(&console()?),
+        Command::Mcp { name } => {
+            crate::bridge::run(console()?.client, name.as_deref(), output::message);
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Search(search) => search.run(&console()?),
         Command::Servers => discover::servers(&console()?),
         Command::Tools { name } => discover::tools(&console()?, &name),

@@ -31,6 +31,14 @@ pub fn text(text: &str) -> Result<Reader, Error> {
     }
 }
 
+/// One whole line, whichever thread writes it. With its reader gone there is nothing left to do.
+pub fn message(text: &str) {
+    let _one_at_a_time = io::stdout().lock();
+    if line(text) != Ok(Reader::Present) {
+        std::process::exit(0);
+    }
+}
+
 pub fn error(message: &str) {
     aside("Error", message);
 }
@@ -57,17 +65,12 @@ pub struct ProgressLine {
 const ERASE_LINE: &str = "\r\x1b[K";
 
 impl ProgressLine {
-    pub fn show(&mut self, Progress { progress, total, message }: &Progress) {
+    pub fn show(&mut self, progress: &Progress) {
         let is_plain = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
             || std::env::var_os("TERM").is_some_and(|it| it == "dumb");
         self.is_shown = io::stderr().is_terminal() && !is_plain;
         if self.is_shown {
-            // As a float prints, 2.0 is "2".
-            let progress = progress.as_f64().unwrap_or_default();
-            let total =
-                total.as_ref().and_then(|it| it.as_f64()).map(|it| format!("/{it}")).unwrap_or_default();
-            let message = text::label(&text::shorten(message.as_deref().unwrap_or_default(), 60));
-            let _ = write!(io::stderr(), "{ERASE_LINE}{progress}{total} {message}");
+            let _ = write!(io::stderr(), "{ERASE_LINE}{progress}");
         }
     }
 }

@@ -10,6 +10,9 @@ const MAX_HEAD: u64 = 16 * 1024;
 pub struct Response<S> {
     pub daemon_version: Option<String>,
     pub is_retiring: bool,
+    /// Of `/mcp`.
+    pub session: Option<String>,
+    pub has_lost_session: bool,
     pub body: BufReader<Body<S>>,
 }
 
@@ -47,6 +50,8 @@ pub fn read_response<S: Read>(stream: S) -> io::Result<Response<S>> {
     Ok(Response {
         daemon_version: header(api::VERSION_HEADER).map(str::to_owned),
         is_retiring: header(api::RETIRING_HEADER).is_some(),
+        session: header(api::SESSION_HEADER).filter(|id| !id.is_empty()).map(str::to_owned),
+        has_lost_session: header(api::SESSION_HEADER) == Some(""),
         body: BufReader::new(Body { stream, left: length.unwrap_or(0), has_more_chunks: length.is_none() }),
     })
 }

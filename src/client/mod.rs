@@ -31,7 +31,7 @@ pub struct Answer {
 
 pub type OnEvent<'a> = &'a mut dyn FnMut(Event) -> ControlFlow<()>;
 
-enum Failure {
+pub enum Failure {
     /// No daemon read the request, so another may be asked.
     Unheard(io::Error),
     Silent,
@@ -39,18 +39,48 @@ enum Failure {
     CutOff,
 }
 
+impl Failure {
+    fn silent_or(cause: io::Error, other: fn(io::Error) -> Self) -> Self {
+        match cause.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Self::Silent,
+            _ => other(cause),
+        }
+    }
+
+    pub fn while_reading(cause: io::Error) -> Self {
+        Self::silent_or(cause, |_| Self::CutOff)
+    }
+
+    /// Of a request that only prepared the one that matters.
+    pub fn before_sending(self) -> Self {
+        match self {
+            Self::CutOff => Self::Unheard(io::ErrorKind::UnexpectedEof.into()),
+            other => other,
+        }
+    }
+}
+
 impl Client {
     /// Asks the daemon, starting it first if it is not running. `calls_tools` says whether a
     /// request that was cut off may have had effects.
     pub fn ask(&self, request: &JsonText, calls_tools: bool, on_event: OnEvent) -> Result<Answer, Error> {
         let introduction = format!("{}: {}\r\n", api::VERSION_HEADER, api::version());
+        self.persist(calls_tools, || self.exchange(request, &introduction, on_event))
+    }
+
+    /// Starts a daemon and tries again for as long as none has heard the `attempt`.
+    pub fn persist<T>(
+        &self,
+        calls_tools: bool,
+        mut attempt: impl FnMut() -> Result<T, Failure>,
+    ) -> Result<T, Error> {
         for _ in 1..ATTEMPTS {
-            match self.exchange(request, &introduction, on_event) {
+            match attempt() {
                 Err(Failure::Unheard(_)) => self.start_daemon()?,
                 outcome => return outcome.map_err(|failure| self.explain(failure, calls_tools)),
             }
         }
-        self.exchange(request, &introduction, on_event).map_err(|failure| self.explain(failure, calls_tools))
+        attempt().map_err(|failure| self.explain(failure, calls_tools))
     }
 
     /// `None` if no daemon listens. The request names no version, so it replaces no daemon either.
@@ -66,36 +96,42 @@ impl Client {
         self.settings.client_timeout.0.max(api::HEARTBEAT * 2)
     }
 
-    fn exchange(&self, request: &JsonText, headers: &str, on_event: OnEvent) -> Result<Answer, Failure> {
-        let silent_or = |cause: io::Error, other: fn(io::Error) -> Failure| match cause.kind() {
-            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Failure::Silent,
-            _ => other(cause),
-        };
-        let stream = socket::connect(&self.home.socket(), self.patience())
-            .map_err(|it| silent_or(it, Failure::Unheard))?;
-        // Always streamed: the heartbeats are what tells a long call from a hung daemon.
-        let request = request.clone().with("stream", &true);
-        let written = http::write_request(&stream, "POST /", headers, request.as_str());
-        let written = written.map_err(|cause| silent_or(cause, Failure::Unheard));
+    pub fn connect(&self) -> Result<socket::Stream, Failure> {
+        socket::connect(&self.home.socket(), self.patience())
+            .map_err(|it| Failure::silent_or(it, Failure::Unheard))
+    }
+
+    pub fn transmit<'a>(
+        stream: &'a socket::Stream,
+        method_and_path: &str,
+        headers: &str,
+        body: &str,
+    ) -> Result<http::Response<&'a socket::Stream>, Failure> {
+        let written = http::write_request(stream, method_and_path, headers, body);
+        let written = written.map_err(|cause| Failure::silent_or(cause, Failure::Unheard));
         if matches!(written, Err(Failure::Silent)) {
             return Err(Failure::Silent);
         }
         // A request that was refused half way still has an answer.
-        let response = match http::read_response(&stream) {
+        match http::read_response(stream) {
             Ok(response) if response.is_retiring => {
-                return Err(Failure::Unheard(io::Error::other("it is shutting down")));
+                Err(Failure::Unheard(io::Error::other("it is shutting down")))
             }
-            Ok(response) => response,
+            Ok(response) => Ok(response),
             // The kernel resets a local connection only if its peer left data unread.
-            Err(cause) if cause.kind() == io::ErrorKind::ConnectionReset => {
-                return Err(Failure::Unheard(cause));
-            }
-            Err(cause) => return Err(written.err().unwrap_or_else(|| silent_or(cause, |_| Failure::CutOff))),
-        };
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionReset => Err(Failure::Unheard(cause)),
+            Err(cause) => Err(written.err().unwrap_or_else(|| Failure::while_reading(cause))),
+        }
+    }
 
+    fn exchange(&self, request: &JsonText, headers: &str, on_event: OnEvent) -> Result<Answer, Failure> {
+        let stream = self.connect()?;
+        // Always streamed: the heartbeats are what tells a long call from a hung daemon.
+        let response =
+            Self::transmit(&stream, "POST /", headers, request.clone().with("stream", &true).as_str())?;
         let daemon_version = response.daemon_version;
         for line in response.body.lines() {
-            let line = line.map_err(|cause| silent_or(cause, |_| Failure::CutOff))?;
+            let line = line.map_err(Failure::while_reading)?;
             if !line.starts_with(r#"{"event":"#) {
                 return Ok(Answer { reply: Some(JsonText::trusted(line)), daemon_version });
             }

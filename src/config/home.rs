@@ -95,6 +95,14 @@ impl Home {
         self.0.join("credentials").join(crate::text::file_stem(server) + ".json")
     }
 
+    pub fn jobs(&self) -> PathBuf {
+        self.0.join("jobs")
+    }
+
+    pub fn workflows(&self) -> PathBuf {
+        self.0.join("workflows")
+    }
+
     pub fn scratch(&self) -> PathBuf {
         self.0.join("scratch")
     }

@@ -15,6 +15,7 @@ pub mod servers;
 mod settings;
 mod store;
 pub mod template;
+pub mod workflow;
 
 pub use home::{Home, SessionFile};
 pub use policy::{Policy, RestartPolicy};

@@ -47,6 +47,9 @@ pub struct Launch {
     pub folder: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roots: Option<Roots>,
+    /// It is told that it may ask for a model's reply, which only a host can give.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sampling: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -128,7 +131,7 @@ const UNSUPPORTED: [&str; 2] = ["scope", "confirmTools"];
 const KEYS: &[&str] = &[
     "command", "args", "env", "envFile", "inheritEnv", "cwd", "description", "disabled", "url", "allowTools", "denyTools",
     "startTimeout", "callTimeout", "timeout", "maxCallTime", "idleTimeout", "stopTimeout", "restart", "maxConcurrency",
-    "maxWaitingCalls", "memoryLimit", "headers", "type", "transport", "oauth", "caFile", "roots",
+    "maxWaitingCalls", "memoryLimit", "headers", "type", "transport", "oauth", "caFile", "roots", "sampling",
 ];
 
 /// Other clients' keys that mean nothing here.
@@ -223,6 +226,7 @@ fn read_keys(name: &str, entry: &Value, place: Place, defaults: &Policy) -> Resu
         cwd: key(entry, "cwd", "a string")?,
         folder: folder.to_owned(),
         roots: key(entry, "roots", "true, false or a list of folders")?,
+        sampling: key(entry, "sampling", "true or false")?.unwrap_or(false),
     };
     if is_our_gateway(entry) {
         return Err("it is mcp-on-demand itself, which would start itself for ever".to_owned());

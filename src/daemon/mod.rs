@@ -15,6 +15,7 @@ use crate::api::{self, Code, Error};
 use crate::catalog::Catalogs;
 use crate::config::{Home, Overrides, ServerStore, Settings};
 use crate::dispatch::Dispatcher;
+use crate::gateway::Gateway;
 use crate::http::{self, Access, Door};
 use crate::json::JsonText;
 use crate::logs::Logs;
@@ -24,14 +25,14 @@ use crate::platform::own_process;
 use crate::platform::signals::EndSignals;
 use crate::process::Marks;
 use crate::render::store::ResultStore;
-use crate::supervisor::Services;
+use crate::supervisor::{Boards, Services};
 use crate::sync::Mutex;
 use crate::tokens::Ledger;
 use crate::upstream::oauth::Logins;
 use claim::Claim;
 
 const OPEN_FILES: u64 = 65_536;
-/// For the last replies to reach their callers.
+/// For the last replies to reach their callers, and jobs the disk.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,10 +96,13 @@ async fn serve(
     let (tcp, port_notice) = port::bind(home, &settings).await?;
     let address = tcp.local_addr().map_err(cannot_start)?;
     let results = ResultStore::new(home, &settings);
-    let services = start_services(home, &settings, mode)?;
+    let services = start_services(home, &settings, mode, address.port())?;
+    let access = Access::new(&settings, address.port(), claim.token());
+    let dispatcher = Rc::new(Dispatcher::new(home, settings, services.clone(), address, launch_directory));
     let door = Rc::new(Door {
-        access: Access::new(&settings, address.port(), claim.token()),
-        dispatcher: Dispatcher::new(home, settings, services.clone(), address, launch_directory),
+        access,
+        gateway: Gateway::new(dispatcher.clone()),
+        dispatcher: dispatcher.clone(),
         is_replaceable: mode == Mode::Background,
     });
     claim.record(address.port());
@@ -119,7 +123,6 @@ async fn serve(
         tell_starter(&api::success().with("notice", &port_notice));
     }
 
-    let dispatcher = &door.dispatcher;
     tokio::select! {
         () = dispatcher.shutdown.cancelled() => {}
         () = signals.next() => tracing::info!("signalled to shut down"),
@@ -134,20 +137,23 @@ async fn serve(
     }
     dispatcher.stop_sessions().await;
     connections.close();
-    let _ = tokio::time::timeout(FLUSH_TIMEOUT, async { tokio::join!(connections.wait(), sweep) }).await;
+    let last = async { tokio::join!(connections.wait(), dispatcher.drained(), sweep) };
+    let _ = tokio::time::timeout(FLUSH_TIMEOUT, last).await;
     claim.erase_record();
     tracing::info!("stopped");
     services.logs.flush().await;
     Ok(())
 }
 
-fn start_services(home: &Home, settings: &Settings, mode: Mode) -> Result<Arc<Services>, Error> {
+fn start_services(home: &Home, settings: &Settings, mode: Mode, port: u16) -> Result<Arc<Services>, Error> {
     let metrics = Arc::new(Metrics::new().map_err(cannot_start)?);
     let ledger = Ledger::start(metrics.clone());
     Ok(Arc::new(Services {
         servers: Mutex::new(ServerStore::new(home, settings)),
         logs: Logs::start(home, settings, mode == Mode::Foreground).map_err(cannot_start)?,
         catalogs: Catalogs::new(home, ledger.clone()),
+        boards: Boards::default(),
+        port,
         logins: Logins::new(home),
         marks: Marks::new(home),
         max_message_size: settings.max_message_size,

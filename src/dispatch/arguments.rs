@@ -28,7 +28,10 @@ impl Task<'_> {
         if !(options.file_refs && mentions.has_references()) {
             return Ok(Arguments { json, relative_path });
         }
-        let (cwd, limit) = (self.origin.cwd.clone(), self.daemon.settings.max_request_size);
+        let (cwd, limit) = (
+            options.file_base.as_ref().unwrap_or(&self.origin.cwd).clone(),
+            self.daemon.settings.max_request_size,
+        );
         let read = offload::always(move || mentions.expand(&json, &cwd, limit));
         let json = tokio::time::timeout(FILE_PATIENCE, read).await.map_err(|_| {
             Code::FileError.error(format!(

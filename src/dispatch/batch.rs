@@ -1,14 +1,68 @@
 //! Calls in order. Whatever ends a batch, the results so far are kept.
 
 use super::call::ToolResult;
-use super::{Reply, Task};
-use crate::api::{self, Batch, Code, Error, Format};
+use super::{Reply, Task, references};
+use crate::api::{self, Batch, CallOptions, Code, Error, Format, Step};
 use crate::json::JsonText;
 use crate::render::store::Stored;
 use crate::{offload, text};
 
+pub struct Run {
+    pub steps: Vec<Done>,
+    /// With the index of the step.
+    pub failure: Option<(usize, Error)>,
+    params: JsonText,
+    names_servers: bool,
+}
+
+pub struct Done {
+    server: String,
+    tool: String,
+    pub result: ToolResult,
+}
+
+impl Run {
+    fn size(&self) -> usize {
+        self.steps.iter().map(|step| step.result.json.size()).sum()
+    }
+
+    fn added_to(&self, reply: JsonText) -> JsonText {
+        let entry = |step: &Done| {
+            let entry = JsonText::empty_object().with("tool", &step.tool);
+            step.result.added_to(if self.names_servers { entry.with("mcpName", &step.server) } else { entry })
+        };
+        reply.with_json("results", &JsonText::array(&self.steps.iter().map(entry).collect::<Vec<_>>()))
+    }
+
+    /// What filters see.
+    pub fn input(&self) -> JsonText {
+        self.added_to(JsonText::empty_object()).with_json("params", &self.params)
+    }
+}
+
 impl Task<'_> {
     pub(super) async fn batch(&self, batch: Batch) -> Result<Reply, Error> {
+        let checked = references::check(&batch.steps, self.daemon.settings.jq_timeout.0).await;
+        checked.map_err(|error| error.code.error(format!("{error} Nothing ran.")))?;
+        let full = batch.full;
+        let run = self.run_batch(batch).await?;
+        let reply = run
+            .failure
+            .as_ref()
+            .map_or_else(api::success, |(index, error)| error.reply().with("failedIndex", index));
+        if self.format == Format::Text {
+            return Ok(match self.lean_batch(&run, full).await {
+                Ok(text) => {
+                    Reply::text_on(reply, text, run.steps.iter().any(|step| step.result.is_error)).await
+                }
+                Err(cause) => self.unshaped(&cause, run.added_to(reply)),
+            });
+        }
+        Ok(Reply::Json(offload::if_large(run.size(), move || run.added_to(reply)).await))
+    }
+
+    /// An error means that nothing ran.
+    pub(super) async fn run_batch(&self, batch: Batch) -> Result<Run, Error> {
         let settings = &self.daemon.settings;
         if batch.steps.len() > settings.max_batch_calls {
             return Err(Code::TooLarge.error(format!(
@@ -17,78 +71,79 @@ impl Task<'_> {
                 batch.steps.len()
             )));
         }
-        self.server(&batch.server)?;
-
-        let mut results = Vec::new();
-        let mut size = 0;
-        let mut failure = None;
+        for name in batch.server.iter().chain(batch.steps.iter().map(|step| &step.server)) {
+            self.server(name)?;
+        }
+        let names_servers = batch.steps.iter().any(|step| batch.server.as_ref() != Some(&step.server));
+        let mut run = Run { steps: Vec::new(), failure: None, params: batch.params, names_servers };
         for (index, step) in batch.steps.into_iter().enumerate() {
-            let tool = step.tool.clone();
-            let outcome = if size > settings.max_message_size.bytes() {
-                Err(Code::TooLarge.error(format!(
-                    "The results so far exceed {} (the setting max_message_size). Send the remaining calls separately.",
-                    settings.max_message_size
-                )))
-            } else {
-                // Looked up each time, or a long batch would bring back a definition that was edited.
-                async { self.run_step(&self.server(&batch.server)?, step, &batch.options).await }.await
-            };
-            let error = match outcome {
+            let (server, tool) = (step.server.clone(), step.tool.clone());
+            let error = match self.next_step(step, &batch.options, &run).await {
                 Ok(result) => {
                     let ends_batch = result.is_error && batch.stop_on_error;
                     let message =
                         || format!("{} returned an error, so later calls did not run.", text::label(&tool));
                     let error =
                         result.unanswered.clone().or(ends_batch.then(|| Code::ServerError.error(message())));
-                    size += result.json.size();
-                    results.push((tool, result));
+                    run.steps.push(Done { server, tool, result });
                     error
                 }
                 Err(error) => Some(error),
             };
-            if let Some(error) = error {
-                failure = Some(error.reply().with("failedIndex", &index));
+            if let Some(mut error) = error {
+                if error.question.is_some() && index > 0 {
+                    error.message +=
+                        &format!(" The steps before step {index} ran already, and would run again.");
+                }
+                run.failure = Some((index, error));
                 break;
             }
         }
+        Ok(run)
+    }
 
-        let reply = failure.unwrap_or_else(api::success);
-        if self.format == Format::Text {
-            return Ok(match self.lean_batch(&batch.server, &results, batch.full).await {
-                Ok(text) => {
-                    Reply::text_on(reply, text, results.iter().any(|(_, result)| result.is_error)).await
-                }
-                Err(cause) => self.unshaped(&cause, assemble(reply, results)),
-            });
+    async fn next_step(&self, mut step: Step, options: &CallOptions, run: &Run) -> Result<ToolResult, Error> {
+        let settings = &self.daemon.settings;
+        if run.size() > settings.max_message_size.bytes() {
+            return Err(Code::TooLarge.error(format!(
+                "The results so far exceed {} (the setting max_message_size). Send the remaining calls separately.",
+                settings.max_message_size
+            )));
         }
-        Ok(Reply::Json(offload::if_large(size, || assemble(reply, results)).await))
+        // Looked up each time, or a long batch would bring back a definition that was edited.
+        let server = self.server(&step.server)?;
+        if !references::are_in(&step.args) {
+            return self.run_step(&server, step, options).await;
+        }
+        // Files first: what a server returned must never be read as a reference to one.
+        let args = self.with_files(step.args, options).await?.json;
+        step.args = references::fill(&args, &run.input(), settings.jq_timeout.0).await?;
+        self.run_step(&server, step, &CallOptions { file_refs: false, ..options.clone() }).await
     }
 
     /// Each result under a line with its step's index, and all of them within one budget.
-    async fn lean_batch(
-        &self,
-        server: &str,
-        results: &[(String, ToolResult)],
-        full: bool,
-    ) -> std::io::Result<String> {
+    async fn lean_batch(&self, run: &Run, full: bool) -> std::io::Result<String> {
+        let session = |step: &Done| {
+            self.server(&step.server).map_or_else(|_| step.server.clone(), |it| it.name.clone())
+        };
         let (mut sections, mut whole, mut media) = (Vec::new(), String::new(), Vec::new());
-        for (index, (tool, result)) in results.iter().enumerate() {
-            let flat = self.flatten(server, &result.json, None).await?;
-            let mark = if result.is_error { " failed" } else { "" };
-            sections.push(format!("[{index}] {}{mark}\n{}", text::label(tool), flat.stored.text.trim_end()));
-            sections.extend(result.signature.clone());
+        for (index, step) in run.steps.iter().enumerate() {
+            let flat = self.flatten(&step.server, &step.result.json, None).await?;
+            let mark = if step.result.is_error { " failed" } else { "" };
+            let name =
+                if run.names_servers { format!("{} {}", step.server, step.tool) } else { step.tool.clone() };
+            sections.push(format!("[{index}] {}{mark}\n{}", text::label(&name), flat.stored.text.trim_end()));
+            sections.extend(step.result.signature.clone());
             whole += &flat.full;
             media.extend(flat.media);
         }
-        let stored = Stored { server: server.to_owned(), text: sections.join("\n"), structured: None };
+        // The budget is shared, so the savings go to the server with the most to save.
+        let Some(server) = run.steps.iter().max_by_key(|step| step.result.json.size()).map(session) else {
+            return Ok(String::new());
+        };
+        let stored = Stored { server: server.clone(), text: sections.join("\n"), structured: None };
         let text = self.within_budget(stored, full).await;
-        self.daemon.services.ledger.result(server, whole, media, &text);
+        self.daemon.services.ledger.result(&server, whole, media, &text);
         Ok(text)
     }
-}
-
-fn assemble(reply: JsonText, results: Vec<(String, ToolResult)>) -> JsonText {
-    let entry =
-        |(tool, result): (String, ToolResult)| result.added_to(JsonText::empty_object().with("tool", &tool));
-    reply.with_json("results", &JsonText::array(&results.into_iter().map(entry).collect::<Vec<_>>()))
 }

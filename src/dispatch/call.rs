@@ -1,14 +1,17 @@
 //! One tool call, alone or as a step of a batch.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::arguments::Arguments;
 use super::discover::find_tool;
 use super::send::{Conversation, Errand, explain};
+use super::workflows::means_workflows;
 use super::{Reply, Task};
-use crate::api::{Call, CallOptions, Code, Error, Step};
+use crate::api::{Call, CallOptions, Code, Detach, Error, Step, WORKFLOWS};
 use crate::catalog::Tool;
 use crate::config::Server;
+use crate::config::workflow::Workflow;
 use crate::json::{self, JsonText};
 use crate::supervisor::Link;
 use crate::upstream::{HEADER_MISMATCH, INVALID_PARAMS, RequestError};
@@ -24,13 +27,53 @@ pub struct ToolResult {
     pub unanswered: Option<Error>,
 }
 
+pub enum Callee {
+    Tool(Arc<Server>),
+    Workflow(Rc<Workflow>),
+}
+
+impl Callee {
+    /// The name that its results are booked under.
+    pub fn session(&self) -> &str {
+        match self {
+            Self::Tool(server) => &server.name,
+            Self::Workflow(_) => WORKFLOWS,
+        }
+    }
+}
+
 impl Task<'_> {
-    pub(super) async fn call(&self, call: Call) -> Result<Reply, Error> {
-        let Call { server, step, options, shaping } = call;
-        let server = self.server(&server)?;
-        self.check_filter(&shaping).await?;
-        let result = self.run_step(&server, step, &options).await?;
-        Ok(self.shaped(&server, result, &shaping).await)
+    pub(super) async fn callee(&self, step: &Step) -> Result<Callee, Error> {
+        match self.server(&step.server) {
+            Err(error) if means_workflows(&step.server, &error) => {
+                self.workflow(&step.tool).await.map(Callee::Workflow)
+            }
+            server => server.map(Callee::Tool),
+        }
+    }
+
+    pub(super) async fn call(&self, callee: Callee, call: Call) -> Result<Reply, Error> {
+        self.check_filter(&call.shaping).await?;
+        match call.detach {
+            Detach::Never => {
+                let result = self.produce(&callee, call.step, &call.options).await?;
+                Ok(self.shaped(callee.session(), result, &call.shaping).await)
+            }
+            Detach::Now => self.detach(callee, call).await,
+            Detach::After(patience) => self.call_or_detach(callee, call, patience).await,
+        }
+    }
+
+    pub(super) async fn produce(
+        &self,
+        callee: &Callee,
+        step: Step,
+        options: &CallOptions,
+    ) -> Result<ToolResult, Error> {
+        match callee {
+            Callee::Tool(server) => self.run_step(server, step, options).await,
+            Callee::Workflow(workflow) => Box::pin(self.run_workflow(workflow, step, options)).await,
+        }
     }
 
     pub(super) async fn run_step(
@@ -123,7 +166,7 @@ impl Task<'_> {
             Err(RequestError::Rejected { code, .. }) => Some(*code == INVALID_PARAMS),
             Err(_) => None,
         };
-        let signature = match blames_arguments {
+        let signature = match blames_arguments.filter(|_| self.context.relayed().is_none()) {
             Some(is_blamed) => self.signature_if_misused(&server.name, tool, arguments.json, is_blamed).await,
             None => None,
         };
@@ -162,12 +205,24 @@ impl ToolResult {
         }
     }
 
-    fn read(json: JsonText, unanswered: Option<Error>) -> Result<Self, RequestError> {
-        let malformed = |cause: &str| RequestError::Malformed(cause.to_owned());
-        let members = json::members(json.as_str()).ok_or_else(|| malformed("the result is not an object"))?;
-        if json::member(&members, "resultType") == Some("input_required") {
-            return Err(malformed("it asks for input in a way that its protocol version does not have"));
-        }
+    /// Of a workflow's output.
+    pub fn made_of(output: Option<JsonText>) -> Self {
+        let text = |output: &JsonText| {
+            serde_json::from_str(output.as_str()).unwrap_or_else(|_| output.as_str().to_owned())
+        };
+        let block = output
+            .iter()
+            .map(|output| JsonText::empty_object().with("type", &"text").with("text", &text(output)));
+        let json =
+            JsonText::empty_object().with_json("content", &JsonText::array(&block.collect::<Vec<_>>()));
+        let object = output.iter().filter(|output| output.as_str().starts_with('{'));
+        let json = object.fold(json, |json, object| json.with_json("structuredContent", object));
+        Self { json, is_error: false, signature: None, unanswered: None }
+    }
+
+    pub fn read(json: JsonText, unanswered: Option<Error>) -> Result<Self, RequestError> {
+        let malformed = || RequestError::Malformed("the result is not an object".to_owned());
+        let members = json::members(json.as_str()).ok_or_else(malformed)?;
         Ok(Self {
             is_error: json::member(&members, "isError") == Some(true),
             json,

@@ -4,8 +4,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::workflows::{Workflows, means_workflows};
 use super::{Reply, Task};
-use crate::api::{self, Code, Error, Format, Search, SearchMatch, ServerSummary, SessionState, Skill};
+use crate::api::{
+    self, Code, Error, Format, Search, SearchMatch, ServerSummary, SessionState, Skill, WORKFLOWS,
+};
 use crate::catalog::search::{Index, Source};
 use crate::catalog::{Catalog, Tool};
 use crate::config::Server;
@@ -34,16 +37,42 @@ impl Task<'_> {
     }
 
     pub(super) async fn tools(&self, name: &str) -> Result<Reply, Error> {
-        let server = self.server(name)?;
-        let catalog = self.catalog(&server).await?;
-        Ok(match self.format {
+        let (server, catalog) = self.listed(name).await?;
+        Ok(self.tool_list(name, &server, catalog).await)
+    }
+
+    pub(super) async fn list_workflows(&self) -> Result<Reply, Error> {
+        let workflows = self.workflows().await;
+        workflows.problems().for_each(|problem| self.notify(Some(problem.clone())));
+        self.notify(
+            workflows
+                .is_empty()
+                .then(|| format!("Workflows are files in {}.", self.daemon.home.workflows().display())),
+        );
+        Ok(self.tool_list(WORKFLOWS, &Workflows::server(), workflows.catalog.clone()).await)
+    }
+
+    async fn listed(&self, name: &str) -> Result<(Arc<Server>, Arc<Catalog>), Error> {
+        match self.server(name) {
+            Ok(server) => Ok((server.clone(), self.catalog(&server).await?)),
+            Err(error) if means_workflows(name, &error) => {
+                let workflows = self.workflows().await;
+                workflows.problems().for_each(|problem| self.notify(Some(problem.clone())));
+                Ok((Workflows::server(), workflows.catalog.clone()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn tool_list(&self, name: &str, server: &Server, catalog: Arc<Catalog>) -> Reply {
+        match self.format {
             Format::Json => {
                 let json =
                     api::success().with("mcpName", &name).with("instructions", &catalog.about.instructions);
                 Reply::Json(json.with_json("tools", &self.whole_list(&server.name, &catalog)))
             }
             Format::Text => Reply::text(&self.lean_list(&server.name, catalog).await),
-        })
+        }
     }
 
     pub(super) fn whole_list(&self, server: &str, catalog: &Catalog) -> JsonText {
@@ -60,8 +89,7 @@ impl Task<'_> {
     }
 
     pub(super) async fn describe(&self, name: &str, tool: &str) -> Result<Reply, Error> {
-        let server = self.server(name)?;
-        let catalog = self.catalog(&server).await?;
+        let (server, catalog) = self.listed(name).await?;
         let tool = find_tool(&server, &catalog, tool)?;
         Ok(match self.format {
             Format::Json => {
@@ -87,8 +115,7 @@ impl Task<'_> {
         }
         let names = text::label(&missing.join(", "));
         self.notify(
-            (!missing.is_empty())
-                .then(|| format!("Not searched: {names}. See why with: mcp-on-demand servers")),
+            (!missing.is_empty()).then(|| format!("Not searched: {names}. See why {}", self.list_servers())),
         );
 
         let index = self.index(sources).await;
@@ -104,9 +131,13 @@ impl Task<'_> {
             index.search(&search.query, search.limit.get()).into_iter().map(found).collect();
         let lines: Vec<_> =
             matches.iter().map(|it| format!("{} {}", text::shell_word(&it.mcp_name), it.summary)).collect();
-        let nothing = "No tool matches. Try other words, or browse with: mcp-on-demand servers";
-        let text = if lines.is_empty() { nothing.to_owned() } else { lines.join("\n") };
+        let nothing = format!("No tool matches. Try other words, or browse {}", self.list_servers());
+        let text = if lines.is_empty() { nothing } else { lines.join("\n") };
         Ok(Reply::Either { json: api::success().with("matches", &matches), text })
+    }
+
+    fn list_servers(&self) -> &'static str {
+        if self.is_for_host() { "with a search that has no query." } else { "with: mcp-on-demand servers" }
     }
 
     async fn index(&self, sources: Vec<Source>) -> Arc<Index> {

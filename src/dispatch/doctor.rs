@@ -36,6 +36,19 @@ impl Task<'_> {
             .map(async |(name, entry)| self.examine(&name, entry).await)
             .buffered(AT_A_TIME);
         checks.extend(examined.concat().await);
+        if only.is_none() {
+            let workflows = self.workflows().await;
+            checks.extend(workflows.problems().map(|problem| Check::fail("workflow", problem)));
+            for (name, workflow) in workflows.usable() {
+                let (subject, steps) =
+                    (format!("workflow {name}"), text::count(workflow.batch.steps.len(), "step"));
+                let checked = self.check_workflow(workflow).await;
+                checks.push(checked.map_or_else(
+                    |error| Check::fail(&subject, error.message),
+                    |()| Check::ok(&subject, steps),
+                ));
+            }
+        }
         Ok(Reply::Json(Check::report(&checks, self.format)))
     }
 

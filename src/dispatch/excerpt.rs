@@ -21,6 +21,7 @@ impl Task<'_> {
                 text::label(&wanted.id)
             ))
         })?;
+        self.source.replace(Some(stored.server.clone()));
         if let Some(filter) = &wanted.jq {
             stored = self.filter(filter, &stored).await?;
         }
@@ -40,6 +41,7 @@ impl Task<'_> {
         // In a notice, so that the pages printed one after another are exactly the text.
         self.notify(match pages {
             0 => Some("No line matches.".to_owned()),
+            _ if self.is_for_host() => (pages > 1).then(|| format!("Page {page} of {pages}.")),
             _ => (page < pages)
                 .then(|| format!("Page {page} of {pages}. For the next, add --page {}", page + 1)),
         });

@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::{Reply, Task};
@@ -18,7 +18,7 @@ use crate::{clock, schema, text};
 
 /// The questions whose calls wait for an `answer` action, by id.
 #[derive(Default)]
-pub struct OpenQuestions(RefCell<HashMap<String, (Question, oneshot::Sender<Value>)>>);
+pub struct OpenQuestions(RefCell<HashMap<String, (Question, oneshot::Sender<JsonText>)>>);
 
 /// For one call.
 pub struct Interview<'a> {
@@ -31,7 +31,14 @@ pub struct Interview<'a> {
 impl Respondent for Interview<'_> {
     fn respond<'a>(&'a self, method: &'a str, params: &'a JsonText) -> LocalBoxFuture<'a, Option<JsonText>> {
         async move {
-            let params: Value =
+            let host = self.task.context.host.as_ref().and_then(|host| host.respondent.as_deref());
+            let patience = self.task.daemon.settings.answer_timeout.0;
+            let ask_host =
+                async |params| tokio::time::timeout(patience, host?.respond(method, &params)).await.ok()?;
+            if self.task.context.relayed().is_some() {
+                return ask_host(params.clone()).await;
+            }
+            let mut params: Value =
                 serde_json::from_str(params.as_str()).ok().filter(|_| method == ELICITATION)?;
             let question = Question {
                 id: None,
@@ -40,13 +47,22 @@ impl Respondent for Interview<'_> {
                 requested_schema: params["requestedSchema"].clone(),
                 url: params["url"].as_str().map(str::to_owned),
             };
-            let prepared = fill(&question, &mut self.task.answers.borrow_mut());
+            let prepared =
+                host.is_none().then(|| fill(&question, &mut self.task.answers.borrow_mut())).flatten();
             let answer = match prepared {
                 Some(answer) => answer,
+                None if host.is_some() => {
+                    // To the host we are the one who asks, so the user is told who really does.
+                    params.as_object_mut()?.insert(
+                        "message".to_owned(),
+                        format!("{}: {}", self.server, question.message).into(),
+                    );
+                    ask_host(JsonText::of(&params)).await.ok_or_else(String::new)
+                }
                 None => self.ask_caller(&question).await,
             };
             match answer {
-                Ok(answer) => Some(JsonText::of(&answer)),
+                Ok(answer) => Some(answer),
                 Err(why) => {
                     self.unanswered.borrow_mut().get_or_insert((question, why));
                     None
@@ -62,9 +78,9 @@ impl<'a> Interview<'a> {
         Self { task, server, unanswered: RefCell::default() }
     }
 
-    async fn ask_caller(&self, question: &Question) -> Result<Value, String> {
+    async fn ask_caller(&self, question: &Question) -> Result<JsonText, String> {
         let (daemon, events) = (self.task.daemon, self.task.context.events.as_ref());
-        let events = events.filter(|_| self.task.is_interactive).ok_or_else(String::new)?;
+        let events = events.filter(|_| self.task.is_interactive.get()).ok_or_else(String::new)?;
         let (id, (reply, answer)) = (store::new_id(), oneshot::channel());
         {
             let mut open = daemon.questions.0.borrow_mut();
@@ -94,8 +110,17 @@ impl<'a> Interview<'a> {
             }
         };
         let place = if self.task.has_answers { ", after the answers to its earlier questions" } else { "" };
+        let how = match &self.task.context.host {
+            Some(host) if host.respondent.is_some() => {
+                "Nobody answered. Call it again when the user is there".to_owned()
+            }
+            _ if self.task.is_for_host() => format!(
+                "Ask the user, then call it again with answers: [{{fields}}], [\"accept\"] or [\"decline\"]{place}"
+            ),
+            _ => format!("Run the command again with --answer {how} or --answer decline{place}"),
+        };
         let message = format!(
-            "{} asks: {}{}\n{why}Run the command again with --answer {how} or --answer decline{place}.",
+            "{} asks: {}{}\n{why}{how}.",
             text::label(self.server),
             text::shorten(&question.message, 2000),
             text::shorten(&detail, 4000),
@@ -123,12 +148,12 @@ impl Task<'_> {
 
 /// Takes what answers `question` off the front. Each answer is used once, so that a yes to one
 /// question never stands for a yes to the next.
-fn fill(question: &Question, answers: &mut VecDeque<Answer>) -> Option<Result<Value, String>> {
+fn fill(question: &Question, answers: &mut VecDeque<Answer>) -> Option<Result<JsonText, String>> {
     let form = &question.requested_schema;
     let (given, mut fields) = match answers.pop_front()? {
-        Answer::Decline => return Some(Ok(json!({"action": "decline"}))),
-        Answer::Cancel => return Some(Ok(json!({"action": "cancel"}))),
-        Answer::Accept(_) if question.url.is_some() => return Some(Ok(json!({"action": "accept"}))),
+        Answer::Decline => return Some(Ok(verdict("decline"))),
+        Answer::Cancel => return Some(Ok(verdict("cancel"))),
+        Answer::Accept(_) if question.url.is_some() => return Some(Ok(verdict("accept"))),
         Answer::Field(_) if question.url.is_some() => return Some(Err("It takes no fields. ".to_owned())),
         Answer::Accept(given) => (given, Vec::new()),
         Answer::Field(field) => (JsonText::empty_object(), vec![field]),
@@ -144,24 +169,10 @@ fn fill(question: &Question, answers: &mut VecDeque<Answer>) -> Option<Result<Va
     {
         fields.push(field);
     }
-    Some(complete(form, &given, &fields).map_err(|why| why + " "))
+    let content = schema::complete(form, &given, &fields).map_err(|why| why + " ");
+    Some(content.map(|content| verdict("accept").with_json("content", &content)))
 }
 
-fn complete(form: &Value, given: &JsonText, fields: &[Assignment]) -> Result<Value, String> {
-    let given = schema::assign(form, given, &fields.iter().collect::<Vec<_>>())?;
-    let mut content: serde_json::Map<_, _> =
-        serde_json::from_str(given.as_str()).map_err(|it| it.to_string())?;
-    for (name, field) in form["properties"].as_object().into_iter().flatten() {
-        match (content.get(name), field.get("default").filter(|default| !default.is_null())) {
-            (Some(value), _) if !schema::fits_within(form, field, value) => {
-                return Err(format!("That is no valid {}.", text::label(name)));
-            }
-            (None, Some(default)) => drop(content.insert(name.clone(), default.clone())),
-            _ => {}
-        }
-    }
-    match schema::Schema::new(form).required().into_iter().find(|name| !content.contains_key(*name)) {
-        Some(missing) => Err(format!("The answer lacks {}.", text::label(missing))),
-        None => Ok(json!({"action": "accept", "content": content})),
-    }
+fn verdict(action: &str) -> JsonText {
+    JsonText::empty_object().with("action", &action)
 }

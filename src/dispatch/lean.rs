@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use super::call::ToolResult;
 use super::{Reply, Task};
 use crate::api::{Code, Error, Format, Shaping};
-use crate::config::Server;
 use crate::json::JsonText;
 use crate::render::excerpt;
 use crate::render::flat::{Flat, flatten, save};
@@ -20,17 +19,17 @@ impl Task<'_> {
         checked.map_err(|error| error.code.error(format!("{error} The call was not sent.")))
     }
 
-    pub(super) async fn shaped(&self, server: &Server, result: ToolResult, shaping: &Shaping) -> Reply {
+    pub(super) async fn shaped(&self, server: &str, result: ToolResult, shaping: &Shaping) -> Reply {
         if result.unanswered.is_some() && self.format == Format::Text {
             // The filter and the file were meant for the result that an answer would bring.
             return self
-                .lean_call(&server.name, result, &Shaping { jq: None, save: None, full: shaping.full })
+                .lean_call(server, result, &Shaping { jq: None, save: None, full: shaping.full })
                 .await;
         }
         if result.unanswered.is_none()
             && (self.format == Format::Text || shaping.jq.is_some() || shaping.save.is_some())
         {
-            return self.lean_call(&server.name, result, shaping).await;
+            return self.lean_call(server, result, shaping).await;
         }
         Reply::Json(offload::if_large(result.json.size(), move || result.added_to(result.verdict())).await)
     }
@@ -77,6 +76,11 @@ impl Task<'_> {
             }
             None => result.verdict(),
         };
+        let reply = if flat.blocks.is_empty() {
+            reply
+        } else {
+            reply.with_json("media", &JsonText::array(&flat.blocks))
+        };
         Reply::text_on(reply, text, result.is_error).await
     }
 
@@ -89,7 +93,9 @@ impl Task<'_> {
         let (server, result, store) = (server.to_owned(), result.clone(), self.daemon.results.clone());
         let may_write = ["\"data\"", "\"blob\""].iter().any(|key| result.as_str().contains(key));
         let weight = if may_write { usize::MAX } else { result.size() };
-        offload::if_large(weight, move || flatten(server, result, &store, target.as_deref())).await
+        let is_for_host = self.is_for_host();
+        offload::if_large(weight, move || flatten(server, result, &store, target.as_deref(), is_for_host))
+            .await
     }
 
     /// A result that cannot be shaped is still not lost.
@@ -106,10 +112,11 @@ impl Task<'_> {
         if full || stored.text.len() <= budget {
             return stored.text;
         }
+        let is_for_host = self.is_for_host();
         let shorten = move || {
             store
                 .put(&stored)
-                .map(|id| excerpt::ends(&stored.text, budget, &id))
+                .map(|id| excerpt::ends(&stored.text, budget, &id, is_for_host))
                 .map_err(|cause| (cause, stored.text))
         };
         offload::always(shorten).await.unwrap_or_else(|(cause, whole)| {
@@ -128,9 +135,10 @@ impl Task<'_> {
     }
 
     /// A bad filter must not cost the result, nor make anyone run the call again.
-    async fn keep(&self, stored: Stored) -> String {
+    pub(super) async fn keep(&self, stored: Stored) -> String {
         let store = self.daemon.results.clone();
         match offload::always(move || store.put(&stored)).await {
+            Ok(id) if self.is_for_host() => format!("read or filter it with the tool result, id \"{id}\"."),
             Ok(id) => format!("try another filter with: mcp-on-demand result {id} --jq FILTER"),
             Err(cause) => format!("its result could not be kept: {cause}."),
         }

@@ -10,19 +10,24 @@ mod doctor;
 mod excerpt;
 pub mod file_refs;
 mod interview;
+mod jobs;
 mod lean;
 mod login;
 mod logs;
 mod primitives;
+mod references;
+mod relay;
 mod reply;
 mod send;
 mod sessions;
 mod survey;
+mod workflows;
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -36,8 +41,10 @@ use crate::json::JsonText;
 use crate::process::{self, Origin};
 use crate::render::store::ResultStore;
 use crate::supervisor::{self, Link, Services, Sessions};
-pub use context::{Caller, Context};
+pub use context::{Caller, Context, Door, Host, Relayed};
 use interview::OpenQuestions;
+use jobs::Jobs;
+pub use relay::Relay;
 use reply::Reply;
 use survey::Surveys;
 
@@ -47,6 +54,8 @@ pub struct Dispatcher {
     sessions: Sessions,
     surveys: Surveys,
     questions: OpenQuestions,
+    jobs: Jobs,
+    workflows: tokio::sync::Mutex<Option<Rc<workflows::Workflows>>>,
     /// How many actions there have been.
     parties: Cell<u64>,
     index: tokio::sync::Mutex<Option<Arc<Index>>>,
@@ -64,7 +73,7 @@ pub struct Dispatcher {
 
 /// One action under way.
 struct Task<'a> {
-    daemon: &'a Dispatcher,
+    daemon: &'a Rc<Dispatcher>,
     context: Context,
     format: Format,
     origin: Origin,
@@ -73,10 +82,12 @@ struct Task<'a> {
     /// Those that no question has used yet.
     answers: RefCell<VecDeque<Answer>>,
     has_answers: bool,
-    is_interactive: bool,
+    is_interactive: Cell<bool>,
     notices: RefCell<Vec<String>>,
-    /// The process that served this action's last call.
-    last_link: RefCell<Option<Arc<Link>>>,
+    /// By session, the process that served this action's last call there.
+    last_links: RefCell<HashMap<String, Arc<Link>>>,
+    /// The server behind a stored result or a job, for a host to be told.
+    source: RefCell<Option<String>>,
 }
 
 impl Dispatcher {
@@ -90,6 +101,8 @@ impl Dispatcher {
         Self {
             surveys: Surveys::default(),
             questions: OpenQuestions::default(),
+            jobs: Jobs::new(home, &settings),
+            workflows: tokio::sync::Mutex::default(),
             parties: Cell::default(),
             index: tokio::sync::Mutex::default(),
             results: ResultStore::new(home, &settings),
@@ -107,33 +120,46 @@ impl Dispatcher {
     }
 
     /// `None` if the caller hung up first. Their calls are then cancelled at the server.
-    pub async fn dispatch(&self, request: Request, context: Context) -> Option<JsonText> {
-        if self.shutdown.is_cancelled() && !matches!(request.action, Action::Shutdown) {
-            return Some(supervisor::shutting_down().reply());
+    pub async fn dispatch(self: &Rc<Self>, request: Request, context: Context) -> Option<JsonText> {
+        let Request { action, format, answers, interactive, caller_env, .. } = request;
+        if self.shutdown.is_cancelled() && matches!(action, Action::Shutdown) {
+            return Some(Reply::message("Shutting down").finish(format, &[]));
         }
-        let _under_way = self.actions.token();
-        if let Some(env) = request.caller_env {
+        if let Some(env) = caller_env {
             self.owner_env.replace(Some(Arc::new(env)));
         }
+        let perform = async |task: &Task| {
+            task.is_interactive.set(interactive);
+            let reply =
+                task.perform(action).await.unwrap_or_else(Reply::from).finish(format, &task.notices.take());
+            Ok(task
+                .source
+                .take()
+                .filter(|_| task.is_for_host())
+                .into_iter()
+                .fold(reply, |reply, name| reply.with("source", &name)))
+        };
+        Some(self.as_task(context, format, answers, perform).await?.unwrap_or_else(|error| error.reply()))
+    }
+
+    async fn as_task<T>(
+        self: &Rc<Self>,
+        context: Context,
+        format: Format,
+        answers: Vec<Answer>,
+        perform: impl AsyncFnOnce(&Task) -> Result<T, Error>,
+    ) -> Option<Result<T, Error>> {
+        if self.shutdown.is_cancelled() {
+            return Some(Err(supervisor::shutting_down()));
+        }
+        let _under_way = self.actions.token();
         self.reload(context.cwd.as_deref()).await;
         let origin = Origin {
             cwd: context.cwd.clone().unwrap_or_else(|| self.default_directory()),
-            env: self.owner_env.borrow().iter().cloned().collect(),
+            env: context.env.clone().or_else(|| self.owner_env.borrow().clone()).into_iter().collect(),
         };
-        let task = Task {
-            daemon: self,
-            context,
-            format: request.format,
-            origin,
-            party: self.parties.replace(self.parties.get() + 1),
-            has_answers: !request.answers.is_empty(),
-            answers: RefCell::new(request.answers.into()),
-            is_interactive: request.interactive,
-            notices: RefCell::default(),
-            last_link: RefCell::default(),
-        };
-        let reply = task.context.cancel.run_until_cancelled(task.perform(request.action)).await?;
-        Some(reply.unwrap_or_else(Reply::from).finish(task.format, &task.notices.take()))
+        let task = Task::new(self, context, origin, format, answers);
+        task.context.cancel.run_until_cancelled(perform(&task)).await
     }
 
     /// Every action begins with this, so an edit takes effect by the next command.
@@ -195,10 +221,11 @@ impl Dispatcher {
             && self.actions.is_empty()
     }
 
-    /// Waits for the actions under way.
+    /// Waits for the actions under way, and for any token that is being renewed.
     pub async fn drained(&self) {
         self.actions.close();
         self.actions.wait().await;
+        self.services.logins.settled().await;
     }
 
     pub async fn stop_sessions(&self) {
@@ -206,11 +233,49 @@ impl Dispatcher {
     }
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    fn new(
+        daemon: &'a Rc<Dispatcher>,
+        context: Context,
+        origin: Origin,
+        format: Format,
+        answers: Vec<Answer>,
+    ) -> Self {
+        let party = context
+            .host
+            .as_ref()
+            .map_or_else(|| daemon.parties.replace(daemon.parties.get() + 1), |host| host.party);
+        let (has_answers, answers) = (!answers.is_empty(), RefCell::new(answers.into()));
+        let (is_interactive, notices, last_links, source) = Default::default();
+        Self {
+            daemon,
+            context,
+            format,
+            origin,
+            party,
+            answers,
+            has_answers,
+            is_interactive,
+            notices,
+            last_links,
+            source,
+        }
+    }
+
+    /// It has no shell, and does show images.
+    fn is_for_host(&self) -> bool {
+        self.context.door == Door::Mcp
+    }
+
     async fn perform(&self, action: Action) -> Result<Reply, Error> {
         match action {
             Action::Start(start) => self.start(start).await,
-            Action::Call(call) => self.call(call).await,
+            Action::Call(call) => self.call(self.callee(&call.step).await?, call).await,
+            Action::Run(Some(call)) => {
+                self.call(call::Callee::Workflow(self.workflow(&call.step.tool).await?), call).await
+            }
+            Action::Run(None) => self.list_workflows().await,
+            Action::Job(command) => self.job(command).await,
             Action::Batch(batch) => self.batch(batch).await,
             Action::Resources(listing) => self.resources(listing).await,
             Action::Read(read) => self.read(read).await,

@@ -15,7 +15,7 @@ use crate::json::JsonText;
 use crate::render::store::Stored;
 use crate::render::summary;
 use crate::supervisor::Link;
-use crate::upstream::{self, Deadlines, Items, List, METHOD_NOT_FOUND, RequestError};
+use crate::upstream::{Deadlines, Items, List, RequestError};
 use crate::{clock, offload, text};
 
 impl Task<'_> {
@@ -85,11 +85,11 @@ impl Task<'_> {
             }
             error
         })?;
-        Ok(self.shaped(&server, result, &shaping).await)
+        Ok(self.shaped(&server.name, result, &shaping).await)
     }
 
-    pub(super) async fn prompt(&self, Call { server, step, options, shaping }: Call) -> Result<Reply, Error> {
-        let server = self.server(&server)?;
+    pub(super) async fn prompt(&self, Call { step, options, shaping, .. }: Call) -> Result<Reply, Error> {
+        let server = self.server(&step.server)?;
         self.check_filter(&shaping).await?;
         let result = self.counted(&server, &options, async |link, deadlines| {
             let Some(prompts) = fetch(&server, link, List::Prompts, deadlines).await? else {
@@ -126,11 +126,11 @@ impl Task<'_> {
                 outcome => outcome,
             }
         });
-        Ok(self.shaped(&server, result.await?, &shaping).await)
+        Ok(self.shaped(&server.name, result.await?, &shaping).await)
     }
 
     /// As a call of a tool that is not in the catalog.
-    async fn counted(
+    pub(super) async fn counted(
         &self,
         server: &Arc<Server>,
         options: &CallOptions,
@@ -142,7 +142,7 @@ impl Task<'_> {
         outcome
     }
 
-    async fn ask(
+    pub(super) async fn ask(
         &self,
         server: &Server,
         link: &Link,
@@ -159,24 +159,19 @@ impl Task<'_> {
 }
 
 /// `None` if it never reached the server.
-async fn fetch(
+pub async fn fetch(
     server: &Server,
     link: &Link,
     list: List,
     deadlines: Deadlines,
 ) -> Result<Option<Items>, Error> {
-    // Some older servers exit when asked for what they lack.
-    if !link.greeting.offers(list.capability()) {
-        return Ok(Some(Items::new()));
-    }
     let limit = deadlines.silence.or(deadlines.total);
     let items = tokio::select! {
-        items = upstream::list(&link.connection, list) => items,
+        items = link.list(list) => items,
         () = clock::expiry(limit) => Err(RequestError::Silent(limit.unwrap_or_default())),
     };
     match items {
         Ok(items) => Ok(Some(items)),
-        Err(RequestError::Rejected { code: METHOD_NOT_FOUND, .. }) => Ok(Some(Items::new())),
         Err(RequestError::NotSent) => Ok(None),
         Err(error) => Err(explain(error, server, list.method(), link).await),
     }

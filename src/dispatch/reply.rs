@@ -29,7 +29,9 @@ impl Reply {
     pub fn finish(self, format: Format, notices: &[String]) -> JsonText {
         let json = match (self, format) {
             (Self::Json(json), _) | (Self::Either { json, .. }, Format::Json) => json,
-            (Self::Either { text, .. }, Format::Text) => return Self::text(&text).finish(format, notices),
+            (Self::Either { text, .. }, Format::Text) => {
+                return Self::text(&text).finish(format, notices);
+            }
         };
         if notices.is_empty() { json } else { json.with("notice", &notices.join(" ")) }
     }

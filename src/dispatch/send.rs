@@ -4,19 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use indexmap::IndexMap;
+use serde_json::Value;
 
-use super::Task;
 use super::interview::Interview;
-use crate::api::{CallOptions, Code, Error, Event};
+use super::{Relayed, Task};
+use crate::api::{CallOptions, Code, Error, Rejection};
 use crate::config::Server;
 use crate::json::{self, JsonText, Members};
 use crate::supervisor::{Demand, End, Link, Refusal};
-use crate::upstream::{Aside, Behalf, Caller, Deadlines, Era, ROOTS, RequestError};
+use crate::upstream::{Aside, Behalf, Caller, Deadlines, Era, Level, ROOTS, RequestError};
 use crate::{offload, text};
 
 /// How many processes in a row may end before a call reaches one.
 const MAX_MISSES: usize = 16;
+/// There we have only the server's word that the call did not run.
+const MAX_REMOTE_MISSES: usize = 2;
 const MAX_ROUND_TRIPS: u32 = 64;
 /// Times the round, for a server that asks only to be asked again.
 const POLL_STEP: Duration = Duration::from_millis(50);
@@ -53,13 +57,13 @@ impl Task<'_> {
         let silence = options.timeout.map_or(server.policy.call_timeout, |limit| limit.0);
         let deadlines = Deadlines { silence, total: server.policy.max_call_time };
         let demand = Demand::Call { patience: deadlines.silence.or(deadlines.total) };
-        for _ in 0..MAX_MISSES {
+        for _ in 0..if server.is_remote() { MAX_REMOTE_MISSES } else { MAX_MISSES } {
             self.check_continuity(server)?;
             let lease = self.daemon.sessions.lease(server, &self.origin, demand).await?;
             self.check_continuity(server)?;
             let outcome = attempt(&lease.link, deadlines).await;
             if let Some(outcome) = outcome.transpose() {
-                self.last_link.replace(Some(lease.link.clone()));
+                self.last_links.borrow_mut().insert(server.name.clone(), lease.link.clone());
                 self.notify(lease.link.take_notice());
                 return outcome;
             }
@@ -74,7 +78,7 @@ impl Task<'_> {
 
     /// A batch's later steps count on the state that its earlier ones built.
     fn check_continuity(&self, server: &Server) -> Result<(), Error> {
-        match self.last_link.borrow().as_ref().and_then(|link| link.ended()) {
+        match self.last_links.borrow().get(&server.name).and_then(|link| link.ended()) {
             None | Some(End::Idle) => Ok(()),
             Some(end) => Err(Code::Unavailable.error(format!(
                 "{} {end} between two calls, so its state is gone. The remaining calls were not sent.",
@@ -90,20 +94,30 @@ impl Task<'_> {
         errand: Errand<'_>,
         deadlines: Deadlines,
     ) -> Result<Conversation, Error> {
-        let (context, was_declined) = (self.context.clone(), Arc::new(AtomicBool::new(false)));
+        let (pass_on, was_declined) = (self.context.hearing(), Arc::new(AtomicBool::new(false)));
         let declined = was_declined.clone();
         let hear = move |aside| match aside {
-            Aside::Progress(progress) => context.emit(Event::Progress(progress)),
             Aside::QuestionDeclined => declined.store(true, Ordering::Relaxed),
+            aside => pass_on(aside),
         };
-        let caller = Caller { party: self.party, hear: Arc::new(hear) };
+        let relayed = self.context.relayed();
+        // Folders that the entry names are not a host's to change.
+        let has_roots =
+            server.launch.roots.is_none() && relayed.is_some_and(|it| it.capabilities["roots"].is_object());
+        let caller = Caller { party: self.party, hear: Arc::new(hear), has_roots };
         let interview = Interview::new(self, server.plain_name());
-        let behalf = Behalf { caller: &caller, respondent: &interview, tool: errand.tool };
-        let reply = match link.greeting.era {
-            Era::Initialize => {
-                Some(link.connection.request(errand.method, errand.params, deadlines, Some(behalf)).await)
+        let meta = relayed.map(|relayed| meta_for(relayed, link)).unwrap_or_default();
+        let behalf = Behalf { caller: &caller, respondent: &interview, tool: errand.tool, meta: &meta };
+        let request = async |params| {
+            Some(link.connection.request(errand.method, params, deadlines, Some(behalf)).await)
+        };
+        let reply = match (link.greeting.era, relayed.and_then(|it| it.round.as_ref())) {
+            (Era::Initialize, _) => request(errand.params).await,
+            (Era::Discover, Some(round)) => {
+                request(round.iter().fold(errand.params, |params, (key, value)| params.with_json(key, value)))
+                    .await
             }
-            Era::Discover => round_trips(link, errand, deadlines, behalf).await,
+            (Era::Discover, None) => round_trips(link, &errand, deadlines, behalf).await,
         };
         self.notify(was_declined.load(Ordering::Relaxed).then(|| {
             let name = text::label(&server.name);
@@ -120,11 +134,27 @@ impl Task<'_> {
     }
 }
 
+/// A newer server is told with each request what this host can answer, and how much it wants logged.
+fn meta_for(relayed: &Relayed, link: &Link) -> serde_json::Map<String, Value> {
+    let mut meta = relayed.meta.clone();
+    if link.greeting.era == Era::Discover {
+        let mut capabilities = relayed.capabilities.as_object().cloned().unwrap_or_default();
+        capabilities.retain(|name, _| matches!(name.as_str(), "elicitation" | "sampling" | "roots"));
+        if relayed.round.is_none() && link.connection.offer.has_roots() {
+            capabilities.entry("roots").or_insert(serde_json::json!({}));
+        }
+        meta.insert("io.modelcontextprotocol/clientCapabilities".to_owned(), capabilities.into());
+        let level = relayed.level.unwrap_or(Level::Info).min(Level::Info);
+        meta.insert("io.modelcontextprotocol/logLevel".to_owned(), <&str>::from(level).into());
+    }
+    meta
+}
+
 /// `None` if the server needs something that it cannot be given. A round is no repeat of the
 /// request: the server has asked for it.
 async fn round_trips(
     link: &Link,
-    errand: Errand<'_>,
+    errand: &Errand<'_>,
     deadlines: Deadlines,
     behalf: Behalf<'_>,
 ) -> Option<Result<JsonText, RequestError>> {
@@ -144,13 +174,11 @@ async fn round_trips(
         let Some(Needs { requests, state }) = needs else { return Some(Ok(result)) };
         let mut responses = Vec::new();
         for (key, (method, params)) in &requests {
-            responses.push(match method.as_str() {
-                ROOTS => (key, JsonText::of(&link.connection.offer.list_roots())),
-                _ => (
-                    key,
-                    behalf.respondent.respond(method, &link.connection.hide_secrets(params.clone())).await?,
-                ),
-            });
+            let params = link.connection.hide_secrets(params.clone());
+            let ours = || (method == ROOTS).then(|| JsonText::of(&link.connection.offer.list_roots()));
+            let theirs = (method != ROOTS || behalf.caller.has_roots)
+                .then(|| behalf.respondent.respond(method, &params));
+            responses.push((key, OptionFuture::from(theirs).await.flatten().or_else(ours)?));
         }
         params =
             state.iter().fold(errand.params.clone(), |params, state| params.with_json("requestState", state));
@@ -198,9 +226,10 @@ pub async fn explain(error: RequestError, server: &Server, subject: &str, link: 
         RequestError::Overtime(_) => {
             Code::Timeout.error(format!("Timed out: {tool} of {name} {error}. {cancelled} To wait longer, raise maxCallTime."))
         }
-        RequestError::Rejected { data, .. } => {
+        RequestError::Rejected { code, message, data } => {
+            let rejection = Some(Box::new(Rejection { code: *code, message: message.clone(), data: data.clone() }));
             let data = data.as_ref().map(|data| format!(" {}", text::shorten(data.as_str(), 2000))).unwrap_or_default();
-            Code::ServerError.error(format!("{name} {error}{data}"))
+            Error { rejection, ..Code::ServerError.error(format!("{name} {error}{data}")) }
         }
         RequestError::TooLarge(_) => Code::TooLarge.error(format!("{name} {error}. Ask {tool} for less, or raise the setting.")),
         RequestError::Malformed(_) => {

@@ -12,7 +12,8 @@ use indexmap::IndexMap;
 use tokio::sync::{Semaphore, watch};
 
 use super::Task;
-use crate::api::{Code, Error, Event, Progress};
+use super::workflows::Workflows;
+use crate::api::{Code, Error, Progress, WORKFLOWS};
 use crate::catalog::Catalog;
 use crate::config::Server;
 use crate::config::servers::{Entry, Unusable};
@@ -108,7 +109,7 @@ impl Task<'_> {
                 total: Some(total.into()),
                 message: Some("Listing the tools of new servers".to_owned()),
             };
-            self.context.emit(Event::Progress(progress));
+            self.context.emit(progress);
             if let Some((name, catalog)) = unseen.next().await {
                 surveyed[&name].catalog = catalog;
             }
@@ -117,6 +118,12 @@ impl Task<'_> {
             self.daemon.surveys.by_server.borrow_mut().retain(|_, (_, stage)| !stage.borrow().is_spent());
             let sessions = surveyed.values().filter_map(|it| Some(it.entry.as_ref().ok()?.name.clone()));
             services.catalogs.keep_only(sessions.collect()).await;
+        }
+        let workflows = self.workflows().await;
+        workflows.problems().for_each(|problem| self.notify(Some(problem.clone())));
+        if !workflows.is_empty() {
+            let listed = Surveyed { entry: Ok(Workflows::server()), catalog: Ok(workflows.catalog.clone()) };
+            surveyed.entry(WORKFLOWS.to_owned()).or_insert(listed);
         }
         Ok(surveyed)
     }

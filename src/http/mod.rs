@@ -1,8 +1,10 @@
-//! The HTTP door, on TCP and on the local socket: actions, health and metrics.
+//! The HTTP door, on TCP and on the local socket: actions, MCP, health and metrics.
 
 mod access;
 mod actions;
+mod intake;
 mod listen;
+mod mcp;
 mod stall;
 mod stream;
 
@@ -16,12 +18,14 @@ use actix_web::{App, HttpRequest, HttpResponse, web};
 
 use crate::api::{self, Code, Error};
 use crate::dispatch::Dispatcher;
+use crate::gateway::Gateway;
 use crate::json::JsonText;
 pub use access::Access;
 pub use listen::{serve_local, serve_tcp};
 
 pub struct Door {
-    pub dispatcher: Dispatcher,
+    pub dispatcher: Rc<Dispatcher>,
+    pub gateway: Rc<Gateway>,
     pub access: Access,
     /// Started by the CLI, so a newer CLI may replace it.
     pub is_replaceable: bool,
@@ -46,6 +50,8 @@ fn app(
     App::new()
         .app_data(web::ThinData(door))
         .route("/", web::post().to(actions::handle))
+        .route("/mcp", web::route().to(mcp::handle))
+        .route("/mcp/{name:.*}", web::route().to(mcp::handle))
         .route("/health", web::get().to(health))
         .route("/metrics", web::get().to(metrics))
         .default_service(web::to(elsewhere))
@@ -79,7 +85,7 @@ async fn metrics(door: Shared) -> HttpResponse {
 }
 
 async fn elsewhere(request: HttpRequest) -> HttpResponse {
-    let error = Code::BadRequest.error("Only POST allowed at /, and GET at /health and /metrics.");
+    let error = Code::BadRequest.error("Only POST allowed at / and /mcp, and GET at /health and /metrics.");
     let allowed = match request.path() {
         "/" => "POST",
         "/health" | "/metrics" => "GET",

@@ -1,5 +1,5 @@
 //! The process that runs one filter. Its environment is empty, and jaq is given no way to load a
-//! module or a file. It reads a flag (whether to run, or only compile) and three texts;
+//! module or a file. It reads a mode and three texts;
 //! it prints the output and exits 0, or the error and exits 1.
 
 use std::io::{self, Read, Write};
@@ -8,6 +8,7 @@ use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Vars, data};
 use jaq_json::Val;
 
+use super::Mode;
 use super::inputs::Candidate;
 use crate::api::units::Size;
 use crate::platform::own_process;
@@ -29,14 +30,20 @@ pub fn run() -> io::Result<()> {
     own_process::end_with_parent();
     own_process::limit_memory(MEMORY.0)?;
     let mut input = io::stdin().lock();
-    let mut runs = [0];
-    input.read_exact(&mut runs)?;
+    let mut mode = [0];
+    input.read_exact(&mut mode)?;
     let mut next = || crate::role::read_text(&mut input);
     let (code, text, structured) = (next()?, next()?, next()?);
 
-    let candidates = if runs == [1] { super::inputs::candidates(&text, &structured) } else { Vec::new() };
-    drop((text, structured));
-    let outcome = compile(&code).and_then(|filter| best_output(&filter, &candidates));
+    let outcome = compile(&code).and_then(|filter| match mode {
+        [mode] if mode == Mode::Value as u8 => output(&filter, &text, false),
+        [mode] if mode == Mode::Result as u8 => {
+            let candidates = super::inputs::candidates(&text, &structured);
+            drop((text, structured));
+            best_output(&filter, &candidates)
+        }
+        _ => Ok(String::new()),
+    });
     let (Ok(printed) | Err(printed)) = &outcome;
     io::stdout().write_all(printed.as_bytes())?;
     io::stdout().flush()?;
@@ -78,7 +85,7 @@ fn best_output(filter: &Filter, candidates: &[Candidate]) -> Result<String, Stri
         if *is_last_resort && matches!(likeliest, Some(Ok(_))) {
             break;
         }
-        match output(filter, json) {
+        match output(filter, json, true) {
             Ok(output) if output.is_empty() || !super::says_nothing(&output) => return Ok(output),
             poor => likeliest = likeliest.or(Some(poor)),
         }
@@ -86,7 +93,7 @@ fn best_output(filter: &Filter, candidates: &[Candidate]) -> Result<String, Stri
     likeliest.unwrap_or(Ok(String::new()))
 }
 
-fn output(filter: &Filter, inputs: &str) -> Result<String, String> {
+fn output(filter: &Filter, inputs: &str, unquotes: bool) -> Result<String, String> {
     let mut lines = String::new();
     for input in jaq_json::read::parse_many(inputs.as_bytes()) {
         let context = Ctx::<data::JustLut<Val>>::new(&filter.lut, Vars::new([]));
@@ -94,7 +101,7 @@ fn output(filter: &Filter, inputs: &str) -> Result<String, String> {
             match value.map_err(|exception| {
                 exception.get_err().map_or("it halted".to_owned(), |it| it.to_string())
             })? {
-                Val::TStr(string) => lines += &String::from_utf8_lossy(&string),
+                Val::TStr(string) if unquotes => lines += &String::from_utf8_lossy(&string),
                 other => lines += &other.to_string(),
             }
             lines.push('\n');

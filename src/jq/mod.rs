@@ -8,6 +8,7 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
+use serde_json::value::RawValue;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
@@ -18,11 +19,20 @@ use crate::json::JsonText;
 use crate::platform::own_process;
 use crate::{role, text};
 
+#[derive(Clone, Copy)]
+enum Mode {
+    Check,
+    /// On the JSON that a result most likely means, for a reader.
+    Result,
+    /// On the text as it is, with JSON for output.
+    Value,
+}
+
 static RUNNING: Semaphore = Semaphore::const_new(4);
 
 /// Fails if the filter does not compile, so that a call need not run for nothing.
 pub async fn check(filter: &str, limit: Duration) -> Result<(), Error> {
-    within(limit, [filter, "", ""], false).await.map(drop)
+    within(limit, [filter, "", ""], Mode::Check).await.map(drop)
 }
 
 /// Each output on a line, and strings without their quotes.
@@ -32,7 +42,21 @@ pub async fn apply(
     structured: Option<&JsonText>,
     limit: Duration,
 ) -> Result<String, Error> {
-    within(limit, [filter, text, structured.map_or("", JsonText::as_str)], true).await
+    within(limit, [filter, text, structured.map_or("", JsonText::as_str)], Mode::Result).await
+}
+
+/// What the filter makes of exactly this input: one value, or none.
+pub async fn value(filter: &str, input: &JsonText, limit: Duration) -> Result<Option<JsonText>, Error> {
+    let output = within(limit, [filter, input.as_str(), ""], Mode::Value).await?;
+    let invalid =
+        |what: &str| Code::BadRequest.error(format!("The jq filter {} yields {what}.", text::label(filter)));
+    match output.lines().collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [only] => Ok(Some(
+            serde_json::from_str::<&RawValue>(only).map_err(|_| invalid("what JSON cannot hold"))?.into(),
+        )),
+        _ => Err(invalid("several values; put it in [ ] for a list")),
+    }
 }
 
 /// As after a mistyped path.
@@ -40,8 +64,8 @@ pub fn says_nothing(output: &str) -> bool {
     output.lines().all(|line| line == "null")
 }
 
-async fn within(limit: Duration, job: [&str; 3], runs: bool) -> Result<String, Error> {
-    let output = tokio::time::timeout(limit, ask(job, runs)).await.map_err(|_| {
+async fn within(limit: Duration, job: [&str; 3], mode: Mode) -> Result<String, Error> {
+    let output = tokio::time::timeout(limit, ask(job, mode)).await.map_err(|_| {
         Code::Timeout.error(format!(
             "The jq filter ran for over {} (the setting jq_timeout). Simplify it.",
             show(limit)
@@ -65,7 +89,7 @@ async fn within(limit: Duration, job: [&str; 3], runs: bool) -> Result<String, E
     }
 }
 
-async fn ask(job: [&str; 3], runs: bool) -> io::Result<std::process::Output> {
+async fn ask(job: [&str; 3], mode: Mode) -> io::Result<std::process::Output> {
     let _turn = RUNNING.acquire().await;
     let mut command = Command::from(own_process::helper(role::JQ));
     let mut helper = command
@@ -75,7 +99,7 @@ async fn ask(job: [&str; 3], runs: bool) -> io::Result<std::process::Output> {
         .kill_on_drop(true)
         .spawn()?;
     if let Some(mut input) = helper.stdin.take() {
-        input.write_u8(runs.into()).await?;
+        input.write_u8(mode as u8).await?;
         for part in job {
             role::write_text(&mut input, part).await?;
         }

@@ -148,7 +148,8 @@ impl Resolver<'_> {
                 }
                 return Ok(Some(folders));
             }
-            (Some(Roots::Offered(is_offered)), _) => *is_offered,
+            (Some(Roots::Offered(false)), _) => return Ok(Some(Vec::new())),
+            (Some(Roots::Offered(true)), _) => true,
             (None, Destination::Program(program)) => !program.args.iter().any(|arg| is_folder(arg)),
             (None, Destination::Endpoint(_)) => true,
         };

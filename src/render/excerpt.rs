@@ -11,7 +11,13 @@ use crate::text;
 const AROUND_MATCH: usize = 150;
 
 /// The head and tail, together half of `budget`, and between them how to get the rest.
-pub fn ends(text: &str, budget: usize, id: &str) -> String {
+pub fn ends(text: &str, budget: usize, id: &str, is_for_host: bool) -> String {
+    let how = match is_for_host {
+        true => format!("the tool result, id \"{id}\", with grep, page or jq"),
+        false => format!(
+            "mcp-on-demand result {id} with --grep REGEX, --lines A-B, --page N, --jq FILTER or --full"
+        ),
+    };
     let head = first_page(text, budget / 3);
     let rest = &text[text.ceil_char_boundary(text.len().saturating_sub(budget / 6))..];
     let tail = rest
@@ -22,8 +28,7 @@ pub fn ends(text: &str, budget: usize, id: &str) -> String {
     let omitted_end = text.len() - tail.len();
     let line_at = |offset: usize| memchr::memchr_iter(b'\n', &text.as_bytes()[..offset]).count() + 1;
     format!(
-        "{}\n[… {} in all, {}; cut from line {} to {}. Read on: mcp-on-demand result {id} \
-         with --grep REGEX, --lines A-B, --page N, --jq FILTER or --full]\n{tail}",
+        "{}\n[… {} in all, {}; cut from line {} to {}. Read on: {how}]\n{tail}",
         head.strip_suffix('\n').unwrap_or(head),
         Size(text.len() as u64),
         text::count(text.lines().count(), "line"),

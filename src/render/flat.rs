@@ -13,6 +13,8 @@ pub struct Flat {
     /// The result as JSON less its media, and the media: what it would have cost.
     pub full: String,
     pub media: Vec<String>,
+    /// Images and sound for a host, which were not written to files.
+    pub blocks: Vec<JsonText>,
     /// `--save` could not be honoured, and the store was used instead.
     pub unsaved: Option<io::Error>,
 }
@@ -22,16 +24,22 @@ pub fn flatten(
     result: JsonText,
     store: &ResultStore,
     target: Option<&Path>,
+    is_for_host: bool,
 ) -> io::Result<Flat> {
     let Parts { parts, structured } = Parts::of(&result);
     let (mut text, mut media, mut unsaved) = (String::new(), Vec::<String>::new(), None);
+    let (mut blocks, mut shown) = (Vec::new(), Vec::new());
     for part in parts {
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
         match part {
             Part::Text(more) => text += &more,
-            Part::Media(Media { bytes, extension, encoded }) => {
+            Part::Media(media) if let Some(block) = is_for_host.then(|| media.block()).flatten() => {
+                blocks.push(block);
+                shown.push(media.encoded);
+            }
+            Part::Media(Media { bytes, extension, encoded, .. }) => {
                 let saved = target.map(|target| save(target, media.len(), extension, &bytes));
                 let saved = saved.and_then(|saved| saved.map_err(|cause| unsaved = Some(cause)).ok());
                 text += &saved.map_or_else(|| store.put_media(&bytes, extension), Ok)?.to_string_lossy();
@@ -41,10 +49,14 @@ pub fn flatten(
     }
     // Structured content may hold the same payload again.
     let without_media = |text| {
-        media.iter().filter(|it| it.len() > 100).fold(text, |text: String, it| text.replace(it, "\"…\""))
+        media
+            .iter()
+            .chain(&shown)
+            .filter(|it| it.len() > 100)
+            .fold(text, |text: String, it| text.replace(it, "\"…\""))
     };
     let (text, full) = (without_media(text), without_media(result.into_string()));
-    Ok(Flat { stored: Stored { server, text, structured }, full, media, unsaved })
+    Ok(Flat { stored: Stored { server, text, structured }, full, media, blocks, unsaved })
 }
 
 /// `target` is a folder, or the name of the first file; later ones get `-2` and so on.

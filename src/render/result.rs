@@ -25,8 +25,22 @@ pub enum Part {
 pub struct Media {
     pub bytes: Vec<u8>,
     pub extension: &'static str,
+    pub mime: String,
     /// As it stood in the result.
     pub encoded: String,
+}
+
+impl Media {
+    /// As a block of a result, if hosts can show or play it.
+    pub fn block(&self) -> Option<JsonText> {
+        let kind = self.mime.split('/').next().filter(|kind| matches!(*kind, "image" | "audio"))?;
+        Some(
+            JsonText::empty_object()
+                .with("type", &kind)
+                .with("mimeType", &self.mime)
+                .with("data", &BASE64.encode(&self.bytes)),
+        )
+    }
 }
 
 pub struct Parts {
@@ -108,9 +122,8 @@ fn resource(fields: &Members) -> Option<Part> {
 fn media(fields: &Members, key: &str) -> Option<Part> {
     let (bytes, encoded) =
         (decode(&json::member::<String>(fields, key)?)?, fields.get(key)?.get().to_owned());
-    let extension =
-        json::member::<String>(fields, "mimeType").and_then(|mime| mime2ext::mime2ext(mime.to_lowercase()));
-    Some(Part::Media(Media { bytes, extension: extension.unwrap_or("bin"), encoded }))
+    let mime = json::member::<String>(fields, "mimeType").unwrap_or_default().to_lowercase();
+    Some(Part::Media(Media { bytes, extension: mime2ext::mime2ext(&mime).unwrap_or("bin"), mime, encoded }))
 }
 
 /// Servers also send data URLs, wrapped lines and the URL-safe alphabet.

@@ -2,12 +2,14 @@
 
 mod assign;
 mod check;
+mod complete;
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
 pub use assign::assign;
 pub use check::{fits, fits_within};
+pub use complete::complete;
 
 /// Schemas come from outside, and may refer to themselves.
 const MAX_BRANCHES: usize = 512;

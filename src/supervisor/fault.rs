@@ -33,6 +33,8 @@ pub struct Fault {
 pub enum FaultKind {
     StartFailed,
     Crashed,
+    /// A remote server, which there is no point in reaching again until someone asks.
+    Disconnected,
     Wedged,
     MemoryLimit,
     /// A bug of ours.

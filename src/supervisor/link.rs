@@ -1,16 +1,18 @@
 //! A ready server, as callers use it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 
 use super::Services;
 use super::fault::{End, Fault};
 use crate::catalog::Catalog;
 use crate::config::Server;
+use crate::json::JsonText;
 use crate::sync::Mutex;
-use crate::upstream::{self, Connection, Greeting, List};
+use crate::upstream::{self, Connection, Greeting, Items, List, METHOD_NOT_FOUND, RequestError};
 
 /// The connection may break a moment before the session learns why.
 const VERDICT_PATIENCE: Duration = Duration::from_secs(3);
@@ -31,6 +33,8 @@ pub struct Link {
     pub(super) relisting: tokio::sync::Mutex<()>,
     /// For the first caller to be answered: why the process before this one ended, and any warnings.
     pub(super) notice: Mutex<Option<String>>,
+    /// The resources that hosts want to hear of, each with what the server said to that.
+    pub(super) subscribed: watch::Sender<BTreeMap<String, Result<(), RequestError>>>,
     pub(super) end: SetOnce<End>,
 }
 
@@ -70,6 +74,31 @@ impl Link {
             let _ = tokio::time::timeout(self.list_patience, relist).await;
         }
         self.last_catalog()
+    }
+
+    /// Resources, templates or prompts, which also go to the cache. The caller sets the deadline.
+    pub async fn list(&self, list: List) -> Result<Items, RequestError> {
+        // Some older servers exit when asked for what they lack.
+        if !self.greeting.offers(list.capability()) {
+            return Ok(Items::new());
+        }
+        let items = match upstream::list(&self.connection, list).await {
+            Err(RequestError::Rejected { code: METHOD_NOT_FOUND, .. }) => Items::new(),
+            items => items?,
+        };
+        let lists = [(list, JsonText::array(items.values()))].into();
+        let mut catalog = (*self.last_catalog()).clone();
+        catalog.lists = lists;
+        self.services.catalogs.put(&self.server, catalog).await;
+        Ok(items)
+    }
+
+    pub async fn subscription(&self, uri: &str) -> Result<(), RequestError> {
+        let mut subscribed = self.subscribed.subscribe();
+        tokio::select! {
+            Ok(all) = subscribed.wait_for(|all| all.contains_key(uri)) => all[uri].clone(),
+            _ = self.end.wait() => Err(RequestError::NotSent),
+        }
     }
 
     pub fn last_catalog(&self) -> Arc<Catalog> {

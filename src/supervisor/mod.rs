@@ -4,6 +4,7 @@
 //! concurrently, and no payload passes through a mailbox.
 
 mod actor;
+mod board;
 mod fault;
 mod lifecycle;
 mod link;
@@ -29,6 +30,7 @@ use crate::tokens::Ledger;
 use crate::upstream::oauth::Logins;
 use actor::Status;
 use actor::{Close, Find, Open, Reconcile, Statuses, Supervisor};
+pub use board::{Board, Boards, Interest};
 pub use fault::End;
 use lifecycle::Ticket;
 pub use lifecycle::{Demand, Refusal};
@@ -43,6 +45,9 @@ pub struct Services {
     pub ledger: Ledger,
     pub catalogs: Catalogs,
     pub logins: Logins,
+    pub boards: Boards,
+    /// The daemon's own.
+    pub port: u16,
     pub marks: Marks,
     pub max_message_size: Size,
 }

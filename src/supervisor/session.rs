@@ -246,6 +246,9 @@ impl Session {
         if self.lifecycle.state() == SessionState::Backoff {
             self.reconcile(context);
         }
+        if self.services.boards.of(&self.server.name).is_awaited() {
+            self.apply(Event::Awaited, context);
+        }
         self.apply(Event::Tick, context);
     }
 

@@ -50,10 +50,13 @@ pub struct Behalf<'a> {
     pub respondent: &'a dyn Respondent,
     /// The definition of the tool, if one is called.
     pub tool: Option<&'a str>,
+    /// Laid over our own `_meta`.
+    pub meta: &'a serde_json::Map<String, Value>,
 }
 
 /// What any connection is opened with.
 pub struct Terms {
+    pub announce: Arc<dyn Fn(super::Bulletin) + Send + Sync>,
     pub offer: Offer,
     pub log: ServerLog,
     pub max_message_size: Size,
@@ -104,11 +107,13 @@ impl Connection {
     }
 
     fn open(terms: Terms, carry: impl FnOnce(Router, Size) -> Carrier) -> Self {
-        let Terms { offer, log, max_message_size } = terms;
+        let Terms { announce, offer, log, max_message_size } = terms;
         let wire = Arc::new(Wire::default());
         let (service, inbound) = mpsc::channel(16);
-        let carrier =
-            carry(Router { wire: wire.clone(), service, log: log.clone(), within: None }, max_message_size);
+        let carrier = carry(
+            Router { wire: wire.clone(), service, log: log.clone(), announce, within: None },
+            max_message_size,
+        );
         let transport = Lossless { wire: wire.clone(), remote: carrier.remote().cloned(), inbound };
         Self {
             service: serve_directly(offer.clone(), transport, None),
@@ -162,6 +167,10 @@ impl Connection {
         request.extensions.insert(exchange.clone());
         let mut options = PeerRequestOptions::no_options();
         options.meta = self.request_meta.get().cloned();
+        if let Some(Behalf { meta, .. }) = behalf.filter(|behalf| !behalf.meta.is_empty()) {
+            let ours = options.meta.get_or_insert_default();
+            meta.iter().for_each(|(key, value)| drop(ours.insert(key.clone(), value.clone())));
+        }
         let handle =
             self.service.send_request_with_option(ClientRequest::CustomRequest(request), options).await;
         let handle = handle.map_err(|_closed| RequestError::NotSent)?;
@@ -204,6 +213,10 @@ impl Connection {
 
     pub fn noise_hint(&self) -> Option<String> {
         self.wire.noise.get().map(|line| format!("It printed {line:?} on stdout, which is for MCP alone; it should log to stderr, and may need a flag such as --stdio."))
+    }
+
+    pub fn acknowledgements(&self) -> watch::Receiver<()> {
+        self.wire.acknowledgements.subscribe()
     }
 
     pub fn tool_changes(&self) -> watch::Receiver<u64> {

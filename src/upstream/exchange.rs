@@ -15,8 +15,11 @@ use crate::json::JsonText;
 use crate::sync::Mutex;
 
 /// What a caller hears of their request before its reply.
+#[derive(Clone)]
 pub enum Aside {
     Progress(Progress),
+    /// The parameters of a log message.
+    Log(JsonText),
     /// The server asked something while other callers' requests ran too, and did not say for which.
     QuestionDeclined,
 }
@@ -25,8 +28,12 @@ pub enum Aside {
 pub struct Caller {
     /// The same for all requests of one command, or of one host.
     pub party: u64,
-    pub hear: Arc<dyn Fn(Aside) + Send + Sync>,
+    pub hear: Hear,
+    /// It is asked for roots before we answer with ours.
+    pub has_roots: bool,
 }
+
+pub type Hear = Arc<dyn Fn(Aside) + Send + Sync>;
 
 /// Each message continues a sentence that begins with the server's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -94,6 +101,12 @@ impl Exchange {
         if let Some(caller) = &self.caller {
             (caller.hear)(aside);
         }
+    }
+
+    /// The oldest of `suspects`, if they are all one party's. One caller must never see what was meant for another.
+    pub fn culprit(suspects: &[Arc<Self>]) -> Option<&Arc<Self>> {
+        let party = |exchange: &Self| exchange.caller.as_ref().map(|caller| caller.party);
+        suspects.first().filter(|oldest| suspects.iter().all(|other| party(other) == party(oldest)))
     }
 
     pub fn is_running_call(&self) -> bool {

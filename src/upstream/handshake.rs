@@ -1,18 +1,18 @@
 //! Finds out which era of the protocol a server speaks, and opens the conversation in it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::{ClientNotification, InitializedNotification, ProtocolVersion};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::http::{self, HttpError, Remote};
 use super::wire::MODERN;
-use super::{Connection, Deadlines, METHOD_NOT_FOUND, RequestError};
+use super::{Connection, Deadlines, METHOD_NOT_FOUND, RequestError, UNSUPPORTED_VERSION};
 use crate::json::JsonText;
 use crate::{api, text};
 
-const UNSUPPORTED_VERSION: i64 = -32022;
 /// For an older server, which may never answer what it does not know.
 const DISCOVER_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -29,14 +29,18 @@ pub struct Greeting {
     pub era: Era,
     pub protocol_version: String,
     pub about: About,
-    capabilities: Value,
 }
 
 /// What a server says of itself.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct About {
     pub description: Option<String>,
     pub instructions: Option<String>,
+    #[serde(default)]
+    pub info: Value,
+    /// Null only in a catalog that was saved without them.
+    #[serde(default)]
+    pub capabilities: Value,
 }
 
 /// `last` is the era that worked last time. The caller sets the deadline.
@@ -184,25 +188,30 @@ async fn greet(connection: &Connection, era: Era) -> Result<Greeting, RequestErr
         about: About {
             description: prose(&info["description"]),
             instructions: prose(&result["instructions"]),
+            info: serde_json::from_str(connection.secrets.hide_in_json(JsonText::of(info)).as_str())
+                .unwrap_or_default(),
+            capabilities: result["capabilities"].as_object().cloned().unwrap_or_default().into(),
         },
-        capabilities: result["capabilities"].clone(),
     })
 }
 
 impl Greeting {
     pub fn offers(&self, capability: &str) -> bool {
-        !self.capabilities[capability].is_null()
+        !self.about.capabilities[capability].is_null()
     }
 
-    /// Keeps open the subscription without which a server of the newer era announces no changes.
-    pub async fn listen_for_tool_changes(&self, connection: &Connection) {
-        if self.era != Era::Discover || self.capabilities["tools"]["listChanged"] != true {
+    /// Keeps open the subscription without which a server of the newer era announces nothing.
+    pub async fn listen(&self, connection: &Connection, uris: BTreeSet<String>) {
+        let kinds = ["tools", "resources", "prompts"].into_iter();
+        let kinds = kinds.filter(|kind| self.about.capabilities[kind]["listChanged"] == true);
+        let mut filter: Map<_, _> = kinds.map(|kind| (format!("{kind}ListChanged"), true.into())).collect();
+        filter.extend((!uris.is_empty()).then(|| ("resourceSubscriptions".to_owned(), json!(uris))));
+        let (params, mut pauses) = (JsonText::of(&json!({"notifications": filter})), http::Pauses::default());
+        if filter.is_empty() {
             return;
         }
-        let filter = JsonText::of(&json!({"notifications": {"toolsListChanged": true}}));
-        let mut pauses = http::Pauses::default();
         loop {
-            match connection.request("subscriptions/listen", filter.clone(), Deadlines::default(), None).await
+            match connection.request("subscriptions/listen", params.clone(), Deadlines::default(), None).await
             {
                 Ok(_) | Err(RequestError::Http(_)) if connection.remote().is_some() => {
                     pauses.wait(None).await

@@ -14,7 +14,7 @@ const MAX_PAGES: usize = 10_000;
 /// An empty page is allowed; this many in a row is a server that makes up cursors for ever.
 const MAX_PAGES_WITHOUT_NEWS: usize = 50;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum List {
     Tools,
     Resources,
@@ -26,6 +26,8 @@ pub enum List {
 pub type Items = IndexMap<String, JsonText>;
 
 impl List {
+    pub const BESIDE_TOOLS: [Self; 3] = [Self::Resources, Self::Templates, Self::Prompts];
+
     pub fn method(self) -> &'static str {
         match self {
             Self::Tools => "tools/list",

@@ -14,6 +14,7 @@ use super::exchange::{Aside, Exchange};
 use crate::json::JsonText;
 
 pub const ELICITATION: &str = "elicitation/create";
+pub const SAMPLING: &str = "sampling/createMessage";
 pub const ROOTS: &str = "roots/list";
 
 /// More than this many at once, for one call, is a flood.
@@ -54,19 +55,27 @@ impl Question {
 pub struct Offer {
     pub directory: PathBuf,
     pub roots: Option<Vec<PathBuf>>,
+    pub sampling: bool,
 }
 
 impl Offer {
+    pub fn has_roots(&self) -> bool {
+        self.roots.as_ref().is_some_and(|roots| !roots.is_empty())
+    }
+
     /// Only what we answer.
     pub fn capabilities(&self) -> Value {
         let mut capabilities = json!({"elicitation": {"form": {}, "url": {}}});
-        if self.roots.is_some() {
+        if self.has_roots() {
             capabilities["roots"] = json!({});
+        }
+        if self.sampling {
+            capabilities["sampling"] = json!({});
         }
         capabilities
     }
 
-    /// A server that asks although it was offered none is told its directory.
+    /// A server that asks although it was offered none is told its directory, unless its entry forbids that.
     pub fn list_roots(&self) -> Value {
         let root = |folder: &PathBuf| {
             let name = folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy();
@@ -84,9 +93,6 @@ impl ClientHandler for Offer {
         context: RequestContext<RoleClient>,
     ) -> Result<CustomResult, ErrorData> {
         let method = request.method;
-        if method == ROOTS {
-            return Ok(CustomResult(self.list_roots()));
-        }
         let answer = match context.extensions.get::<Asked>().and_then(|asked| hand_over(&method, asked)) {
             Some(answer) => context.ct.run_until_cancelled(answer).await.and_then(Result::ok).flatten(),
             None if method == ELICITATION => return Ok(CustomResult(json!({"action": "decline"}))),
@@ -95,19 +101,19 @@ impl ClientHandler for Offer {
         match answer.and_then(|answer| serde_json::from_str(answer.as_str()).ok()) {
             Some(answer) => Ok(CustomResult(answer)),
             None if method == ELICITATION => Ok(CustomResult(json!({"action": "cancel"}))),
+            None if method == ROOTS => Ok(CustomResult(self.list_roots())),
             None => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, method, None)),
         }
     }
 }
 
-/// One caller must never see, or answer, what was meant for another.
 fn hand_over(method: &str, asked: &Asked) -> Option<oneshot::Receiver<Option<JsonText>>> {
-    let party = |exchange: &Exchange| exchange.caller.as_ref().map(|caller| caller.party);
-    let oldest = asked.during.first()?;
-    if asked.during.iter().any(|other| party(other) != party(oldest)) {
+    let oldest = Exchange::culprit(&asked.during);
+    if oldest.is_none() && method != ROOTS {
         asked.during.iter().for_each(|exchange| exchange.tell(Aside::QuestionDeclined));
-        return None;
     }
+    let oldest =
+        oldest.filter(|it| method != ROOTS || it.caller.as_ref().is_some_and(|caller| caller.has_roots))?;
     let mut queue = oldest.questions.lock();
     let queue = queue.as_mut().filter(|queue| queue.len() < MAX_QUEUED)?;
     let (reply, answer) = oneshot::channel();

@@ -9,16 +9,18 @@ use rmcp::model::{
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::RequestError;
 use super::decode::{self, Inbound};
-use super::exchange::Aside;
+use super::exchange::{Aside, Exchange};
 use super::questions::Asked;
 use super::wire::Wire;
+use super::{Bulletin, List, RequestError};
 use crate::api::Progress;
 use crate::json::{self, JsonText};
 use crate::logs::ServerLog;
 use crate::{offload, text};
 
+/// Of those that are passed on, and so may wait in a queue.
+const LONGEST_LOG: usize = 64 * 1024;
 const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
 
@@ -27,6 +29,7 @@ pub struct Router {
     pub wire: Arc<Wire>,
     pub service: mpsc::Sender<ServerJsonRpcMessage>,
     pub log: ServerLog,
+    pub announce: Arc<dyn Fn(Bulletin) + Send + Sync>,
     /// The request whose own HTTP reply is being read.
     pub within: Option<i64>,
 }
@@ -53,10 +56,24 @@ impl Router {
             Inbound::Request { id, method, params } => self.request(&id, &method, params).await,
             Inbound::Notification { method, params } => match (method.as_str(), params) {
                 ("notifications/progress", Some(params)) => self.progress(&params),
-                ("notifications/tools/list_changed", _) => self.wire.tools_changed(),
-                ("notifications/message", Some(params)) => {
-                    self.log.output("log", vec![log_line(&params)]).await
+                ("notifications/tools/list_changed", _) => {
+                    self.wire.tools_changed();
+                    (self.announce)(Bulletin::ListChanged(List::Tools));
                 }
+                ("notifications/resources/list_changed", _) => {
+                    (self.announce)(Bulletin::ListChanged(List::Resources))
+                }
+                ("notifications/prompts/list_changed", _) => {
+                    (self.announce)(Bulletin::ListChanged(List::Prompts))
+                }
+                ("notifications/resources/updated", Some(params)) => {
+                    let uri = json::members(params.as_str()).and_then(|params| json::member(&params, "uri"));
+                    uri.into_iter().for_each(|uri| (self.announce)(Bulletin::Updated { uri }));
+                }
+                ("notifications/subscriptions/acknowledged", _) => {
+                    self.wire.acknowledgements.send_replace(())
+                }
+                ("notifications/message", Some(params)) => self.log_message(params).await,
                 ("notifications/cancelled", Some(params)) => self.withdraw_request(&params).await,
                 _ => {}
             },
@@ -67,6 +84,20 @@ impl Router {
                 self.log.output("stdout", vec![line]).await;
             }
         }
+    }
+
+    /// Besides our log, it goes to the caller whose request caused it, or to all hosts if none is under way.
+    async fn log_message(&mut self, params: JsonText) {
+        let line = log_line(&params);
+        if params.size() <= LONGEST_LOG && params.as_str().starts_with('{') {
+            let (params, suspects) = (self.log.secrets.hide_in_json(params), self.wire.suspects(self.within));
+            match Exchange::culprit(&suspects) {
+                Some(exchange) => exchange.tell(Aside::Log(params)),
+                None if suspects.is_empty() => (self.announce)(Bulletin::Log(params)),
+                None => {}
+            }
+        }
+        self.log.output("log", vec![line]).await;
     }
 
     async fn request(&self, id: &JsonText, method: &str, params: Option<JsonText>) {
@@ -117,7 +148,7 @@ impl Router {
             let is_awaited = pending.get(&id).is_some_and(|exchange| exchange.fate.get().is_some());
             is_awaited.then(|| pending.remove(&id)).flatten()
         };
-        let Some(exchange) = exchange else { return };
+        let Some(exchange) = exchange else { return drop(self.wire.abandoned.lock().remove(&id)) };
         let id = RequestId::Number(id);
         let message = match outcome {
             // As a string the result crosses rmcp unparsed.

@@ -96,7 +96,7 @@ impl Lossless {
             return false;
         };
         let Some(RequestId::Number(id)) = cancelled.params.request_id else { return false };
-        let is_unknown = self.wire.pending.lock().remove(&id).is_none_or(|exchange| exchange.is_withdrawn());
+        let is_unknown = self.wire.abandon(id).is_none_or(|exchange| exchange.is_withdrawn());
         let Some(remote) = &self.remote else { return is_unknown };
         remote.close_stream(id);
         // In the newer era, closing the stream has said it.

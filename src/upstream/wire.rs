@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, SetOnce, watch};
 
-use super::exchange::Exchange;
+use super::exchange::{Caller, Exchange};
 use super::http::HttpError;
 use super::outbox::Outbox;
 use crate::api::units::Size;
+use crate::json::JsonText;
 use crate::sync::Mutex;
 
 /// The protocol version that has no handshake.
 pub const MODERN: &str = "2026-07-28";
 
+/// For this long, a question may still be a cancelled call's.
+const ABANDONED_CALL_LIFE: Duration = Duration::from_secs(30);
 /// How many calls must time out, with nothing heard meanwhile, before the server is suspect.
 const SILENT_CALLS: u32 = 3;
 
@@ -36,6 +40,8 @@ pub struct Wire {
     pub outbox: Outbox,
     /// Unanswered requests by id. Ids grow, so the first is the oldest.
     pub pending: Mutex<BTreeMap<i64, Arc<Exchange>>>,
+    /// Cancelled calls that the server has not answered, and so may still be running.
+    pub abandoned: Mutex<BTreeMap<i64, (Arc<Exchange>, Instant)>>,
     /// The protocol version that is spoken, or being tried.
     pub version: Mutex<Option<String>>,
     pub breakdown: SetOnce<Breakdown>,
@@ -44,6 +50,7 @@ pub struct Wire {
     pub read_to_end: SetOnce<()>,
     /// Counts the server's announcements that its tools changed.
     pub tool_changes: watch::Sender<u64>,
+    pub acknowledgements: watch::Sender<()>,
     silent_calls: AtomicU32,
     pub suspected: Notify,
 }
@@ -59,12 +66,30 @@ impl Wire {
 
     /// The calls that may have caused a message which came `within` one request's stream, or on none.
     pub fn suspects(&self, within: Option<i64>) -> Vec<Arc<Exchange>> {
-        let pending = self.pending.lock();
-        let running = pending.iter().filter(|(_, exchange)| exchange.is_running_call());
-        running
-            .filter(|(id, _)| within.is_none_or(|it| it == **id))
-            .map(|(_, exchange)| exchange.clone())
-            .collect()
+        let (pending, abandoned) = (self.pending.lock(), self.abandoned.lock());
+        let running = pending
+            .iter()
+            .filter(|(id, exchange)| exchange.is_running_call() && within.is_none_or(|it| it == **id));
+        let mut suspects: Vec<_> = running.map(|(_, exchange)| exchange.clone()).collect();
+        if within.is_none() && !suspects.is_empty() {
+            let recent = abandoned.values().filter(|(_, when)| when.elapsed() < ABANDONED_CALL_LIFE);
+            suspects.extend(recent.map(|(exchange, _)| exchange.clone()));
+        }
+        suspects
+    }
+
+    /// Forgets a request, and returns it unless it was answered.
+    pub fn abandon(&self, id: i64) -> Option<Arc<Exchange>> {
+        let exchange = self.pending.lock().remove(&id)?;
+        if let Some(caller) = exchange.caller.clone().filter(|_| !exchange.is_withdrawn()) {
+            let mut abandoned = self.abandoned.lock();
+            abandoned.retain(|_, (_, when)| when.elapsed() < ABANDONED_CALL_LIFE);
+            // Only whose it was. Its channels must close.
+            let ghost =
+                Exchange::new(JsonText::empty_object(), Some(Caller { hear: Arc::new(drop), ..caller }));
+            abandoned.insert(id, (Arc::new(ghost), Instant::now()));
+        }
+        Some(exchange)
     }
 
     pub fn heard_from_server(&self) {

@@ -29,6 +29,8 @@ pub enum Event {
     Demand(Ticket, Demand),
     /// The caller is done, or has given up waiting.
     Released(Ticket),
+    /// A host waits to hear from it, which counts as use.
+    Awaited,
     Stop(Ticket),
     /// Answered like a stop, once a process that is stopping has gone, but stops nothing.
     AwaitStop(Ticket),

@@ -10,7 +10,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::fault::{End, Fault};
+use super::fault::{End, Fault, FaultKind};
 use crate::api::SessionState;
 use crate::config::Policy;
 use crate::upstream::HttpError;
@@ -97,6 +97,7 @@ impl Lifecycle {
                 if generation != self.generation => {}
             Event::Demand(ticket, demand) => self.on_demand(ticket, demand, now),
             Event::Released(ticket) => self.on_released(ticket, now),
+            Event::Awaited => self.last_used = now,
             Event::Stop(ticket) => self.on_stop(ticket),
             Event::AwaitStop(ticket) => self.on_await_stop(ticket),
             Event::Reconfigured(policy) => self.on_reconfigured(policy, now),
@@ -293,6 +294,11 @@ impl Lifecycle {
                     return self.terminate(End::Fault(fault), then);
                 }
                 self.unstable_runs = self.unstable_runs.saturating_add(1);
+            }
+            State::Ready { in_flight, .. }
+                if fault.kind == FaultKind::Disconnected && in_flight.is_empty() =>
+            {
+                return self.terminate(End::Fault(fault), Down::Dormant);
             }
             State::Ready { since, .. }
                 if restart.reset_after.is_some_and(|stable| now - *since >= stable) =>

@@ -1,9 +1,9 @@
 //! One process, or one session with a remote server. It tells its actor what happens and decides nothing.
 
+mod follow;
 mod local;
 mod remote;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,8 @@ use crate::upstream::{self, Connection, Era, Items, List, Offer, RequestError, T
 /// For the tool list of a server that did not say it has one.
 const UNOFFERED_LIST_PATIENCE: Duration = Duration::from_secs(2);
 const LEAST_LIST_PATIENCE: Duration = Duration::from_secs(2);
-const RELIST_INTERVAL: Duration = Duration::from_millis(250);
+/// For resources and prompts, at a server's very first start.
+const OTHER_LISTS_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Run {
     pub generation: Generation,
@@ -70,8 +71,10 @@ impl Run {
             Ok(resolved) => resolved,
             Err(fault) => return self.report(News::Lost(Arc::new(fault))),
         };
+        let board = self.services.boards.of(&self.server.name);
         let terms = Terms {
-            offer: Offer { directory, roots },
+            announce: Arc::new(move |bulletin| board.post(bulletin)),
+            offer: Offer { directory, roots, sampling: self.server.launch.sampling },
             log: self.services.logs.of_server(&self.server.name, secrets.clone()),
             max_message_size: self.services.max_message_size,
         };
@@ -94,12 +97,14 @@ impl Run {
     /// Announces the link, and returns if its server stops answering.
     async fn serve(&self, link: &Arc<Link>) -> Fault {
         self.services.metrics.session_started(&self.server.name, link.start_time);
+        let board = self.services.boards.of(&self.server.name);
+        *board.link.lock() = Arc::downgrade(link);
         self.report(News::Ready(link.clone()));
         tokio::select! {
             () = link.connection.wedged(link.list_patience) => {
                 Fault::new(FaultKind::Wedged, "stopped answering: several calls in a row timed out")
             }
-            never = follow_tool_changes(link) => match never {},
+            never = follow::follow(link, &board) => match never {},
         }
     }
 
@@ -120,9 +125,14 @@ impl Run {
                 Ok(tools) => tools?,
             }
         };
+        let list_patience = LEAST_LIST_PATIENCE + began.elapsed() * 3;
+        let known = self.services.catalogs.get(&self.server).await;
         let catalog =
             self.services.catalogs.put(&self.server, Catalog::new(greeting.about.clone(), tools)).await;
-        Ok(Arc::new(Link {
+        if known.as_ref().is_some_and(|known| known.json() != catalog.json()) {
+            self.services.boards.of(&self.server.name).post(upstream::Bulletin::ListChanged(List::Tools));
+        }
+        let link = Arc::new(Link {
             server: self.server.clone(),
             services: self.services.clone(),
             connection: connection.clone(),
@@ -130,12 +140,23 @@ impl Run {
             start_time: prelude.began.elapsed(),
             warnings: prelude.warnings.clone(),
             hints: prelude.hints.clone(),
-            list_patience: LEAST_LIST_PATIENCE + began.elapsed() * 3,
+            list_patience,
             listing: Mutex::new(Listing { catalog, changes_seen }),
             relisting: tokio::sync::Mutex::default(),
             notice: Mutex::default(),
+            subscribed: tokio::sync::watch::Sender::default(),
             end: tokio::sync::SetOnce::new(),
-        }))
+        });
+        // So that a host can be shown all of it without another start.
+        if known.is_none_or(|known| known.about.capabilities.is_null()) {
+            let lists = async {
+                for list in List::BESIDE_TOOLS {
+                    let _ = link.list(list).await;
+                }
+            };
+            let _ = tokio::time::timeout(OTHER_LISTS_PATIENCE, lists).await;
+        }
+        Ok(link)
     }
 
     fn lose(&self, mut fault: Fault, prelude: Prelude) {
@@ -155,18 +176,4 @@ impl Run {
 
 fn start_failed(cause: String) -> Fault {
     Fault::new(FaultKind::StartFailed, cause)
-}
-
-async fn follow_tool_changes(link: &Link) -> Infallible {
-    let mut changes = link.connection.tool_changes();
-    let relist = async {
-        loop {
-            link.catalog().await;
-            // A server may announce a change in answer to every listing.
-            tokio::time::sleep(RELIST_INTERVAL).await;
-            let _ = changes.changed().await;
-        }
-    };
-    let ((), never) = tokio::join!(link.greeting.listen_for_tool_changes(&link.connection), relist);
-    never
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Prelude, Run, start_failed};
+use crate::config::remote::is_loopback;
 use crate::process::Endpoint;
 use crate::supervisor::fault::{Fault, FaultKind};
 use crate::upstream::{Access, Connection, RequestError, Terms};
@@ -15,6 +16,9 @@ impl Run {
         prelude: Prelude,
         start_timeout: impl Future<Output = Fault>,
     ) {
+        if is_loopback(&endpoint.url) && endpoint.url.port() == Some(self.services.port) {
+            return self.lose(start_failed("is this daemon itself; remove its entry".to_owned()), prelude);
+        }
         let connection = match Access::new(endpoint, self.services.logins.of(&self.server.name)).await {
             Ok(access) => Arc::new(Connection::over_http(access, terms)),
             Err(cause) => return self.lose(start_failed(cause), prelude),
@@ -30,7 +34,10 @@ impl Run {
                 Ok(link) => tokio::select! {
                     biased;
                     fault = self.serve(&link) => fault,
-                    breakdown = connection.broken() => Fault::new(FaultKind::Crashed, breakdown.to_string()),
+                    breakdown = connection.broken() => {
+                        let is_awaited = self.services.boards.of(&self.server.name).is_awaited();
+                        Fault::new(if is_awaited { FaultKind::Crashed } else { FaultKind::Disconnected }, breakdown.to_string())
+                    }
                 },
                 Err(RequestError::Http(refusal)) => Fault::refused(refusal),
                 Err(error) => start_failed(error.to_string()),

@@ -17,8 +17,8 @@ pub enum HttpError {
     Throttled(Duration),
     #[error("needs a login{}", if scope.is_some() { " with more rights" } else { "" })]
     NeedsLogin { scope: Option<String> },
-    #[error("answered HTTP {0}")]
-    BadCredentials(reqwest::StatusCode),
+    #[error("answered {0}")]
+    BadCredentials(String),
     /// No login would help.
     #[error("{0}")]
     Forbidden(String),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{self, HeaderValue};
-use reqwest::{Method, Response};
+use reqwest::{Method, Response, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -34,14 +34,18 @@ impl Pauses {
 }
 
 impl Remote {
-    pub(super) async fn open_stream(&self, bookmark: &Bookmark) -> Result<Response, HttpError> {
+    pub(super) async fn open_stream(
+        &self,
+        bookmark: &Bookmark,
+        patience: Option<Duration>,
+    ) -> Result<Response, HttpError> {
         let mut headers = header::HeaderMap::new();
         headers.insert(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM));
         if let Some(id) = bookmark.last_id.as_ref().and_then(|id| HeaderValue::from_str(id).ok()) {
             headers.insert("last-event-id", id);
         }
         let request = self.prepare(Method::GET, self.access.endpoint.url.clone()).headers(headers);
-        self.send(request, Duration::MAX).await
+        self.send(request, patience).await
     }
 
     /// Returns once it is open, because a server drops what it has no stream for.
@@ -58,7 +62,7 @@ impl Remote {
     async fn keep_listening(&self, opening: oneshot::Sender<()>) {
         let (mut bookmark, mut pauses, mut opening) = (Bookmark::default(), Pauses::default(), Some(opening));
         loop {
-            let response = self.open_stream(&bookmark).await;
+            let response = self.open_stream(&bookmark, None).await;
             let is_first = opening.take().is_some();
             match response {
                 Ok(response) if send::is_event_stream(&response) => {
@@ -66,8 +70,12 @@ impl Remote {
                     self.route_all(&mut events).await;
                     bookmark = events.parser.bookmark;
                 }
-                // It offers no such stream.
+                Ok(response)
+                    if response.status().is_server_error()
+                        || response.status() == StatusCode::TOO_MANY_REQUESTS => {}
+                // It offers no such stream, or not to us.
                 Ok(_) if is_first => return,
+                Err(refusal) if refusal.needs_user() => return,
                 Ok(response) => drop(self.judge(self.failure(response).await, false)),
                 Err(cause) => drop(self.judge(cause.into(), false)),
             }
@@ -84,7 +92,8 @@ impl Remote {
                 Ok(Some(Event::Endpoint(_))) => {}
                 Ok(Some(Event::Overlong)) => {
                     let error = RequestError::TooLarge(self.limit);
-                    if self.state.lock().message_url.is_some() {
+                    // With several under way, there is no telling whose reply it is.
+                    if self.state.lock().message_url.is_some() && router.wire.pending.lock().len() == 1 {
                         router.fail_all(&error).await;
                     }
                     return HttpError::CutOff(error.to_string());
@@ -97,7 +106,7 @@ impl Remote {
 
     /// Switches to HTTP+SSE, where the session lasts as long as one stream does.
     pub async fn open_legacy(self: &Arc<Self>) -> Result<(), RequestError> {
-        let response = self.open_stream(&Bookmark::default()).await?;
+        let response = self.open_stream(&Bookmark::default(), Some(Duration::MAX)).await?;
         if !response.status().is_success() {
             return Err(self.failure(response).await);
         }
@@ -109,12 +118,16 @@ impl Remote {
             return Err(RequestError::Malformed("no event stream that names an endpoint".to_owned()));
         };
         let base = &self.access.endpoint.url;
-        let url =
-            base.join(path.trim()).ok().filter(|url| url.origin() == base.origin()).ok_or_else(|| {
-                HttpError::Forbidden(
-                    "wants its messages sent to another origin, where its headers must not go".into(),
-                )
-            })?;
+        let url = base
+            .join(path.trim())
+            .map_err(|_| RequestError::Malformed("an endpoint that is no address".into()))?;
+        if url.origin() != base.origin() {
+            let origin = url.origin().ascii_serialization();
+            let cause = format!(
+                "{origin}, another origin, where it wants its messages; if you trust that, put it in the url"
+            );
+            return Err(HttpError::Unreachable(cause).into());
+        }
         self.state.lock().message_url = Some(url);
         let remote = self.clone();
         tokio::spawn(async move {

@@ -23,18 +23,27 @@ struct Mirrored<'a> {
 
 /// Why a client must leave the tool out, if it must.
 pub fn objection(tool: &str) -> Option<String> {
-    let definition: Value = tool.contains(KEYWORD).then(|| serde_json::from_str(tool).ok())??;
+    let definition: Value = is_marked(tool).then(|| serde_json::from_str(tool).ok())??;
     mirrored(&definition["inputSchema"]).err()
+}
+
+pub fn is_marked(tool: &str) -> bool {
+    tool.contains(KEYWORD)
 }
 
 /// `Mcp-Name`, and for a `tool` the `Mcp-Param-*` that its schema asks for.
 pub fn headers(method: &str, params: &JsonText, tool: Option<&str>) -> Vec<(String, String)> {
-    let Some(key) = name_key(method) else { return Vec::new() };
+    let name = name_key(method).and_then(|key| json::member::<String>(&json::members(params.as_str())?, key));
+    let arguments =
+        tool.filter(|tool| is_marked(tool)).map(|tool| arguments(tool, params)).unwrap_or_default();
+    let all = name.map(|name| ("Mcp-Name".to_owned(), name)).into_iter().chain(arguments);
+    all.map(|(header, value)| (header, encode(&value))).collect()
+}
+
+/// Each `Mcp-Param-*` of a call, with its value not yet encoded.
+pub fn arguments(tool: &str, params: &JsonText) -> Vec<(String, String)> {
     let params = json::members(params.as_str()).unwrap_or_default();
-    let name = json::member::<String>(&params, key).map(|name| ("Mcp-Name".to_owned(), encode(&name)));
-    let definition =
-        tool.filter(|tool| tool.contains(KEYWORD)).and_then(|tool| serde_json::from_str(tool).ok());
-    let definition: Value = definition.unwrap_or_default();
+    let definition: Value = serde_json::from_str(tool).unwrap_or_default();
     let header = |Mirrored { header, path }| {
         let value = path
             .iter()
@@ -44,19 +53,24 @@ pub fn headers(method: &str, params: &JsonText, tool: Option<&str>) -> Vec<(Stri
             Value::Number(_) | Value::Bool(_) => value.get().to_owned(),
             Value::Null | Value::Array(_) | Value::Object(_) => return None,
         };
-        Some((format!("Mcp-Param-{header}"), encode(&text)))
+        Some((format!("Mcp-Param-{header}"), text))
     };
-    name.into_iter()
-        .chain(mirrored(&definition["inputSchema"]).into_iter().flatten().filter_map(header))
-        .collect()
+    mirrored(&definition["inputSchema"]).into_iter().flatten().filter_map(header).collect()
 }
 
 /// The parameter that `Mcp-Name` repeats.
-fn name_key(method: &str) -> Option<&'static str> {
+pub fn name_key(method: &str) -> Option<&'static str> {
     match method {
         "tools/call" | "prompts/get" => Some("name"),
         "resources/read" => Some("uri"),
         _ => None,
+    }
+}
+
+pub fn decode(header: &str) -> Option<String> {
+    match header.strip_prefix(ENCODED.0).and_then(|rest| rest.strip_suffix(ENCODED.1)) {
+        Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok(),
+        None => Some(header.to_owned()),
     }
 }
 

@@ -132,7 +132,7 @@ impl Remote {
 
     /// Sends a notification or a reply. If that fails, so will the next request, which has someone to tell.
     pub async fn deliver(self: Arc<Self>, body: String) {
-        let post = self.send(self.post(body), ERRAND_PATIENCE);
+        let post = self.send(self.post(body), None);
         self.ended.run_until_cancelled(tokio::time::timeout(ERRAND_PATIENCE, post)).await;
     }
 
@@ -152,11 +152,8 @@ impl Remote {
         self.router.fail_all(&RequestError::Lost).await;
         let goodbye = async {
             if self.state.lock().session.is_some() && !self.router.wire.breakdown.initialized() {
-                let _ = self
-                    .send(self.prepare(Method::DELETE, self.access.endpoint.url.clone()), Duration::ZERO)
-                    .await;
+                let _ = self.send(self.prepare(Method::DELETE, self.access.endpoint.url.clone()), None).await;
             }
-            self.access.login.settled().await;
         };
         let _ = tokio::time::timeout(patience, goodbye).await;
     }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use reqwest::{Response, StatusCode, header};
 
 use super::events::{Bookmark, Event, Events};
-use super::send::{self, SESSION_HEADER};
+use super::send;
 use super::{HttpError, Remote};
+use crate::api::SESSION_HEADER;
 use crate::text;
-use crate::upstream::RequestError;
 use crate::upstream::decode::{self, Inbound};
 use crate::upstream::exchange::Exchange;
 use crate::upstream::router::Router;
+use crate::upstream::{METHOD_NOT_FOUND, RequestError};
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
 const MAX_FRUITLESS_RESUMES: usize = 3;
@@ -35,7 +36,7 @@ impl Remote {
         }
         let request =
             exchange.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let mut response = self.send(request, exchange.patience.unwrap_or(Duration::MAX)).await?;
+        let mut response = self.send(request, exchange.patience.or(Some(Duration::MAX))).await?;
         if !response.status().is_success() {
             return Err(self.failure(response).await);
         }
@@ -84,7 +85,7 @@ impl Remote {
         bookmark.last_id.as_ref().filter(|_| !self.router.wire.is_modern())?;
         for _ in 0..MAX_FRUITLESS_RESUMES {
             tokio::time::sleep(bookmark.retry.unwrap_or(USUAL_RETRY).max(LEAST_RETRY)).await;
-            match self.open_stream(bookmark).await {
+            match self.open_stream(bookmark, Some(Duration::MAX)).await {
                 Ok(response) => return send::is_event_stream(&response).then_some(response),
                 Err(HttpError::Unreachable(_) | HttpError::CutOff(_)) => {}
                 Err(_) => break,
@@ -96,7 +97,7 @@ impl Remote {
     /// What a status other than 2xx means.
     pub(super) async fn failure(&self, mut response: Response) -> RequestError {
         let status = response.status();
-        let body = send::body(&mut response, MAX_ERROR_BODY).await.ok().flatten().unwrap_or_default();
+        let body = error_body(&mut response).await;
         if self.has_lost_session(status).await {
             return HttpError::SessionGone.into();
         }
@@ -104,40 +105,44 @@ impl Remote {
             .headers()
             .get(header::LOCATION)
             .and_then(|it| response.url().join(it.to_str().ok()?).ok());
-        let rejection = decode::decode(body.clone()).into_iter().find_map(|inbound| match inbound {
-            Inbound::Reply { outcome: Err(rejection @ RequestError::Rejected { .. }), .. } => Some(rejection),
-            _ => None,
-        });
-        let detail = self.excerpt(&body);
-        match (location, rejection) {
-            (Some(mut target), _) if status.is_redirection() => {
+        let answer = format!("HTTP {status}{}", self.excerpt(&body));
+        match (status.as_u16(), location, rejection_in(&body)) {
+            (300..400, Some(mut target), _) => {
                 target.set_query(None);
                 let target = text::label(&self.router.log.secrets.hide(target.as_str()));
-                HttpError::Refused(format!(
-                    "a redirect to {target}, which is not followed; if you trust it, make it the url"
-                ))
-                .into()
+                let redirect = format!("a redirect to {target}, which is not followed");
+                match status {
+                    // These may mean that it is done, and its result is over there.
+                    StatusCode::FOUND | StatusCode::SEE_OTHER => {
+                        HttpError::CutOff(format!("answered with {redirect}")).into()
+                    }
+                    _ => HttpError::Refused(format!("{redirect}; if you trust it, make it the url")).into(),
+                }
             }
-            _ if status == StatusCode::FORBIDDEN => {
-                HttpError::Forbidden(format!("answered HTTP {status}{detail}")).into()
-            }
-            (_, Some(rejection)) => rejection,
-            _ if status.is_server_error() => {
-                HttpError::CutOff(format!("answered HTTP {status}{detail}")).into()
-            }
-            _ => HttpError::Refused(format!("HTTP {status}{detail}")).into(),
+            (401, ..) => HttpError::BadCredentials(answer).into(),
+            (403, ..) => HttpError::Forbidden(format!("answered {answer}")).into(),
+            // Beyond 500 it is a gateway that speaks, and that does not know what the server did.
+            (..=500, _, Some(rejection)) => rejection,
+            _ if status.is_server_error() => HttpError::CutOff(format!("answered {answer}")).into(),
+            _ => HttpError::Refused(answer).into(),
         }
     }
 
-    /// The spec says 404. Many servers say 400, so there a ping tells a bad session from a bad request.
+    /// The spec says 404, and many servers say 400. Either may also be about a request that did run,
+    /// so a ping settles it.
     async fn has_lost_session(&self, status: StatusCode) -> bool {
         let is_refusal = |status| matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST);
         if !self.has_session() || !is_refusal(status) {
             return false;
         }
         let ping = self.post(r#"{"jsonrpc":"2.0","id":"session","method":"ping"}"#.to_owned());
-        status == StatusCode::NOT_FOUND
-            || self.send(ping, Duration::ZERO).await.is_ok_and(|it| is_refusal(it.status()))
+        match self.send(ping, None).await {
+            Ok(mut response) if is_refusal(response.status()) => {
+                let rejection = rejection_in(&error_body(&mut response).await);
+                !matches!(rejection, Some(RequestError::Rejected { code: METHOD_NOT_FOUND, .. }))
+            }
+            _ => false,
+        }
     }
 
     /// The start of a body, unless it is a web page.
@@ -148,4 +153,15 @@ impl Remote {
             line => format!(" ({})", text::shorten(&line, 300)),
         }
     }
+}
+
+async fn error_body(response: &mut Response) -> Vec<u8> {
+    send::body(response, MAX_ERROR_BODY).await.ok().flatten().unwrap_or_default()
+}
+
+fn rejection_in(body: &[u8]) -> Option<RequestError> {
+    decode::decode(body.to_vec()).into_iter().find_map(|inbound| match inbound {
+        Inbound::Reply { outcome: Err(rejection @ RequestError::Rejected { .. }), .. } => Some(rejection),
+        _ => None,
+    })
 }

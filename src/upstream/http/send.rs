@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::{HttpError, Remote};
+use crate::api::SESSION_HEADER;
 
-pub const SESSION_HEADER: &str = "mcp-session-id";
 pub const EVENT_STREAM: &str = "text/event-stream";
 
 const MAX_RETRIES: u32 = 3;
@@ -40,16 +40,18 @@ impl Remote {
         self.prepare(Method::POST, url).headers(ours.collect()).body(body)
     }
 
-    /// Waits at most `patience` where the server asks for a pause.
+    /// Waits at most `patience` where the server asks for a pause. Without one it is a message on the
+    /// side, which neither keeps a pause nor begins one.
     pub(super) async fn send(
         &self,
         request: RequestBuilder,
-        patience: Duration,
+        patience: Option<Duration>,
     ) -> Result<Response, HttpError> {
-        let latest = Instant::now() + patience.min(LONGEST_WAIT);
+        let latest = Instant::now() + patience.unwrap_or_default().min(LONGEST_WAIT);
         let (mut refused_token, mut retries) = (None, 0);
         loop {
-            let not_before = self.state.lock().not_before.filter(|time| *time > Instant::now());
+            let not_before =
+                self.state.lock().not_before.filter(|time| patience.is_some() && *time > Instant::now());
             match not_before {
                 Some(time) if time >= latest => return Err(HttpError::Throttled(time - Instant::now())),
                 Some(time) => tokio::time::sleep_until(time).await,
@@ -76,6 +78,7 @@ impl Remote {
                         .await
                         .map_or(Ok(response), Err);
                 }
+                _ if patience.is_none() => return Ok(response),
                 // A bare 503 may come from a proxy that lost the server half way through the call.
                 (StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, Some(pause)) => pause,
                 (StatusCode::TOO_MANY_REQUESTS, None) => Duration::from_millis(500 << retries),

@@ -55,7 +55,7 @@ impl Courier {
         Ok((response.status() == reqwest::StatusCode::UNAUTHORIZED).then(|| challenge_in(&response)))
     }
 
-    /// Whether the last reply was an issuer's no, rather than trouble that may pass.
+    /// Whether the last reply said that the issuer does not know the client, or no longer trusts it.
     pub fn was_refused(&self) -> bool {
         self.was_refused.load(Ordering::Relaxed)
     }
@@ -73,8 +73,14 @@ impl Courier {
         }
         *request.timeout_mut() = Some(PATIENCE);
         let mut response = self.client.execute(request).await.map_err(HttpError::of)?;
-        self.was_refused.store(matches!(response.status().as_u16(), 400 | 401), Ordering::Relaxed);
         let body = http::body(&mut response, MAX_BODY).await?.ok_or("the reply is too large")?;
+        let error = serde_json::from_slice::<serde_json::Value>(&body)
+            .unwrap_or_default()
+            .get("error")
+            .cloned()
+            .unwrap_or_default();
+        self.was_refused
+            .store(error == "invalid_client" || error == "unauthorized_client", Ordering::Relaxed);
         let mut reply = ::http::Response::new(body);
         (*reply.status_mut(), *reply.headers_mut()) = (response.status(), response.headers().clone());
         Ok(reply)

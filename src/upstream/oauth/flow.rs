@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use rmcp::transport::auth::{
-    AuthError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadataResolution, CredentialStore,
-    InMemoryCredentialStore, OAuthClientConfig, StoredCredentials, WWWAuthenticateParams,
+    AuthError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadataResolution,
+    AuthorizationMetadataSource, CredentialStore, InMemoryCredentialStore, OAuthClientConfig,
+    StoredCredentials, WWWAuthenticateParams,
 };
 use url::Url;
 
@@ -184,6 +185,12 @@ pub async fn renew(endpoint: &Endpoint, record: &Record) -> Result<Option<Tokens
     let secret = record.client_secret.clone().or(configured.and_then(|it| it.client_secret));
     let renewed = async {
         let mut issuer = Issuer::discover(endpoint, courier.clone(), record.challenge.as_deref()).await?;
+        if issuer.name() != record.issuer
+            && issuer.found.source != AuthorizationMetadataSource::ProtectedResourceMetadata
+        {
+            // Only a guess, made because the server's own word on it is missing for now.
+            return Err(AuthError::MetadataError("the server does not say who its issuer is".to_owned()));
+        }
         issuer.use_client(&record.client_id, secret, endpoint.url.as_str())?;
         issuer.store.save(record.for_rmcp()).await?;
         issuer.manager.refresh_token().await?;
@@ -192,7 +199,6 @@ pub async fn renew(endpoint: &Endpoint, record: &Record) -> Result<Option<Tokens
     match renewed.await {
         Ok(granted) => Ok(Some(Tokens::of(&granted))),
         Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => Ok(None),
-        // Such as for a client that it has forgotten.
         Err(AuthError::TokenRefreshFailed(_)) if courier.was_refused() => Ok(None),
         Err(cause) => Err(reason(cause)),
     }

@@ -40,6 +40,14 @@ impl Logins {
         Self { home: home.clone(), by_server: Mutex::default() }
     }
 
+    /// Returns once no renewal is under way.
+    pub async fn settled(&self) {
+        let all: Vec<_> = self.by_server.lock().values().cloned().collect();
+        for login in all {
+            drop(login.held.lock().await);
+        }
+    }
+
     pub fn of(&self, server: &str) -> Arc<Login> {
         let new = || {
             let (held, challenge, flow) = Default::default();
@@ -136,7 +144,9 @@ impl Login {
         if let Some((cause, _)) = held.failure.as_ref().filter(|(_, when)| when.elapsed() < FAILURE_MEMORY) {
             return Err(cause.clone());
         }
-        let renewed = flow::renew(endpoint, &record).await;
+        let renewed = flow::renew(endpoint, &record)
+            .await
+            .map_err(|cause| record.secrets(endpoint).hide(&cause).into_owned());
         let renewed = renewed.inspect_err(|cause| held.failure = Some((cause.clone(), Instant::now())))?;
         let token = renewed.as_ref().map(|tokens| tokens.access_token.clone());
         match renewed {
@@ -159,21 +169,17 @@ impl Login {
         saved
     }
 
-    /// Returns once no renewal is under way.
-    pub async fn settled(&self) {
-        drop(self.held.lock().await);
-    }
-
     /// What a 401 or 403 means. `None` if it has nothing to do with logging in.
     pub async fn refusal(&self, endpoint: &Endpoint, response: &Response) -> Option<HttpError> {
         let challenge = courier::challenge_in(response);
         let demanded = WWWAuthenticateParams::parse(&challenge, &endpoint.url);
         let lacks_scope = demanded.is_insufficient_scope();
-        if response.status() == StatusCode::FORBIDDEN && !lacks_scope {
+        // A server that names no way to log in is taken to mean the key in its entry's headers.
+        let has_key =
+            endpoint.has_own_authorization() || (challenge.is_empty() && !endpoint.headers.is_empty());
+        if (response.status() == StatusCode::FORBIDDEN && !lacks_scope) || has_key || endpoint.oauth.is_none()
+        {
             return None;
-        }
-        if endpoint.oauth.is_none() || endpoint.has_own_authorization() {
-            return Some(HttpError::BadCredentials(response.status()));
         }
         let scope = demanded.scope.filter(|_| lacks_scope);
         let granted =

@@ -11,6 +11,8 @@ use url::Url;
 
 use crate::json::JsonText;
 use crate::platform::files;
+use crate::process::Endpoint;
+use crate::secrets::Secrets;
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_FILE: u64 = 1 << 20;
@@ -65,6 +67,18 @@ impl Record {
 
     pub fn is_for(&self, url: &Url) -> bool {
         self.resource == resource(url)
+    }
+
+    /// An issuer may quote any of them in an error.
+    pub fn secrets(&self, endpoint: &Endpoint) -> Secrets {
+        let configured = endpoint.oauth.iter().flat_map(|oauth| &oauth.client_secret);
+        let all = configured
+            .chain(&self.client_secret)
+            .chain(&self.tokens.refresh_token)
+            .chain([&self.tokens.access_token]);
+        let mut secrets = Secrets::default();
+        all.for_each(|secret| secrets.add(secret));
+        secrets
     }
 
     pub fn for_rmcp(&self) -> StoredCredentials {

@@ -1,0 +1,70 @@
+//! What `job list` reports.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::Progress;
+use crate::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum JobState {
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+    OutcomeUnknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JobSummary {
+    pub id: String,
+    pub mcp_name: String,
+    pub tool_name: String,
+    pub state: JobState,
+    pub started: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+}
+
+impl JobSummary {
+    pub fn starting(id: String, mcp_name: String, tool_name: String) -> Self {
+        Self {
+            id,
+            mcp_name,
+            tool_name,
+            state: JobState::Running,
+            started: now(),
+            ended: None,
+            progress: None,
+        }
+    }
+
+    pub fn end(&mut self, state: JobState) {
+        (self.state, self.ended) = (state, Some(now()));
+    }
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}
+
+impl fmt::Display for JobSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {} {} {}",
+            self.id,
+            <&str>::from(self.state),
+            text::label(&self.mcp_name),
+            self.tool_name
+        )?;
+        self.progress.iter().try_for_each(|progress| write!(f, " ({progress})"))
+    }
+}

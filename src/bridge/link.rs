@@ -1,0 +1,104 @@
+//! One message to the daemon, and what it says back.
+
+use std::io::BufRead;
+use std::net::Shutdown;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::api::{self, SESSION_HEADER};
+use crate::client::Client;
+pub use crate::client::Failure;
+use crate::platform::{own_process, socket};
+use crate::sync::Mutex;
+
+pub struct Link {
+    pub client: Client,
+    pub is_pass_through: bool,
+    path: String,
+    introduction: String,
+}
+
+#[derive(Default)]
+pub struct Ending {
+    /// One that the message opened.
+    pub session: Option<String>,
+    /// Then nothing ran, and nothing was passed on.
+    pub has_lost_session: bool,
+    pub is_error: bool,
+}
+
+/// Lets another thread close a request's connection, which cancels it.
+#[derive(Default)]
+pub struct Hangup(Mutex<(bool, Option<socket::Stream>)>);
+
+impl Hangup {
+    pub fn hang_up(&self) {
+        let (_, stream) = std::mem::replace(&mut *self.0.lock(), (true, None));
+        stream.map(|stream| stream.shutdown(Shutdown::Both));
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.0.lock().0
+    }
+}
+
+impl Link {
+    pub fn new(client: Client, server: Option<&str>) -> Self {
+        // Desktop hosts start in `/`, which nobody means as a server's directory.
+        let cwd = std::env::current_dir().ok().filter(|cwd| cwd.parent().is_some());
+        let cwd = cwd.map(|cwd| cwd.to_string_lossy().into_owned());
+        let host = api::Bridge { id: fastrand::u64(..), cwd, env: Some(own_process::environment()) };
+        let name = server.map(|name| format!("/{}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
+        Self {
+            client,
+            is_pass_through: server.is_some(),
+            path: format!("/mcp{}", name.unwrap_or_default()),
+            introduction: format!("{}: {}\r\n", api::Bridge::HEADER, host.encode()),
+        }
+    }
+
+    /// `on_message` gets each message, and whether it is the response.
+    pub fn send(
+        &self,
+        verb: &str,
+        body: &[u8],
+        session: Option<&str>,
+        hangup: &Hangup,
+        on_message: &mut dyn FnMut((&str, bool)),
+    ) -> Result<Ending, Failure> {
+        let stream = self.client.connect()?;
+        match &mut *hangup.0.lock() {
+            (true, _) => return Ok(Ending::default()),
+            (false, slot) => *slot = stream.try_clone().ok(),
+        }
+        let mut headers = self.introduction.clone();
+        headers.extend(session.map(|id| format!("{SESSION_HEADER}: {id}\r\n")));
+        if verb == "GET" {
+            let _ = stream.set_read_timeout(None);
+        } else if verb == "POST" {
+            headers += &format!("{}: {}\r\n", api::VERSION_HEADER, api::version());
+        }
+        let response = Client::transmit(
+            &stream,
+            &format!("{verb} {}", self.path),
+            &headers,
+            &String::from_utf8_lossy(body),
+        )?;
+        let mut ending = Ending { session: response.session, ..Ending::default() };
+        if response.has_lost_session {
+            return Ok(Ending { has_lost_session: true, ..ending });
+        }
+        for line in response.body.lines() {
+            let line = line.map_err(Failure::while_reading)?;
+            let Some(message) = line.strip_prefix("data: ").or(line.starts_with('{').then_some(&line)) else {
+                continue;
+            };
+            // The daemon writes a response's keys in this order, and no other message's.
+            let is_last = message.starts_with(r#"{"jsonrpc":"2.0","id":"#);
+            ending.is_error =
+                is_last && crate::json::tokens(message).nth(9).is_some_and(|key| key.text == r#""error""#);
+            on_message((message, is_last));
+        }
+        Ok(ending)
+    }
+}

@@ -1,0 +1,77 @@
+//! One file of the `workflows` folder: a batch with a description, parameters and an output filter.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::document;
+use super::keys::key;
+use crate::api::Batch;
+use crate::api::units::Size;
+use crate::json::JsonText;
+use crate::text;
+
+const FORMAT_VERSION: u32 = 1;
+const KEYS: [&str; 8] =
+    ["description", "parameters", "mcpName", "toolCalls", "output", "stopOnError", "timeout", "version"];
+const TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "array", "object"];
+
+pub struct Workflow {
+    /// As a tool.
+    pub definition: Value,
+    pub batch: Batch,
+    pub output: Option<String>,
+}
+
+impl Workflow {
+    pub fn read(path: &Path, name: &str, limit: Size) -> Result<Self, String> {
+        let content = document::read(path, limit).map_err(|cause| cause.to_string())?.unwrap_or_default();
+        let mut file = document::parse(path, &content)?;
+        let keys = file.as_object_mut().ok_or("expected an object with a description and toolCalls")?;
+        if let Some(steps) = keys.shift_remove("steps") {
+            keys.entry("toolCalls").or_insert(steps);
+        }
+        if let Some(key) = keys.keys().find(|key| !key.starts_with('_') && !KEYS.contains(&key.as_str())) {
+            return Err(format!("unknown key {}. {}", text::label(key), text::alternatives(key, KEYS)));
+        }
+        keys.entry("stopOnError").or_insert(true.into());
+        if key(&file, "version", "a number")?.is_some_and(|version: u32| version != FORMAT_VERSION) {
+            return Err(format!("version: this release reads only {FORMAT_VERSION}"));
+        }
+        let batch = Batch::read(&JsonText::of(&file))
+            .map_err(|error| error.message.replace(" Add it to the request.", ""))?;
+        if batch.steps.is_empty() {
+            return Err("toolCalls: it has no step".to_owned());
+        }
+        let description: String =
+            key(&file, "description", "a string")?.ok_or("description: it is missing")?;
+        let schema =
+            schema(key(&file, "parameters", "an object that maps names to types")?.unwrap_or_default())?;
+        let definition = json!({"name": name, "description": description, "inputSchema": schema});
+        Ok(Self { definition, batch, output: key(&file, "output", "a jq filter")? })
+    }
+}
+
+/// A parameter is a type's name or a JSON Schema. It is required unless it has a default or says `"required": false`.
+fn schema(parameters: Map<String, Value>) -> Result<Value, String> {
+    let (mut properties, mut required) = (Map::new(), Vec::new());
+    for (name, parameter) in parameters {
+        let invalid = || {
+            format!("parameters.{}: expected a schema, or one of {}", text::label(&name), TYPES.join(", "))
+        };
+        let mut parameter = if parameter.is_string() { json!({"type": parameter}) } else { parameter };
+        if parameter["type"].as_str().is_some_and(|kind| !TYPES.contains(&kind)) {
+            return Err(invalid());
+        }
+        let keys = parameter.as_object_mut().ok_or_else(invalid)?;
+        let flag = keys.get("required").and_then(Value::as_bool);
+        keys.retain(|key, value| key != "required" || !value.is_boolean());
+        if flag != Some(false) && !keys.contains_key("default") {
+            required.push(name.clone());
+        }
+        properties.insert(name, parameter);
+    }
+    Ok(
+        json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false}),
+    )
+}

@@ -1,0 +1,188 @@
+//! Calls that run on without their caller, and the `job` action.
+
+mod detach;
+mod store;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::call::ToolResult;
+use super::{Reply, Task};
+use crate::api::{self, Code, Error, JobCommand, JobState, JobSummary, Progress, Shaping};
+use crate::config::{Home, Settings};
+use crate::json::JsonText;
+use crate::upstream::Aside;
+use crate::{clock, offload, text};
+use store::{JobStore, Record};
+
+const MAX_RUNNING: usize = 1024;
+/// Of those that have ended, in the text form of the list.
+const SHOWN: usize = 20;
+
+pub struct Jobs {
+    store: JobStore,
+    /// Also those whose result could not be saved.
+    running: RefCell<HashMap<String, Rc<Job>>>,
+}
+
+struct Job {
+    record: RefCell<Record>,
+    progress: watch::Sender<Option<Progress>>,
+    cancel: CancellationToken,
+    ended: CancellationToken,
+    unsaved: RefCell<Option<Arc<JsonText>>>,
+}
+
+impl Job {
+    fn summary(&self) -> JobSummary {
+        JobSummary { progress: self.progress.borrow().clone(), ..self.record.borrow().summary.clone() }
+    }
+}
+
+impl Jobs {
+    pub fn new(home: &Home, settings: &Settings) -> Self {
+        Self { store: JobStore::new(home, settings), running: RefCell::default() }
+    }
+
+    fn in_memory(&self, id: &str) -> Option<Rc<Job>> {
+        self.running.borrow().get(id).cloned()
+    }
+
+    async fn prune(&self) -> Vec<String> {
+        let (store, running) =
+            (self.store.clone(), self.running.borrow().keys().cloned().collect::<Vec<_>>());
+        offload::always(move || store.prune(&running)).await
+    }
+
+    async fn record(&self, id: &str) -> Result<Record, Error> {
+        if let Some(job) = self.in_memory(id) {
+            let mut record = job.record.borrow().clone();
+            record.summary = job.summary();
+            return Ok(record);
+        }
+        let (store, wanted) = (self.store.clone(), id.to_owned());
+        let mut record = offload::always(move || store.record(&wanted)).await.ok_or_else(|| {
+            Code::NoSession.error(format!(
+                "There is no job {}; it may have expired. See: mcp-on-demand job list",
+                text::label(id)
+            ))
+        })?;
+        if record.summary.state == JobState::Running {
+            (record.summary.state, record.failure) = (JobState::OutcomeUnknown, Some(cut_off()));
+        }
+        Ok(record)
+    }
+}
+
+fn cut_off() -> Error {
+    Code::OutcomeUnknown.error(
+        "The daemon went away during the job. It was not repeated; check its effects before you retry.",
+    )
+}
+
+impl Task<'_> {
+    pub(super) async fn job(&self, command: JobCommand) -> Result<Reply, Error> {
+        let jobs = &self.daemon.jobs;
+        match command {
+            JobCommand::List => self.list_jobs().await,
+            JobCommand::Result { id, shaping } => self.job_result(&id, shaping, Code::Busy).await,
+            JobCommand::Wait { id, patience, shaping } => {
+                self.check_filter(&shaping).await?;
+                if let Some(job) = jobs.in_memory(&id) {
+                    tokio::select! {
+                        biased;
+                        () = job.ended.cancelled() => {}
+                        () = self.relay_progress(&job) => {}
+                        () = clock::expiry(patience) => {}
+                    }
+                }
+                self.job_result(&id, shaping, Code::Timeout).await
+            }
+            JobCommand::Cancel { id } => {
+                if let Some(job) = jobs.in_memory(&id) {
+                    job.cancel.cancel();
+                    job.ended.cancelled().await;
+                }
+                let message = match jobs.record(&id).await?.summary.state {
+                    JobState::Cancelled => format!("Job {id} is cancelled. It may have had effects."),
+                    state => format!("Job {id} had ended already: {}", <&str>::from(state)),
+                };
+                Ok(Reply::message(&message))
+            }
+        }
+    }
+
+    async fn relay_progress(&self, job: &Job) {
+        let (mut progress, hear) = (job.progress.subscribe(), self.context.hearing());
+        progress.mark_changed();
+        while progress.changed().await.is_ok() {
+            progress.borrow().iter().for_each(|latest| hear(Aside::Progress(latest.clone())));
+        }
+    }
+
+    async fn list_jobs(&self) -> Result<Reply, Error> {
+        let jobs = &self.daemon.jobs;
+        let mut ids: std::collections::BTreeSet<_> = jobs.prune().await.into_iter().collect();
+        ids.extend(jobs.running.borrow().keys().cloned());
+        let mut all = Vec::new();
+        for id in ids {
+            all.extend(jobs.record(&id).await.map(|record| record.summary));
+        }
+        all.sort_by(|a, b| b.started.cmp(&a.started));
+        let shown =
+            all.iter().enumerate().filter(|(index, job)| *index < SHOWN || job.state == JobState::Running);
+        let mut lines: Vec<_> = shown.map(|(_, job)| job.to_string()).collect();
+        let hidden = all.len() - lines.len();
+        lines.extend((hidden > 0).then(|| format!("{hidden} older; add --json for all")));
+        let text = if lines.is_empty() { "No jobs".to_owned() } else { lines.join("\n") };
+        Ok(Reply::Either { json: api::success().with("jobs", &all), text })
+    }
+
+    /// Fails with `if_running` for one that has not ended.
+    async fn job_result(&self, id: &str, shaping: Shaping, if_running: Code) -> Result<Reply, Error> {
+        let jobs = &self.daemon.jobs;
+        let job = jobs.in_memory(id);
+        // It has a verdict a moment before its result is on the disk.
+        if let Some(job) = job.as_ref().filter(|job| job.summary().state != JobState::Running) {
+            job.ended.cancelled().await;
+        }
+        let Record { summary, session, jq, save, failure, signature, notices, .. } = jobs.record(id).await?;
+        self.source.replace(Some(summary.mcp_name.clone()));
+        match summary.state {
+            JobState::Running if self.is_for_host() => return Ok(self.still_running(&summary)),
+            JobState::Running => {
+                let state = summary.progress.map(|progress| format!(" ({progress})")).unwrap_or_default();
+                return Err(if_running.error(format!(
+                    "Job {id} is still running{state}. Wait with: mcp-on-demand job wait {id}"
+                )));
+            }
+            _ => notices.into_iter().for_each(|notice| self.notify(Some(notice))),
+        }
+        let (store, wanted) = (jobs.store.clone(), id.to_owned());
+        let unsaved = job.and_then(|job| job.unsaved.borrow().as_deref().cloned());
+        let read = move || {
+            unsaved.or_else(|| store.result(&wanted)).and_then(|json| ToolResult::read(json, None).ok())
+        };
+        let Some(result) = offload::always(read).await else {
+            return Err(failure
+                .unwrap_or_else(|| Code::FileError.error(format!("The result of job {id} was deleted."))));
+        };
+        let shaping = Shaping { jq: shaping.jq.or(jq), save: shaping.save.or(save), full: shaping.full };
+        Ok(self.shaped(&session, ToolResult { signature, unanswered: failure, ..result }, &shaping).await)
+    }
+
+    /// For a host, which has no shell.
+    fn still_running(&self, job: &JobSummary) -> Reply {
+        let state = job.progress.as_ref().map(|progress| format!(" ({progress})")).unwrap_or_default();
+        let text = format!(
+            "Still running{state}. Do not call it again; get its result with the tool job, id \"{}\".",
+            job.id
+        );
+        Reply::Json(api::success().with("jobId", &job.id).with("text", &text))
+    }
+}

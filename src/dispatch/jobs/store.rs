@@ -1,0 +1,115 @@
+//! Jobs on disk: `ID.json` from before the call is sent, and `ID.result` once it has one. Everything here blocks.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Error, JobSummary};
+use crate::config::{Home, Settings};
+use crate::json::JsonText;
+use crate::platform::files;
+
+const FORMAT_VERSION: u32 = 1;
+const MAX_JOBS: usize = 1000;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    version: u32,
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    /// The name that its savings are booked under.
+    pub session: String,
+    /// As asked for with the call.
+    pub jq: Option<String>,
+    pub save: Option<PathBuf>,
+    pub failure: Option<Error>,
+    pub signature: Option<String>,
+    pub notices: Vec<String>,
+}
+
+impl Record {
+    pub fn new(summary: JobSummary, session: String, jq: Option<String>, save: Option<PathBuf>) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            summary,
+            session,
+            jq,
+            save,
+            failure: None,
+            signature: None,
+            notices: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct JobStore {
+    folder: PathBuf,
+    max_age: Duration,
+    max_size: u64,
+}
+
+impl JobStore {
+    pub fn new(home: &Home, settings: &Settings) -> Self {
+        Self { folder: home.jobs(), max_age: settings.job_max_age.0, max_size: settings.result_store_size.0 }
+    }
+
+    /// The result goes first, so that a record never promises one that is not there.
+    pub fn save(&self, record: &Record, result: Option<&JsonText>) -> io::Result<()> {
+        if !self.folder.is_dir() {
+            fs::create_dir(&self.folder)?;
+        }
+        let path = self.folder.join(&record.summary.id);
+        if let Some(result) = result {
+            files::write_atomically(&path.with_extension("result"), result.as_str().as_bytes())?;
+        }
+        files::write_atomically(&path.with_extension("json"), JsonText::of(record).as_str().as_bytes())
+    }
+
+    pub fn record(&self, id: &str) -> Option<Record> {
+        serde_json::from_slice::<Record>(&self.read(id, "json")?)
+            .ok()
+            .filter(|it| it.version == FORMAT_VERSION)
+    }
+
+    pub fn result(&self, id: &str) -> Option<JsonText> {
+        serde_json::from_slice::<&serde_json::value::RawValue>(&self.read(id, "result")?)
+            .ok()
+            .map(JsonText::from)
+    }
+
+    fn read(&self, id: &str, extension: &str) -> Option<Vec<u8>> {
+        let path = id
+            .bytes()
+            .all(|byte| byte.is_ascii_digit())
+            .then(|| self.folder.join(format!("{id}.{extension}")))?;
+        files::read_bounded(&path, u64::MAX).ok()
+    }
+
+    /// Deletes those that are too old or too many, unless they are `running`, and returns the ids of the rest.
+    pub fn prune(&self, running: &[String]) -> Vec<String> {
+        let describe = |file: fs::DirEntry| {
+            let id = file.file_name().to_str()?.strip_suffix(".json")?.to_owned();
+            Some((file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default(), id))
+        };
+        let mut jobs: Vec<_> =
+            fs::read_dir(&self.folder).into_iter().flatten().flatten().filter_map(describe).collect();
+        jobs.sort_unstable();
+        let (mut kept, mut size) = (Vec::new(), 0);
+        for (age, id) in jobs {
+            let [record, result] =
+                ["json", "result"].map(|extension| self.folder.join(format!("{id}.{extension}")));
+            size += result.metadata().map_or(0, |it| it.len());
+            let is_crowded_out = kept.len() >= MAX_JOBS || (size > self.max_size && !kept.is_empty());
+            if running.contains(&id) || (age <= self.max_age && !is_crowded_out) {
+                kept.push(id);
+            } else {
+                let _ = (fs::remove_file(result), fs::remove_file(record));
+            }
+        }
+        kept
+    }
+}

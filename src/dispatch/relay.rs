@@ -1,0 +1,143 @@
+//! A host's requests to one server as itself. They take the path of any other action, and come back unshaped.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::primitives::fetch;
+use super::send::{Errand, explain};
+use super::{Context, Dispatcher, Task};
+use crate::api::{CallOptions, Code, Error, Format, Step};
+use crate::catalog::Catalog;
+use crate::config::Server;
+use crate::json::JsonText;
+use crate::supervisor::Board;
+use crate::upstream::{Aside, List, RequestError};
+use crate::{clock, text};
+
+pub enum Relay {
+    List(List),
+    Call {
+        tool: String,
+        args: JsonText,
+    },
+    /// Any other request that the server answers by itself.
+    Other {
+        method: &'static str,
+        params: JsonText,
+    },
+    /// Returns once the server has the subscription, which must be on its board already.
+    Subscribed {
+        uri: String,
+    },
+}
+
+const OPTIONS: CallOptions = CallOptions { timeout: None, file_refs: false, file_base: None };
+
+impl Dispatcher {
+    /// `None` if the host hung up first.
+    pub async fn relay(
+        self: &Rc<Self>,
+        name: &str,
+        relay: Relay,
+        context: Context,
+    ) -> Option<Result<JsonText, Error>> {
+        let perform = async |task: &Task| {
+            let outcome = task.relay(name, relay).await;
+            // The result is the server's own, so what we have to add goes the way of its log.
+            for notice in task.notices.take() {
+                let params =
+                    JsonText::empty_object().with("level", &"notice").with("logger", &"mcp-on-demand");
+                task.context.hearing()(Aside::Log(params.with("data", &notice)));
+            }
+            outcome
+        };
+        self.as_task(context, Format::Json, Vec::new(), perform).await
+    }
+
+    /// What a server says of itself. Only one that was never seen is started for it, and stopped again.
+    pub async fn introduce(
+        self: &Rc<Self>,
+        name: &str,
+        context: Context,
+    ) -> Option<Result<Arc<Catalog>, Error>> {
+        self.as_task(context, Format::Json, Vec::new(), async |task| task.profile(&task.server(name)?).await)
+            .await
+    }
+
+    /// As far as they are known without asking the server.
+    pub async fn known_tools(&self, name: &str, context: &Context) -> Option<Arc<Catalog>> {
+        let server = self.services.servers.lock().get(name, context.cwd.as_deref()).ok()?;
+        self.services.catalogs.get(&server).await
+    }
+
+    pub async fn board(&self, name: &str, context: &Context) -> Result<Arc<Board>, Error> {
+        self.reload(context.cwd.as_deref()).await;
+        let server = self.services.servers.lock().get(name, context.cwd.as_deref())?;
+        Ok(self.services.boards.of(&server.name))
+    }
+}
+
+impl Task<'_> {
+    async fn relay(&self, name: &str, relay: Relay) -> Result<JsonText, Error> {
+        let server = self.server(name)?;
+        match relay {
+            Relay::List(list) => Ok(JsonText::empty_object().with_json(list.member(), &self.relay_list(&server, list).await?)),
+            Relay::Call { tool, args } => {
+                let step = Step { server: name.to_owned(), tool, args, assignments: Vec::new() };
+                Ok(self.run_step(&server, step, &OPTIONS).await?.json)
+            }
+            Relay::Other { method, params } => {
+                let result = self.counted(&server, &OPTIONS, async |link, deadlines| {
+                    self.ask(&server, link, Errand { method, params: params.clone(), tool: None }, method, deadlines).await
+                });
+                Ok(result.await?.json)
+            }
+            Relay::Subscribed { uri } => {
+                self.on_server(&server, &OPTIONS, async |link, deadlines| {
+                    let outcome = tokio::select! {
+                        outcome = link.subscription(&uri) => outcome,
+                        () = clock::expiry(deadlines.silence) => Err(RequestError::Silent(deadlines.silence.unwrap_or_default())),
+                    };
+                    match outcome {
+                        Ok(()) => Ok(Some(JsonText::empty_object())),
+                        Err(RequestError::NotSent | RequestError::Lost) => Ok(None),
+                        Err(error) => Err(explain(error, &server, "resources/subscribe", link).await),
+                    }
+                })
+                .await
+            }
+        }
+    }
+
+    async fn profile(&self, server: &Arc<Server>) -> Result<Arc<Catalog>, Error> {
+        let catalogs = &self.daemon.services.catalogs;
+        if catalogs.get(server).await.is_none_or(|catalog| catalog.about.capabilities.is_null()) {
+            self.daemon.sessions.visit(server, &self.origin).await?;
+        }
+        let changed = || {
+            Code::Unavailable
+                .error(format!("The entry of {} changed meanwhile. Try again.", text::label(&server.name)))
+        };
+        Ok(catalogs.visible(server, catalogs.get(server).await.ok_or_else(changed)?))
+    }
+
+    /// From the server if it runs, and else from the cache.
+    async fn relay_list(&self, server: &Arc<Server>, list: List) -> Result<JsonText, Error> {
+        let running = self.daemon.services.boards.of(&server.name).running(server);
+        if let Some(link) = running.as_ref().filter(|_| list == List::Tools) {
+            link.catalog().await;
+        }
+        let catalog = self.profile(server).await?;
+        match catalog.lists.get(&list) {
+            _ if list == List::Tools => Ok(self.whole_list(&server.name, &catalog)),
+            _ if catalog.about.capabilities[list.capability()].is_null() => Ok(JsonText::array([])),
+            Some(cached) if running.is_none() => Ok(cached.clone()),
+            _ => {
+                let items = self.on_server(server, &OPTIONS, async |link, deadlines| {
+                    fetch(server, link, list, deadlines).await
+                });
+                Ok(JsonText::array(items.await?.values()))
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Which era of the protocol a request is in, what the newer one demands of it, and of its result.
+
+use serde_json::{Value, json};
+
+use super::Envelope;
+use super::message::{Asked, reserved};
+use crate::api::Rejection;
+use crate::json::{self, JsonText};
+use crate::upstream::{
+    HEADER_MISMATCH, INVALID_PARAMS, METHOD_NOT_FOUND, MODERN, UNSUPPORTED_VERSION, mirror,
+};
+
+/// Those with a handshake, newest first.
+pub const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+const MISSING_CAPABILITY: i64 = -32021;
+const RESOURCE_NOT_FOUND: i64 = -32002;
+
+pub fn supported() -> Vec<&'static str> {
+    [MODERN].into_iter().chain(LEGACY).collect()
+}
+
+pub fn is_modern(asked: &Asked, envelope: &Envelope) -> bool {
+    let is_legacy = |version: &str| LEGACY.contains(&version);
+    let in_meta =
+        asked.meta.get(&reserved("protocolVersion")).is_some_and(|it| !it.as_str().is_some_and(is_legacy));
+    let in_header = envelope.header("mcp-protocol-version").is_some_and(|version| !is_legacy(version));
+    in_meta || in_header || asked.method == "server/discover"
+}
+
+/// Returns the host's capabilities.
+pub fn check(asked: &Asked, envelope: &Envelope) -> Result<Value, Rejection> {
+    let field = |name: &str, fits: fn(&Value) -> bool| {
+        let value = asked.meta.get(&reserved(name)).filter(|value| fits(value));
+        value.ok_or_else(|| Rejection::new(INVALID_PARAMS, format!("_meta lacks {}.", reserved(name))))
+    };
+    let version = field("protocolVersion", Value::is_string)?.as_str().unwrap_or_default();
+    let capabilities = field("clientCapabilities", Value::is_object)?;
+    expect_header(envelope, "MCP-Protocol-Version", version)?;
+    if version != MODERN {
+        let data = Some(JsonText::of(&json!({"supported": supported(), "requested": version})));
+        return Err(Rejection {
+            data,
+            ..Rejection::new(UNSUPPORTED_VERSION, "Unsupported protocol version.")
+        });
+    }
+    expect_header(envelope, "Mcp-Method", &asked.method)?;
+    if let Some(name) = mirror::name_key(&asked.method).and_then(|key| asked.params.get::<String>(key)) {
+        expect_header(envelope, "Mcp-Name", &name)?;
+    }
+    Ok(capabilities.clone())
+}
+
+/// A proxy in front of us may have gone by the header.
+pub fn expect_header(envelope: &Envelope, name: &str, value: &str) -> Result<(), Rejection> {
+    let given = envelope.header(name).and_then(mirror::decode);
+    let as_number = |text: &str| text.parse::<f64>().ok();
+    let is_same =
+        |given: String| given == value || as_number(&given).is_some_and(|it| Some(it) == as_number(value));
+    if envelope.bridge.is_some() || given.is_some_and(is_same) {
+        return Ok(());
+    }
+    Err(Rejection::new(HEADER_MISMATCH, format!("The header {name} is missing, or differs from the body.")))
+}
+
+/// Adds what the newer era requires, where an older server left it out. It parses the result.
+pub fn modernise(method: &str, outcome: Result<JsonText, Rejection>) -> Result<JsonText, Rejection> {
+    let result = outcome.map_err(|error| match error.code {
+        RESOURCE_NOT_FOUND if method == "resources/read" => Rejection { code: INVALID_PARAMS, ..error },
+        _ => error,
+    })?;
+    let members = json::members(result.as_str()).unwrap_or_default();
+    let is_complete = json::member(&members, "resultType").is_none_or(|kind: &str| kind == "complete");
+    let is_cacheable =
+        is_complete && (method.ends_with("/list") || matches!(method, "server/discover" | "resources/read"));
+    let required = [("resultType", json!("complete")), ("ttlMs", json!(0)), ("cacheScope", json!("private"))];
+    let missing: Vec<_> = required
+        .into_iter()
+        .take(if is_cacheable { 3 } else { 1 })
+        .filter(|(key, _)| !members.contains_key(*key))
+        .collect();
+    Ok(missing.into_iter().fold(result, |result, (key, value)| result.with(key, &value)))
+}
+
+pub fn http_status(error: &Rejection) -> u16 {
+    match error.code {
+        METHOD_NOT_FOUND => 404,
+        HEADER_MISMATCH | MISSING_CAPABILITY | UNSUPPORTED_VERSION => 400,
+        _ => 200,
+    }
+}

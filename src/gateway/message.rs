@@ -1,0 +1,142 @@
+//! JSON-RPC as a host speaks it, with parameters and results still text.
+
+use serde_json::{Map, Value, json};
+
+use crate::api::{Code, Error, Rejection, Request};
+use crate::json::{self, JsonText, Members};
+use crate::upstream::{INVALID_PARAMS, METHOD_NOT_FOUND};
+
+const PARSE_ERROR: i64 = -32700;
+pub const INVALID_REQUEST: i64 = -32600;
+const INTERNAL_ERROR: i64 = -32603;
+
+pub enum Message {
+    Request(Asked),
+    Notification {
+        method: String,
+        params: JsonText,
+    },
+    /// To a question of a server's. `None` for an error.
+    Response {
+        id: JsonText,
+        result: Option<JsonText>,
+    },
+}
+
+pub struct Asked {
+    pub id: JsonText,
+    pub method: String,
+    pub params: Params,
+    pub meta: Map<String, Value>,
+}
+
+/// Less their `_meta`.
+pub struct Params(indexmap::IndexMap<String, JsonText>);
+
+impl Params {
+    pub fn of(object: &JsonText) -> Self {
+        Self::from_members(json::members(object.as_str()).unwrap_or_default())
+    }
+
+    fn from_members(members: Members) -> Self {
+        Self(members.into_iter().map(|(key, raw)| (key, raw.into())).collect())
+    }
+
+    pub fn get<T: serde::de::DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.0.get(key)?.as_str()).ok()
+    }
+
+    pub fn required(&self, key: &str) -> Result<String, Rejection> {
+        self.get(key).ok_or_else(|| Rejection::new(INVALID_PARAMS, format!("{key} must be a string.")))
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<JsonText> {
+        self.0.shift_remove(key).filter(|json| json.as_str() != "null")
+    }
+
+    pub fn to_json(&self) -> JsonText {
+        JsonText::object(self.0.iter().map(|(key, value)| (key.as_str(), value.as_str())))
+    }
+}
+
+impl Message {
+    pub fn parse(body: &[u8], max_depth: usize) -> Result<Self, Rejection> {
+        let invalid = |why: &str| Rejection::new(INVALID_REQUEST, why);
+        let members = Request::members(body, max_depth).map_err(|error| match error.code {
+            Code::TooLarge => invalid(&error.message),
+            _ if body.trim_ascii_start().starts_with(b"[") => {
+                invalid("Send one message at a time, not a batch.")
+            }
+            _ => Rejection::new(PARSE_ERROR, "The message is not a JSON object."),
+        })?;
+        let present = |key| members.get(key).copied().filter(|raw| raw.get() != "null");
+        let params = present("params").map_or(Some(Members::new()), |raw| json::members(raw.get()));
+        let params = params.ok_or_else(|| invalid("params must be an object."))?;
+        match (json::member::<String>(&members, "method"), present("id").map(JsonText::from)) {
+            (_, Some(id)) if id.as_str().starts_with(['{', '[', 't', 'f']) => {
+                Err(invalid("id must be a string or a number."))
+            }
+            (Some(method), Some(id)) => {
+                let mut params = Params::from_members(params);
+                let meta = params.take("_meta").and_then(|meta| serde_json::from_str(meta.as_str()).ok());
+                Ok(Self::Request(Asked { id, method, params, meta: meta.unwrap_or_default() }))
+            }
+            (Some(method), None) => {
+                Ok(Self::Notification { method, params: Params::from_members(params).to_json() })
+            }
+            (None, Some(id)) if present("result").or(present("error")).is_some() => {
+                Ok(Self::Response { id, result: present("result").map(JsonText::from) })
+            }
+            (None, _) => Err(invalid("The message has no method.")),
+        }
+    }
+}
+
+/// The name of a `_meta` key that the protocol owns.
+pub fn reserved(name: &str) -> String {
+    format!("io.modelcontextprotocol/{name}")
+}
+
+fn envelope() -> JsonText {
+    JsonText::empty_object().with("jsonrpc", &"2.0")
+}
+
+pub fn response(id: &JsonText, outcome: &Result<JsonText, Rejection>) -> JsonText {
+    let envelope = envelope().with_json("id", id);
+    match outcome {
+        Ok(result) => envelope.with_json("result", result),
+        Err(Rejection { code, message, data }) => {
+            let error = JsonText::empty_object().with("code", code).with("message", message);
+            envelope.with_json("error", &data.iter().fold(error, |error, data| error.with_json("data", data)))
+        }
+    }
+}
+
+/// A request once it is given an id.
+pub fn notification(method: &str, params: &JsonText) -> JsonText {
+    envelope().with("method", &method).with_json("params", params)
+}
+
+pub fn unknown_method(method: &str) -> Rejection {
+    Rejection::new(METHOD_NOT_FOUND, format!("Method not found: {}", crate::text::label(method)))
+}
+
+/// The server's own error where it is one, and else ours with its stable code.
+pub fn rejection(error: Error) -> Rejection {
+    let code = if matches!(error.code, Code::UnknownTool | Code::BadRequest) {
+        INVALID_PARAMS
+    } else {
+        INTERNAL_ERROR
+    };
+    let ours =
+        || Rejection { code, data: Some(JsonText::of(&json!({"code": error.code}))), message: error.message };
+    error.rejection.map_or_else(ours, |theirs| *theirs)
+}
+
+/// A tool's result, so that the model reads the error rather than the host swallowing it.
+pub fn failed_result(error: &Error) -> JsonText {
+    let meta = json!({"mcp-on-demand/code": error.code});
+    JsonText::of(
+        &json!({"content": [{"type": "text", "text": error.message}], "isError": true, "_meta": meta}),
+    )
+}

@@ -1,0 +1,186 @@
+//! What each request does: at the gateway, or to one server as itself.
+
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
+use super::exchange::Outcome;
+use super::host::Host;
+use super::message::{self, Asked, Params, rejection, reserved};
+use super::{era, tools};
+use crate::api::{self, Code, Rejection};
+use crate::dispatch::{Context, Dispatcher, Relay, Relayed};
+use crate::json::JsonText;
+use crate::supervisor;
+use crate::upstream::{About, INVALID_PARAMS, Level, List};
+
+const MAX_SUBSCRIPTIONS: usize = 1024;
+
+pub async fn perform(dispatcher: Rc<Dispatcher>, host: Rc<Host>, asked: Asked, context: Context) -> Outcome {
+    let is_of_other_era = match asked.method.as_str() {
+        "initialize" | "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe" => {
+            host.is_modern
+        }
+        _ => false,
+    };
+    match (asked.method.as_str(), &host.server) {
+        (method, _) if is_of_other_era => Err(message::unknown_method(method)),
+        ("ping", _) => Ok(JsonText::empty_object()),
+        ("initialize" | "server/discover", _) => {
+            Ok(greeting(&asked, &about(&dispatcher, &host, context).await?))
+        }
+        ("tools/list", None) => Ok(tools::list()),
+        ("tools/call", None) => tools::call(&dispatcher, asked.params, context).await,
+        (method, None) => Err(message::unknown_method(method)),
+        (_, Some(server)) => {
+            PassThrough { dispatcher: &dispatcher, host: &host, server, context }.perform(asked).await
+        }
+    }
+}
+
+/// With the capabilities that get through.
+pub async fn about(dispatcher: &Rc<Dispatcher>, host: &Host, context: Context) -> Result<About, Rejection> {
+    let Some(server) = &host.server else {
+        let info = json!({"name": "mcp-on-demand", "version": api::version()});
+        return Ok(About { info, capabilities: json!({"tools": {}}), ..About::default() });
+    };
+    let catalog =
+        dispatcher.introduce(server, context).await.unwrap_or_else(|| Err(supervisor::shutting_down()));
+    let mut about = catalog.map_err(rejection)?.about.clone();
+    let theirs = std::mem::replace(&mut about.capabilities, json!({"tools": {}}));
+    for name in
+        ["resources", "prompts", "logging", "completions"].into_iter().filter(|name| !theirs[name].is_null())
+    {
+        about.capabilities[name] = json!({});
+    }
+    // Its next process may list something else, whatever this one announces.
+    for name in ["tools", "resources", "prompts"] {
+        about.capabilities.get_mut(name).into_iter().for_each(|it| it["listChanged"] = true.into());
+    }
+    if theirs["resources"]["subscribe"] == true {
+        about.capabilities["resources"]["subscribe"] = true.into();
+    }
+    if !(about.info["name"].is_string() && about.info["version"].is_string()) {
+        about.info = json!({"name": server, "version": "unknown"});
+    }
+    Ok(about)
+}
+
+fn greeting(asked: &Asked, about: &About) -> JsonText {
+    let mut greeting = if asked.method == "initialize" {
+        let wanted =
+            asked.params.get::<String>("protocolVersion").filter(|it| era::LEGACY.contains(&it.as_str()));
+        json!({"protocolVersion": wanted.as_deref().unwrap_or(era::LEGACY[0]), "serverInfo": about.info})
+    } else {
+        json!({"supportedVersions": era::supported(), "_meta": {reserved("serverInfo"): about.info}})
+    };
+    greeting["capabilities"] = about.capabilities.clone();
+    if let Some(instructions) = &about.instructions {
+        greeting["instructions"] = instructions.as_str().into();
+    }
+    JsonText::of(&greeting)
+}
+
+pub struct PassThrough<'a> {
+    pub dispatcher: &'a Rc<Dispatcher>,
+    pub host: &'a Host,
+    pub server: &'a str,
+    pub context: Context,
+}
+
+impl PassThrough<'_> {
+    async fn perform(mut self, Asked { method, mut params, mut meta, .. }: Asked) -> Outcome {
+        meta.retain(|key, _| key != "progressToken" && !key.starts_with(&reserved("")));
+        let round =
+            ["inputResponses", "requestState"].into_iter().filter_map(|key| Some((key, params.take(key)?)));
+        let round = Some(round.collect()).filter(|_| self.host.is_modern);
+        let relayed = Relayed {
+            capabilities: self.host.capabilities.clone(),
+            level: self.host.level.get(),
+            meta,
+            round,
+        };
+        self.context
+            .host
+            .iter_mut()
+            .zip([Rc::new(relayed)])
+            .for_each(|(host, relayed)| host.relay = Some(relayed));
+
+        let list = [List::Tools].into_iter().chain(List::BESIDE_TOOLS).find(|list| list.method() == method);
+        let other = ["resources/read", "prompts/get", "completion/complete"]
+            .into_iter()
+            .find(|other| *other == method);
+        match (method.as_str(), list, other) {
+            (_, Some(list), _) => self.relay(Relay::List(list)).await.map_err(rejection),
+            (.., Some(method)) => {
+                self.relay(Relay::Other { method, params: params.to_json() }).await.map_err(rejection)
+            }
+            ("tools/call", ..) => self.call(params).await,
+            ("logging/setLevel", ..) => {
+                let level = params
+                    .get::<Level>("level")
+                    .ok_or_else(|| Rejection::new(INVALID_PARAMS, "Unknown level."))?;
+                self.host.level.set(Some(level));
+                self.interest().await?.change(|wish| wish.level = Some(level));
+                Ok(JsonText::empty_object())
+            }
+            ("resources/subscribe", ..) => self.subscribe(params.required("uri")?).await,
+            ("resources/unsubscribe", ..) => {
+                let uri = params.required("uri")?;
+                self.interest().await?.change(|wish| wish.uris.retain(|other| *other != uri));
+                Ok(JsonText::empty_object())
+            }
+            _ => Err(message::unknown_method(&method)),
+        }
+    }
+
+    async fn call(&self, mut params: Params) -> Outcome {
+        let (tool, args) =
+            (params.required("name")?, params.take("arguments").unwrap_or_else(JsonText::empty_object));
+        if !args.as_str().starts_with('{') {
+            return Err(Rejection::new(INVALID_PARAMS, "arguments must be an object."));
+        }
+        // An older server has one level for all, where a newer host names one for each request.
+        let _while_it_runs = match self.host.level.get().filter(|_| self.host.is_modern) {
+            Some(level) => Some(self.interest().await?)
+                .inspect(|interest| interest.change(|wish| wish.level = Some(level))),
+            None => None,
+        };
+        match self.relay(Relay::Call { tool, args }).await {
+            Err(error) if error.rejection.is_none() && error.code != Code::UnknownTool => {
+                Ok(message::failed_result(&error))
+            }
+            outcome => outcome.map_err(rejection),
+        }
+    }
+
+    pub async fn subscribe(&self, uri: String) -> Outcome {
+        let offers = |about: About| about.capabilities["resources"]["subscribe"] == Value::Bool(true);
+        if !offers(about(self.dispatcher, self.host, self.context.clone()).await?) {
+            return Err(message::unknown_method("resources/subscribe"));
+        }
+        let interest = self.interest().await?;
+        if interest.read(|wish| wish.uris.len()) >= Some(MAX_SUBSCRIPTIONS) {
+            return Err(Rejection::new(
+                INVALID_PARAMS,
+                format!("A host may have {MAX_SUBSCRIPTIONS} subscriptions."),
+            ));
+        }
+        interest.change(|wish| wish.uris.extend([uri.clone()]));
+        let outcome = self.relay(Relay::Subscribed { uri: uri.clone() }).await;
+        outcome
+            .inspect_err(|_| interest.change(|wish| wish.uris.retain(|other| *other != uri)))
+            .map_err(rejection)
+    }
+
+    pub async fn interest(&self) -> Result<Rc<supervisor::Interest>, Rejection> {
+        Ok(self.host.interest(self.dispatcher.board(self.server, &self.context).await.map_err(rejection)?))
+    }
+
+    async fn relay(&self, relay: Relay) -> Result<JsonText, api::Error> {
+        self.dispatcher
+            .relay(self.server, relay, self.context.clone())
+            .await
+            .unwrap_or_else(|| Err(supervisor::shutting_down()))
+    }
+}

@@ -1,0 +1,83 @@
+//! What every route that takes work does first: identify the caller, read the body, and see whether we still serve.
+
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpRequest, HttpResponse, web};
+use futures_util::StreamExt;
+
+use super::access::Peer;
+use super::{Door, refuse};
+use crate::api::{self, Code, Error};
+use crate::clock::show;
+use crate::config::Settings;
+use crate::dispatch::Caller;
+use crate::supervisor;
+
+pub type Rejection = (StatusCode, Error);
+
+pub fn identify(door: &Door, http: &HttpRequest) -> Result<Caller, Box<HttpResponse>> {
+    let peer = http.conn_data().copied().unwrap_or(Peer::Local(None));
+    door.access.identify(peer, http.headers()).map_err(|error| {
+        let mut response = refuse(StatusCode::UNAUTHORIZED, &error);
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+        Box::new(response)
+    })
+}
+
+/// The reply of a daemon that is going away.
+pub async fn retiring(door: &Door, http: &HttpRequest, status: StatusCode) -> Option<HttpResponse> {
+    (door.dispatcher.shutdown.is_cancelled() || makes_way(door, http).await).then(|| {
+        HttpResponse::build(status)
+            .content_type(header::ContentType::json())
+            .insert_header((api::RETIRING_HEADER, "1"))
+            .body(supervisor::shutting_down().reply().into_string())
+    })
+}
+
+pub async fn read_body(
+    http: &HttpRequest,
+    mut payload: web::Payload,
+    settings: &Settings,
+) -> Result<Vec<u8>, Rejection> {
+    let (limit, patience) = (settings.max_request_size, settings.stall_timeout.0);
+    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, api::request_too_large(limit));
+    let declared =
+        http.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+    if declared.is_some_and(|length: usize| length > limit.bytes()) {
+        return Err(too_large());
+    }
+    let mut body = Vec::with_capacity(declared.unwrap_or(0));
+    let read = async {
+        while let Some(chunk) = payload.next().await {
+            let broken = |cause| {
+                Code::BadRequest.error(format!("The request's body broke off: {cause}. Send it again."))
+            };
+            body.extend_from_slice(&chunk.map_err(|cause| (StatusCode::BAD_REQUEST, broken(cause)))?);
+            if body.len() > limit.bytes() {
+                return Err(too_large());
+            }
+        }
+        Ok(())
+    };
+    tokio::time::timeout(patience, read).await.map_err(|_| {
+        let message =
+            format!("The request did not arrive within {} (the setting stall_timeout).", show(patience));
+        (StatusCode::REQUEST_TIMEOUT, Code::BadRequest.error(message))
+    })??;
+    Ok(body)
+}
+
+/// An idle daemon that the CLI started gives way to a newer CLI, which then starts its own.
+async fn makes_way(door: &Door, http: &HttpRequest) -> bool {
+    let Some(theirs) = http.headers().get(api::VERSION_HEADER).and_then(|value| value.to_str().ok()) else {
+        return false;
+    };
+    let versions = semver::Version::parse(theirs).ok().zip(semver::Version::parse(api::version()).ok());
+    let makes_way = door.is_replaceable
+        && versions.is_some_and(|(theirs, ours)| theirs > ours)
+        && door.dispatcher.is_idle().await;
+    if makes_way {
+        tracing::info!(version = theirs, "making way for a newer version");
+        door.dispatcher.shutdown.cancel();
+    }
+    makes_way
+}
