@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::{MODERN, SCRIPT, reject, reply, send, tools};
+use crate::{MODERN, SCRIPT, record, reject, reply, send, tools};
 
 static ADDED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static IS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
@@ -17,8 +17,14 @@ pub fn capabilities() -> Value {
     }
 }
 
-pub fn subscribe() {
+pub fn subscribe(filter: &Value) {
     IS_SUBSCRIBED.store(true, Ordering::SeqCst);
+    for uri in filter["resourceSubscriptions"].as_array().into_iter().flatten() {
+        record(&format!("subscribed {}", uri.as_str().unwrap()));
+    }
+    send(
+        json!({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": {"notifications": filter}}),
+    );
 }
 
 pub fn add(name: &str, announce: bool) {

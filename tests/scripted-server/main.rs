@@ -106,7 +106,8 @@ fn handle(message: Message, line: &str, is_greeted: &mut bool) {
     let protocol = SCRIPT.protocol.as_deref().unwrap_or("2025-11-25");
     let mut capabilities = listing::capabilities();
     if SCRIPT.primitives {
-        (capabilities["resources"], capabilities["prompts"]) = (json!({}), json!({}));
+        capabilities["resources"] = json!({"subscribe": true});
+        (capabilities["prompts"], capabilities["logging"]) = (json!({}), json!({}));
     }
     if method == "initialize" || method == "server/discover" {
         let params = params();
@@ -139,12 +140,12 @@ fn handle(message: Message, line: &str, is_greeted: &mut bool) {
         "server/discover" if protocol == MODERN => {
             reply(
                 &id,
-                &json!({"resultType": "complete", "supportedVersions": [MODERN], "capabilities": capabilities}),
+                &json!({"resultType": "complete", "supportedVersions": [MODERN], "capabilities": capabilities, "instructions": SCRIPT.instructions}),
             );
         }
         // As old Python servers do.
         _ if protocol != MODERN && !*is_greeted => std::process::exit(9),
-        "subscriptions/listen" => listing::subscribe(),
+        "subscriptions/listen" => listing::subscribe(&params()["notifications"]),
         "tools/list" => {
             listing::list(&id, &params()["cursor"]);
             if exists(&SCRIPT.flap_while) {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{reject, reply};
+use crate::{record, reject, reply};
 
 pub fn handle(id: &Value, method: &str, params: &Value) {
     let is_first_page = params["cursor"].is_null();
@@ -29,6 +29,11 @@ pub fn handle(id: &Value, method: &str, params: &Value) {
             }
             _ => return reject(id, -32002, "Resource not found"),
         },
+        ("resources/subscribe", Some(uri)) => {
+            record(&format!("subscribed {uri}"));
+            json!({})
+        }
+        ("resources/unsubscribe" | "logging/setLevel", _) => json!({}),
         ("prompts/list", _) if is_first_page => json!({"prompts": [{"name": "bare"}], "nextCursor": "2"}),
         ("prompts/list", _) => {
             let arguments = json!([{"name": "code", "required": true, "description": "What to review"}, {"name": "tone"}]);

@@ -62,7 +62,7 @@ fn serve(state: &mut State, hit: &Hit, out: Out) {
                 spent != format!("refresh-{}", state.issued) || hit.header("authorization") != "Basic Yzpz";
             let refusal = state.renewal_error.or(is_stale.then_some((400, "invalid_grant")));
             if let Some((status, error)) = refusal.filter(|_| !spent.is_empty()) {
-                return out.reply(status, "", json!({"error": error}));
+                return out.reply(status, "", json!({"error": error, "error_description": spent}));
             }
             (state.issued, state.is_expired) = (state.issued + 1, false);
             let (access, refresh) = (format!("access-{}", state.issued), format!("refresh-{}", state.issued));
@@ -226,14 +226,16 @@ fn only_an_issuer_that_says_no_ends_a_login() {
     for (refusal, status, part, renewals) in [
         ((400, "invalid_grant"), 6, "needs a login", 1..=1),
         ((401, "invalid_client"), 6, "needs a login", 1..=1),
+        ((400, "temporarily_unavailable"), 3, "could not renew its login", 1..=2),
         ((500, "server_error"), 3, "could not renew its login", 1..=2),
     ] {
         let setup = Setup::new();
         setup.log_in(&[]);
         setup.call("echo").ok();
         (setup.state().is_expired, setup.state().renewal_error) = (true, Some(refusal));
-        setup.call("echo").fails(status, part);
-        setup.call("echo").fails(status, part);
+        for _ in 0..2 {
+            assert!(!setup.call("echo").fails(status, part).stderr.contains("refresh-1"));
+        }
         assert!(renewals.contains(&setup.renewals()));
         if status == 3 {
             setup.state().renewal_error = None;

@@ -2,8 +2,6 @@
 
 use crate::support::*;
 
-const ERAS: [&str; 2] = ["2025-11-25", "2026-07-28"];
-
 fn sandbox_in(era: &str) -> Sandbox {
     Sandbox::with_server(json!({"protocol": era}), json!({}))
 }
@@ -54,7 +52,7 @@ fn a_script_is_told_the_question_and_answers_it_with_typed_values() {
             assert_eq!(*received(&ask(&sandbox, &form(1), answers).ok().json()), expected, "{era}");
         }
         for (answers, why) in [
-            (&["accept"][..], "The answer lacks name"),
+            (&["accept"][..], "It needs name"),
             (&["nmae=x"], "Did you mean name"),
             (&["name=x", "age=-1"], "no valid age"),
         ] {
@@ -131,6 +129,23 @@ fn a_question_that_may_be_another_callers_is_declined() {
 }
 
 #[test]
+fn so_is_one_that_may_be_a_cancelled_calls_until_that_is_answered() {
+    let sandbox = Sandbox::plain();
+    drop(sandbox.hold_call("s", "gone"));
+    sandbox.wait_for_record("s", "notifications/cancelled");
+    assert_eq!(received(&ask(&sandbox, &form(1), &["name=x"]).ok().json())["action"], "decline");
+    sandbox.release("gone");
+    sandbox.wait_for_record("s", "answered gone");
+    assert_eq!(received(&ask(&sandbox, &form(1), &["name=x"]).ok().json())["action"], "accept");
+}
+
+#[test]
+fn a_field_never_stands_for_a_plain_yes() {
+    let question = json!({"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {"properties": {}}}});
+    ask(&sandbox_in(ERAS[1]), &question.to_string(), &["confirm=false"]).fails(6, "no argument confirm");
+}
+
+#[test]
 fn endless_or_unanswerable_round_trips_end() {
     let sandbox = sandbox_in(ERAS[1]);
     ask(&sandbox, r#"{"method":"roots/list","times":1000}"#, &[])
@@ -156,6 +171,7 @@ fn roots_are_the_sessions_directory_unless_the_entry_names_folders() {
         };
         assert_eq!(root("s"), format!("file://{}", sandbox.root().display()));
         assert_eq!(root("named"), format!("file://{}/my%20notes", sandbox.root().display()));
+        assert_eq!(root("off"), Value::Null);
         for (name, offered) in
             [("s", "elicitation roots"), ("off", "elicitation"), ("confined", "elicitation")]
         {

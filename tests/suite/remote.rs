@@ -97,6 +97,13 @@ fn a_call_that_may_have_run_is_never_repeated_and_harms_no_other() {
             "a rejection" => {
                 out.reply(400, "", r#"{"jsonrpc":"2.0","id":null,"error":{"code":-1,"message":"not so"}}"#)
             }
+            "a 404 of its own" => {
+                out.reply(404, "", r#"{"jsonrpc":"2.0","error":{"code":-2,"message":"no such page"}}"#)
+            }
+            "see other" => out.reply(303, "location: /result\r\n", ""),
+            "a gateway's" => {
+                out.reply(504, "", r#"{"jsonrpc":"2.0","error":{"code":-3,"message":"timed out"}}"#)
+            }
             status => out.reply(status.parse().unwrap(), "", "out of order"),
         }
     });
@@ -107,6 +114,9 @@ fn a_call_that_may_have_run_is_never_repeated_and_harms_no_other() {
         ("502", "outcome_unknown", "HTTP 502 Bad Gateway (out of order)"),
         ("503", "outcome_unknown", "HTTP 503"),
         ("413", "server_error", "The call did not run"),
+        ("a 404 of its own", "server_error", "no such page"),
+        ("see other", "outcome_unknown", "a redirect to"),
+        ("a gateway's", "outcome_unknown", "HTTP 504"),
         ("403", "denied", "HTTP 403"),
         ("a page", "server_error", "no MCP reply"),
         ("a rejection", "server_error", "not so"),
@@ -201,6 +211,39 @@ fn a_server_that_is_gone_is_retried_like_a_process_and_then_fails() {
 }
 
 #[test]
+fn a_session_that_is_lost_while_idle_waits_for_the_next_call() {
+    let web = Web::start(web::legacy("/post".into()));
+    let sandbox = sandbox_for(&web.url(), json!({"restart": {"attempts": 1}}));
+    sandbox.run(&["call", "r", "echo"]).ok();
+    wait_until("the call to end", || sandbox.detail("r")["inFlight"] == 0);
+    // The server keeps one stream, and this takes its place.
+    agent().get(web.url()).call().unwrap();
+    wait_until("the loss", || sandbox.metric("session_stops_total", &[("reason", "disconnected")]).is_some());
+    assert_has(sandbox.call("r", "echo", json!({}))["notice"].as_str().unwrap(), "ended its event stream");
+}
+
+#[test]
+fn trouble_with_the_optional_stream_harms_no_call_and_is_outlasted() {
+    let refusals = Mutex::new(vec![(502, ""), (429, "retry-after: 600\r\n")]);
+    let web = Web::start(move |hit, out| {
+        match (hit.method == "GET").then(|| refusals.lock().unwrap().pop()).flatten() {
+            Some((status, headers)) => out.reply(status, headers, ""),
+            None => web::with_session(hit, out),
+        }
+    });
+    let sandbox = sandbox_for(&web.url(), json!({}));
+    sandbox.run(&["call", "r", "echo"]).ok();
+    wait_until("a third try", || web.hits("GET").len() >= 3);
+}
+
+#[test]
+fn a_refused_key_is_not_taken_for_a_missing_login() {
+    let web = Web::start(|_, out| out.reply(401, "", "key expired"));
+    let outcome = sandbox_for(&web.url(), json!({"headers": {"X-Key": "old"}})).run(&["call", "r", "echo"]);
+    outcome.fails(6, "(key expired). Check the headers in its entry");
+}
+
+#[test]
 fn headers_never_leave_their_origin() {
     let elsewhere = Web::start(web::modern);
     let (target, keys) = (elsewhere.url(), json!({"headers": {"X-Key": "hunter2-hunter2"}}));
@@ -215,7 +258,7 @@ fn headers_never_leave_their_origin() {
     call(web.url() + "/moved").fails(3, &format!("a redirect to {}, which is not followed", elsewhere.url()));
     assert!(!call(web.url() + "/echoes").fails(3, "bad key").stderr.contains("hunter2"));
     let legacy = Web::start(web::legacy(elsewhere.url()));
-    call(legacy.url()).fails(6, "another origin");
+    call(legacy.url()).fails(3, "another origin");
     assert_eq!(elsewhere.hits("").len(), 0);
 }
 

@@ -96,3 +96,20 @@ fn killing_the_daemon_leaves_no_chromium() {
     os::signal(sandbox.daemon_pid(), os::Signal::KILL);
     os::wait_for_end(&tree);
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_documented_workflow_saves_a_page_in_one_call() {
+    let sandbox = Sandbox::new();
+    let files =
+        json!({"command": installed("node_modules/.bin/mcp-server-filesystem"), "args": [sandbox.root()]});
+    sandbox.configure(json!({"browser": entry(), "files": files}));
+    let documented =
+        include_str!("../../../docs/workflows.md").split("```jsonc").nth(1).unwrap().split("\n```").next();
+    sandbox.write(".mcp-on-demand/workflows/save-page.json", documented.unwrap());
+    let (url, path) =
+        (serve("<title>Prices</title><p>Tea: 3</p>"), sandbox.path("page.md").display().to_string());
+    let saved = sandbox.run(&["run", "save-page", &format!("url={url}"), &format!("path={path}")]).ok();
+    assert_eq!(saved.stdout, format!("Saved {url} to {path}\n"));
+    assert_eq!(std::fs::read_to_string(path).unwrap(), "# Prices\n\nTea: 3");
+}

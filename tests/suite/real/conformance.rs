@@ -30,3 +30,27 @@ fn the_required_client_scenarios_pass() {
         pass(&sandbox, &["client", "--timeout", "300000", "--command", &command], revision, required);
     }
 }
+
+#[test]
+#[ignore = "needs the conformance suite"]
+fn the_required_server_scenarios_pass_through_the_daemon() {
+    for (revision, required, era) in
+        [("2025-11-25", 30, "legacy"), ("2025-11-25", 30, "modern"), ("2026-07-28", 37, "modern")]
+    {
+        println!("{revision} in front of a {era} server");
+        let sandbox = Sandbox::new();
+        sandbox.configure(
+            json!({"s": {"command": "node", "args": [installed("conformance/server/main.mjs"), era]}}),
+        );
+        // Some scenarios allow half a second, which is no time to start Node in.
+        sandbox.run(&["start", "s"]).ok();
+        let url = format!("http://127.0.0.1:{}/mcp/s", sandbox.port());
+        let none = sandbox.write("expected-failures.yml", "server: []");
+        pass(
+            &sandbox,
+            &["server", "--url", &url, "--expected-failures", none.to_str().unwrap()],
+            revision,
+            required,
+        );
+    }
+}

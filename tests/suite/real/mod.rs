@@ -4,6 +4,7 @@
 mod browser;
 mod conformance;
 mod disks;
+mod hosts;
 mod sdks;
 mod servers;
 mod tokens;

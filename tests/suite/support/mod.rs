@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod host;
 mod http;
 pub mod os;
 mod outcome;
@@ -9,6 +10,7 @@ pub mod web;
 
 use std::time::{Duration, Instant};
 
+pub use host::{ERAS, Host};
 pub use http::{agent, post_to, sample};
 pub use outcome::{Outcome, Running};
 pub use sandbox::{BINARY, SCRIPTED_SERVER, Sandbox};

@@ -52,8 +52,12 @@ impl Running {
     }
 
     pub fn feed(self, input: &str) -> Self {
-        let _ = self.child.stdin.as_ref().unwrap().write_all(input.as_bytes());
+        self.write(input);
         self
+    }
+
+    pub fn write(&self, input: &str) {
+        let _ = self.child.stdin.as_ref().unwrap().write_all(input.as_bytes());
     }
 
     pub fn pid(&self) -> u32 {

@@ -1,0 +1,216 @@
+//! The gateway: a few tools that reach every server, for hosts that have no shell.
+
+use crate::support::*;
+
+fn connect(sandbox: &Sandbox, era: &'static str) -> Host {
+    Host::connect(sandbox, None, era, json!({}))
+}
+
+fn call(host: &Host, tool: &str, args: Value) -> Value {
+    host.call("call", json!({"server": "s", "tool": tool, "args": args}))
+}
+
+/// The id in quotes that a result tells the model to use.
+fn quoted_id(reply: &Value) -> &str {
+    text_of(reply).split("id \"").nth(1).unwrap_or_else(|| panic!("{reply}")).split('"').next().unwrap()
+}
+
+#[test]
+fn a_host_finds_describes_and_calls_a_tool_and_is_told_whose_it_is() {
+    for era in ERAS {
+        let sandbox = Sandbox::new();
+        let host = connect(&sandbox, era);
+        assert_has(text_of(&host.call("search", json!({}))), "demo (stopped, 3 tools)");
+        assert_has(
+            text_of(&host.call("search", json!({"query": "adds numbers"}))),
+            "demo add(a:number, b:number)",
+        );
+        assert_has(text_of(&host.call("describe", json!({"server": "demo"}))), "echo(message)");
+        assert_has(text_of(&host.call("describe", json!({"server": "demo", "tool": "add"}))), "a: number");
+        for args in [json!({"a": 2, "b": 3}), json!(r#"{"a":2,"b":3}"#)] {
+            let sum = host.call("call", json!({"server": "demo", "tool": "add", "args": args, "jq": ""}));
+            assert_eq!(
+                (text_of(&sum), &sum["result"]["_meta"]["mcp-on-demand/server"]),
+                ("[from demo]\n5", &json!("demo"))
+            );
+        }
+        for (arguments, part) in [
+            (json!({"server": "demo", "tool": "ad"}), "Did you mean add"),
+            (json!({"tool": "add"}), "Missing field server"),
+        ] {
+            let failed = host.call("call", arguments);
+            assert_eq!(failed["result"]["isError"], true);
+            assert_has(text_of(&failed), part);
+        }
+        assert_eq!(host.call("add", json!({}))["error"]["code"], -32602);
+        assert_eq!(sandbox.metric("calls_total", &[("tool", "add"), ("outcome", "ok")]), Some(2.0));
+    }
+}
+
+#[test]
+fn its_tool_list_is_small_however_many_servers_there_are() {
+    let sandbox = Sandbox::new();
+    sandbox.configure((0..200).map(|n| (format!("s{n}"), json!({"command": "true"}))).collect());
+    for era in ERAS {
+        let listed = connect(&sandbox, era).request("tools/list", json!({}))["result"].to_string();
+        assert!(tokens(&listed) <= 400, "{} tokens", tokens(&listed));
+    }
+    assert_eq!(sandbox.processes(), [sandbox.daemon_pid()]);
+}
+
+#[test]
+fn images_stay_images_and_a_large_result_is_read_on() {
+    let sandbox = Sandbox::plain();
+    let host = connect(&sandbox, ERAS[0]);
+    let image = json!({"type": "image", "mimeType": "image/png", "data": "cGl4ZWxz"});
+    let log: String = (1..=5000).map(|n| format!("line {n}\n")).collect();
+    let reply = call(&host, "result", json!({"result": {"content": [{"type": "text", "text": log}, image]}}));
+    assert_eq!(reply["result"]["content"][1], image);
+    assert!(text_of(&reply).len() < 4000 && !text_of(&reply).contains("mcp-on-demand"));
+    let found = host.call("result", json!({"id": quoted_id(&reply), "grep": "^line 2500$"}));
+    assert_eq!(text_of(&found), "[from s]\n2500:line 2500\n");
+}
+
+#[test]
+fn a_host_gains_no_reach_into_files_or_past_the_tool_filter() {
+    let sandbox = Sandbox::with_server(json!({}), json!({"denyTools": ["crash"]}));
+    let reference = format!("file://{}", sandbox.write("private", "the file's text").display());
+    let saved = sandbox.path("saved");
+    let arguments =
+        json!({"server": "s", "tool": "echo", "args": {"text": reference}, "fileRefs": true, "save": saved});
+    let gateway = connect(&sandbox, ERAS[0]);
+    assert_has(text_of(&gateway.call("call", arguments)), &reference);
+    assert!(!saved.exists());
+    assert_has(text_of(&call(&gateway, "crash", json!({}))), "forbids crash");
+
+    let direct = Host::connect(&sandbox, Some("s"), ERAS[0], json!({}));
+    assert_eq!(
+        direct.call("echo", json!({"text": reference}))["result"]["structuredContent"]["text"],
+        reference
+    );
+    assert_has(text_of(&direct.call("crash", json!({}))), "forbids crash");
+    assert!(!direct.request("tools/list", json!({})).to_string().contains("crash"));
+}
+
+#[test]
+fn progress_and_cancellation_travel_through() {
+    for era in ERAS {
+        let sandbox = Sandbox::plain();
+        let host = connect(&sandbox, era);
+        let arguments = json!({"server": "s", "tool": "wait", "args": {"progress": true}});
+        let id = host.send(
+            "tools/call",
+            json!({"name": "call", "arguments": arguments, "_meta": {"progressToken": "mine"}}),
+        );
+        assert_eq!(host.hear("notifications/progress")["params"]["progressToken"], "mine");
+        host.write(json!({"method": "notifications/cancelled", "params": {"requestId": id}}));
+        sandbox.wait_for_record("s", "notifications/cancelled");
+        call(&host, "echo", json!({}));
+        assert!(host.messages().iter().all(|message| message["id"] != id));
+    }
+}
+
+#[test]
+fn a_question_reaches_the_hosts_user_in_every_pair_of_eras() {
+    let params = json!({"message": "Who?", "requestedSchema": {"type": "object", "properties": {"name": {"type": "string"}}}});
+    let mut arguments =
+        json!({"server": "s", "tool": "ask", "args": {"method": "elicitation/create", "params": params}});
+    // The model's own answer does not stand in for the user's.
+    arguments["answers"] = json!([{"name": "model"}]);
+    for server_era in ERAS {
+        let sandbox = Sandbox::with_server(json!({"protocol": server_era}), json!({}));
+        for era in ERAS {
+            let host = Host::connect(&sandbox, None, era, json!({"elicitation": {}}));
+            let (question, reply) = host.call_answering(
+                "call",
+                arguments.clone(),
+                json!({"action": "accept", "content": {"name": "Ada"}}),
+            );
+            assert_eq!(question["params"]["message"], "s: Who?");
+            assert_has(text_of(&reply), r#"{"name":"Ada"}"#);
+        }
+        assert_eq!(sandbox.recorded("s", "call ask").len(), if server_era == ERAS[0] { 2 } else { 4 });
+
+        let mute = connect(&sandbox, ERAS[0]);
+        assert_has(text_of(&call(&mute, "ask", arguments["args"].clone())), "s asks: Who?");
+        assert_has(text_of(&mute.call("call", arguments.clone())), r#"{"name":"model"}"#);
+    }
+}
+
+#[test]
+fn a_slow_call_becomes_a_job_and_runs_once() {
+    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_GATEWAY_WAIT", "200ms");
+    let host = connect(&sandbox, ERAS[1]);
+    let handle = call(&host, "wait", json!({"until": sandbox.path("go"), "tag": "slow"}));
+    assert_eq!(handle["result"]["isError"], Value::Null);
+    let job = json!({"id": quoted_id(&handle)});
+    assert_has(text_of(&host.call("job", job.clone())), "Still running");
+    sandbox.release("go");
+    let result = wait_for("the result", || {
+        Some(host.call("job", job.clone())).filter(|it| !text_of(it).contains("Still running"))
+    });
+    assert!(text_of(&result).starts_with("[from s]\n") && text_of(&result).contains(r#""tag":"slow""#));
+    assert_eq!(sandbox.recorded("s", "call wait").len(), 1);
+
+    let handle = call(&host, "wait", json!({"tag": "endless"}));
+    sandbox.wait_for_record("s", "call wait endless");
+    assert_has(text_of(&host.call("job", json!({"id": quoted_id(&handle), "cancel": true}))), "is cancelled");
+    sandbox.wait_for_record("s", "notifications/cancelled");
+}
+
+#[test]
+fn the_stdio_gateway_outlives_the_daemon_and_repeats_no_call() {
+    for era in ERAS {
+        let sandbox = Sandbox::plain();
+        let host = Host::connect(&sandbox, None, era, json!({"elicitation": {}}));
+        let cut_off =
+            host.send("tools/call", json!({"name": "call", "arguments": {"server": "s", "tool": "wait"}}));
+        sandbox.wait_for_record("s", "call wait");
+        os::signal(sandbox.daemon_pid(), rustix::process::Signal::KILL);
+        assert_eq!(host.response(cut_off)["result"]["_meta"]["mcp-on-demand/code"], "outcome_unknown");
+
+        // The new daemon knows what the host can answer.
+        let ask = json!({"server": "s", "tool": "ask", "args": {"method": "elicitation/create"}});
+        assert_has(text_of(&host.call_answering("call", ask, json!({"action": "decline"})).1), "decline");
+        assert_eq!(sandbox.recorded("s", "call wait").len(), 1);
+        host.bridge.finish().ok();
+    }
+}
+
+#[test]
+fn bad_lines_get_an_error_and_what_was_piped_in_is_answered() {
+    let sandbox = Sandbox::new();
+    let call = json!({"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": {"name": "search"}});
+    let output =
+        sandbox.spawn(&["mcp"]).feed(&format!("nonsense\n\n[]\n{{\"id\":1}}\n{call}")).finish().ok().stdout;
+    let replies: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(
+        replies.iter().filter_map(|it| it["error"]["code"].as_i64()).collect::<Vec<_>>(),
+        [-32700, -32600, -32600]
+    );
+    assert_has(text_of(&replies[3]), "demo");
+}
+
+#[test]
+fn the_http_door_has_the_same_checks_and_keeps_sessions() {
+    let sandbox = Sandbox::plain();
+    let url = format!("http://127.0.0.1:{}/mcp", sandbox.port());
+    let request = |method| json!({"jsonrpc": "2.0", "id": 1, "method": method}).to_string();
+    let status = |headers: &[_]| post_to(&agent(), &url, headers, request("tools/list").as_bytes()).0;
+    assert_eq!(status(&[]), 200);
+    assert_eq!(status(&[("origin", "https://example.com")]), 403);
+    assert_eq!(status(&[("authorization", "Bearer wrong")]), 401);
+
+    let greeted = agent().post(&url).send(request("initialize")).unwrap();
+    let session = greeted.headers()["mcp-session-id"].to_str().unwrap();
+    assert_eq!(status(&[("mcp-session-id", session)]), 200);
+    assert_eq!(
+        post_to(&agent(), &format!("{url}/s"), &[("mcp-session-id", session)], request("ping").as_bytes()).0,
+        404
+    );
+    assert_eq!(agent().delete(&url).header("mcp-session-id", session).call().unwrap().status(), 202);
+    assert_eq!(status(&[("mcp-session-id", session)]), 404);
+
+    sandbox.configure(json!({"self": {"url": url}}));
+    sandbox.run(&["tools", "self"]).fails(3, "is this daemon itself");
+}

@@ -1,0 +1,108 @@
+//! Calls that run on without their caller.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// A job that lasts until its `tag` is released. Returns its id once the server has it.
+fn hold_job(sandbox: &Sandbox, tag: &str) -> String {
+    let arguments = json!({"tag": tag, "until": sandbox.path(tag), "progress": true}).to_string();
+    let id =
+        sandbox.run(&["call", "s", "wait", &arguments, "--detach", "--text"]).ok().stdout.trim().to_owned();
+    sandbox.wait_for_record("s", &format!("call wait {tag}"));
+    id
+}
+
+fn state(sandbox: &Sandbox, id: &str) -> Value {
+    let jobs = sandbox.run(&["job", "list", "--json"]).ok().json();
+    jobs["jobs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|job| job["id"] == id)
+        .map(|job| job["state"].clone())
+        .unwrap_or_default()
+}
+
+#[test]
+fn a_job_shows_progress_holds_off_idle_shutdown_and_keeps_its_result() {
+    let sandbox = Sandbox::with_server(json!({}), json!({"idleTimeout": "50ms"}));
+    let id = hold_job(&sandbox, "one");
+    wait_until("progress", || sandbox.run(&["job", "list"]).stdout.contains(" working)"));
+    assert_has(sandbox.run(&["job", "list"]).stdout, &format!("{id} running s wait"));
+    sandbox.run(&["job", "result", &id]).fails(3, "still running");
+    sandbox.run(&["job", "wait", &id, "--timeout", "200ms"]).fails(4, "still running");
+    drop(sandbox.spawn(&["job", "wait", &id]));
+
+    let mut terminal = Terminal::start(sandbox.command(&["job", "wait", &id, "--jq", ".tag"]));
+    terminal.expect(" working");
+    sandbox.release("one");
+    assert_eq!(terminal.finish().stdout, b"one\n");
+    sandbox.run(&["shutdown", "--force"]).ok();
+    assert_eq!(
+        sandbox.run(&["job", "result", &id, "--json"]).ok().json()["result"]["structuredContent"]["tag"],
+        "one"
+    );
+    assert_eq!((state(&sandbox, &id), sandbox.recorded("s", "start").len()), (json!("done"), 1));
+}
+
+#[test]
+fn one_that_is_cut_off_by_the_daemons_end_reads_outcome_unknown() {
+    for is_killed in [true, false] {
+        let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_DRAIN_TIMEOUT", "50ms");
+        let (id, daemon) = (hold_job(&sandbox, "cut"), sandbox.daemon_pid());
+        os::signal(daemon, if is_killed { Signal::KILL } else { Signal::TERM });
+        os::wait_for_end(&[daemon]);
+        sandbox.run(&["job", "wait", &id]).fails(5, "not repeated");
+        assert_eq!(
+            (state(&sandbox, &id), sandbox.recorded("s", "call wait").len()),
+            (json!("outcome_unknown"), 1)
+        );
+    }
+}
+
+#[test]
+fn cancelling_reaches_the_server_and_failures_keep_their_code() {
+    let sandbox = Sandbox::plain();
+    let id = hold_job(&sandbox, "unwanted");
+    assert_has(sandbox.run(&["job", "cancel", &id]).ok().stdout, "is cancelled");
+    sandbox.wait_for_record("s", "notifications/cancelled");
+    sandbox.run(&["job", "result", &id]).fails(5, "was cancelled");
+
+    let detach = |tool| {
+        sandbox.run(&["call", "s", tool, "--detach"]).ok().json()["jobId"].as_str().unwrap().to_owned()
+    };
+    sandbox.run(&["job", "wait", &detach("ecoh")]).fails(1, "Did you mean echo");
+    let failed = detach("fail");
+    let outcome = sandbox.run(&["job", "wait", &failed]);
+    assert_eq!(
+        (outcome.status, outcome.stdout.as_str(), state(&sandbox, &failed)),
+        (Some(1), "it failed\n", json!("failed"))
+    );
+    sandbox.run(&["call", "t", "echo", "--detach"]).fails(1, "Unknown MCP");
+    sandbox.run(&["job", "result", "../token"]).fails(1, "There is no job");
+}
+
+#[test]
+fn a_job_that_cannot_be_recorded_is_not_sent() {
+    let sandbox = Sandbox::plain();
+    sandbox.write_state("jobs", "a file in the folder's place");
+    sandbox.run(&["call", "s", "echo", "--detach"]).fails(1, "The call was not sent");
+    assert_eq!(sandbox.recorded("s", "start").len(), 0);
+}
+
+#[test]
+fn files_of_format_1_are_read_until_they_expire() {
+    let sandbox = Sandbox::new();
+    let record = json!({
+        "version": 1, "id": "1", "mcpName": "s", "toolName": "t", "state": "done", "started": "2026-01-01T00:00:00.000Z",
+        "ended": "2026-01-01T00:00:01.000Z", "session": "s", "jq": ".n", "save": null, "failure": null, "signature": null, "notices": [],
+    });
+    let path = sandbox.write(".mcp-on-demand/jobs/1.json", record.to_string());
+    let result =
+        sandbox.write(".mcp-on-demand/jobs/1.result", r#"{"content":[],"structuredContent":{"n":7}}"#);
+    assert_eq!(sandbox.run(&["job", "result", "1"]).ok().stdout, "7\n");
+    std::fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(sandbox.run(&["job", "list"]).ok().stdout, "No jobs\n");
+    assert!(!result.exists());
+}

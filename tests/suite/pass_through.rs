@@ -1,0 +1,235 @@
+//! One server as itself, shared by many hosts.
+
+use crate::support::*;
+
+fn sandbox_in(era: &str, keys: Value) -> Sandbox {
+    Sandbox::with_server(json!({"protocol": era, "primitives": true, "instructions": "Be brief."}), keys)
+}
+
+fn connect(sandbox: &Sandbox, era: &'static str) -> Host {
+    Host::connect(sandbox, Some("s"), era, json!({"elicitation": {}, "sampling": {}, "roots": {}}))
+}
+
+/// Has the server send a notification before it answers.
+fn announce(host: &Host, method: &str, params: Value, meta: Value) {
+    let output = format!(
+        "{}\n{{\"id\":$ID,\"result\":{{}}}}\n",
+        json!({"jsonrpc": "2.0", "method": method, "params": params})
+    );
+    host.request("tools/call", json!({"name": "raw", "arguments": {"output": output}, "_meta": meta}));
+}
+
+fn subscribe(host: &Host, uri: &str) {
+    if host.is_modern() {
+        host.send(
+            "subscriptions/listen",
+            json!({"notifications": {"toolsListChanged": true, "resourceSubscriptions": [uri]}}),
+        );
+        assert_eq!(
+            host.hear("notifications/subscriptions/acknowledged")["params"]["notifications"]["resourceSubscriptions"]
+                [0],
+            uri
+        );
+    } else {
+        assert_eq!(host.request("resources/subscribe", json!({"uri": uri}))["result"], json!({}));
+    }
+}
+
+/// A host of the older era opens its stream in the background.
+fn announce_until_heard(by: &Host, to: &Host, uri: &str) {
+    let heard = || to.heard("notifications/resources/updated").len();
+    let before = heard();
+    wait_until("the update", || {
+        announce(by, "notifications/resources/updated", json!({"uri": uri}), json!({}));
+        heard() > before
+    });
+}
+
+#[test]
+fn five_hosts_share_one_process_and_none_runs_before_the_first_call() {
+    let sandbox = sandbox_in(ERAS[0], json!({}));
+    sandbox.run(&["tools", "s"]).ok();
+    sandbox.run(&["shutdown"]).ok();
+    let hosts: Vec<_> = (0..5).map(|n| connect(&sandbox, ERAS[n % 2])).collect();
+    for host in &hosts {
+        assert_eq!(host.greeting["result"]["instructions"], "Be brief.");
+        assert_has(host.greeting.to_string(), r#"{"name":"scripted","version":"1"}"#);
+        for (list, member, count) in [
+            ("tools", "tools", 16),
+            ("resources", "resources", 2),
+            ("resources/templates", "resourceTemplates", 1),
+            ("prompts", "prompts", 2),
+        ] {
+            assert_eq!(
+                host.request(&format!("{list}/list"), json!({}))["result"][member].as_array().unwrap().len(),
+                count
+            );
+        }
+    }
+    assert_eq!((sandbox.recorded("s", "start").len(), sandbox.detail("s")), (1, Value::Null));
+
+    let calls: Vec<_> = hosts.iter().map(|host| host.send("tools/call", json!({"name": "info"}))).collect();
+    for (host, id) in hosts.iter().zip(calls) {
+        assert_eq!(host.response(id)["result"]["structuredContent"]["pid"], sandbox.pid_of("s"));
+    }
+    assert_eq!((sandbox.recorded("s", "start").len(), sandbox.recorded("s", "initialize").len()), (2, 2));
+}
+
+#[test]
+fn results_and_errors_are_the_servers_own() {
+    let sandbox = sandbox_in(ERAS[0], json!({}));
+    let host = connect(&sandbox, ERAS[0]);
+    let odd = r#"{"z":123456789012345678901234567890,"a":1.0}"#;
+    host.bridge.write(&format!(
+        "{{\"id\":99,\"method\":\"tools/call\",\"params\":{{\"name\":\"echo\",\"arguments\":{odd}}}}}\n"
+    ));
+    host.response(99);
+    assert_has(
+        host.bridge.stdout_so_far(),
+        &format!(r#""result":{{"content":[],"structuredContent":{odd}}}"#),
+    );
+    assert_eq!(
+        host.call("reject", json!({"code": 42}))["error"],
+        json!({"code": 42, "message": "not today"})
+    );
+    assert_eq!(host.call("ecoh", json!({}))["error"]["code"], -32602);
+    assert_has(
+        host.request("prompts/get", json!({"name": "review", "arguments": {"code": "x"}})).to_string(),
+        "Gladly",
+    );
+    for (era, code) in ERAS.into_iter().zip([-32002, -32602]) {
+        assert_eq!(
+            connect(&sandbox, era).request("resources/read", json!({"uri": "note://none"}))["error"]["code"],
+            code
+        );
+    }
+    assert_has(text_of(&host.call("crash", json!({}))), "The call was not repeated");
+    assert_has(Host::connect(&sandbox, Some("t"), ERAS[0], json!({})).greeting.to_string(), "Unknown MCP: t");
+}
+
+#[test]
+fn a_servers_request_goes_to_the_host_whose_call_caused_it() {
+    for server_era in ERAS {
+        let sandbox = sandbox_in(server_era, json!({}));
+        let bystander = connect(&sandbox, ERAS[0]);
+        for era in ERAS {
+            let host = connect(&sandbox, era);
+            for method in ["elicitation/create", "sampling/createMessage", "roots/list"] {
+                let (question, reply) = host.call_answering(
+                    "ask",
+                    json!({"method": method, "params": {"n": 1}}),
+                    json!({"from": era}),
+                );
+                assert_eq!((&question["method"], &question["params"]), (&json!(method), &json!({"n": 1})));
+                assert_eq!(reply["result"]["structuredContent"]["result"], json!({"from": era}));
+            }
+        }
+        assert_eq!(bystander.messages().len(), 1);
+    }
+}
+
+#[test]
+fn a_request_that_may_be_another_hosts_is_declined() {
+    let sandbox = sandbox_in(ERAS[0], json!({}));
+    let (host, other) = (connect(&sandbox, ERAS[0]), connect(&sandbox, ERAS[0]));
+    let ask = json!({"method": "elicitation/create"});
+    host.send("tools/call", json!({"name": "wait"}));
+    sandbox.wait_for_record("s", "call wait");
+    assert_eq!(
+        other.call("ask", ask.clone())["result"]["structuredContent"]["result"],
+        json!({"action": "decline"})
+    );
+    assert_eq!(host.heard("elicitation/create").len() + other.heard("elicitation/create").len(), 0);
+    let (_, reply) = host.call_answering("ask", ask, json!({"action": "accept"}));
+    assert_eq!(reply["result"]["structuredContent"]["result"]["action"], "accept");
+}
+
+#[test]
+fn a_round_trip_that_we_hold_never_runs_its_call_again() {
+    let sandbox = sandbox_in(ERAS[0], json!({}));
+    let host = connect(&sandbox, ERAS[1]);
+    let mut params = json!({"name": "ask", "arguments": {"method": "elicitation/create"}});
+    for _ in 0..2 {
+        let result = host.request("tools/call", params.clone())["result"].clone();
+        assert_eq!(result["resultType"], "input_required");
+        params["requestState"] = result["requestState"].clone();
+    }
+    params["inputResponses"] = json!({"question": {"action": "decline"}});
+    assert_eq!(host.request("tools/call", params.clone())["result"]["resultType"], "complete");
+    assert_has(host.request("tools/call", params)["error"]["message"].as_str().unwrap(), "was used already");
+    assert_eq!(sandbox.recorded("s", "call ask").len(), 1);
+}
+
+#[test]
+fn a_subscription_is_one_hosts_and_outlasts_the_process_and_the_daemon() {
+    for (server_era, era) in [(ERAS[0], ERAS[0]), (ERAS[0], ERAS[1]), (ERAS[1], ERAS[0])] {
+        let sandbox = sandbox_in(server_era, json!({}));
+        let (host, other) = (connect(&sandbox, era), connect(&sandbox, ERAS[0]));
+        let subscriptions = || sandbox.recorded("s", "subscribed note://plain").len();
+        subscribe(&host, "note://plain");
+        assert_eq!(subscriptions(), 1);
+        announce_until_heard(&other, &host, "note://plain");
+
+        sandbox.run(&["restart", "s"]).ok();
+        wait_until("the next process to be told", || subscriptions() == 2);
+        sandbox.run(&["shutdown"]).ok();
+        announce_until_heard(&other, &host, "note://plain");
+        wait_until("the next daemon to be told", || subscriptions() == 3);
+        assert_eq!(other.heard("notifications/resources/updated").len(), 0);
+        assert!(host.heard("notifications/subscriptions/acknowledged").len() <= 1);
+
+        host.bridge.finish().ok();
+        if server_era == ERAS[0] {
+            sandbox.wait_for_record("s", "resources/unsubscribe");
+        }
+    }
+}
+
+#[test]
+fn a_subscription_holds_off_idle_shutdown_while_its_host_is_there() {
+    let sandbox = Sandbox::new();
+    let entry = |name| sandbox.scripted(name, json!({"primitives": true}), json!({"idleTimeout": "300ms"}));
+    sandbox.configure(json!({"s": entry("s"), "clock": entry("clock")}));
+    let host = connect(&sandbox, ERAS[1]);
+    subscribe(&host, "note://plain");
+    for _ in 0..2 {
+        sandbox.run(&["start", "clock"]).ok();
+        sandbox.wait_for_state("clock", "stopped");
+    }
+    assert_eq!(sandbox.detail("s")["state"], "ready");
+    drop(host);
+    sandbox.wait_for_state("s", "stopped");
+}
+
+#[test]
+fn list_changes_and_log_messages_pass() {
+    let sandbox = sandbox_in(ERAS[0], json!({}));
+    let (old, new) = (connect(&sandbox, ERAS[0]), connect(&sandbox, ERAS[1]));
+    subscribe(&new, "note://plain");
+    subscribe(&old, "note://plain");
+    announce_until_heard(&new, &old, "note://plain");
+    new.call("add_tool", json!({"name": "fresh", "announce": true}));
+    for host in [&old, &new] {
+        host.hear("notifications/tools/list_changed");
+        assert_has(host.request("tools/list", json!({})).to_string(), "fresh");
+    }
+
+    old.request("logging/setLevel", json!({"level": "warning"}));
+    sandbox.wait_for_record("s", "logging/setLevel");
+    for level in ["info", "error"] {
+        let message = json!({"level": level, "data": level});
+        announce(&old, "notifications/message", message.clone(), json!({}));
+        announce(&new, "notifications/message", message.clone(), json!({}));
+        announce(
+            &new,
+            "notifications/message",
+            message,
+            json!({"io.modelcontextprotocol/logLevel": "warning"}),
+        );
+    }
+    for host in [old, new] {
+        let heard: Vec<_> =
+            host.heard("notifications/message").iter().map(|it| it["params"]["data"].clone()).collect();
+        assert_eq!(heard, ["error"]);
+    }
+}
