@@ -1,0 +1,43 @@
+// The latest calls, newest first.
+
+import { byId, h, holdsSelection, patch } from "./dom.js";
+import { duration, secondOf, unix } from "./format.js";
+import { badge, blank, command, scrollable, tableHead } from "./parts.js";
+
+/** @import { Call, Overview } from "./api.js" */
+
+/** @param {string} outcome */
+function outcomeBadge(outcome) {
+  if (outcome === "ok") return badge({ look: "good", label: "ok" });
+  const look = outcome === "cancelled" ? "off" : outcome === "tool_error" ? "warn" : "bad";
+  return badge({ look, label: outcome.replaceAll("_", " ") });
+}
+
+/**
+ * @param {Call} call
+ * @param {boolean} showsCaller
+ */
+function callRow({ time, caller, server, tool, outcome, durationMs }, showsCaller) {
+  return h(
+    "tr",
+    { key: `${time} ${server} ${tool} ${durationMs}` },
+    h("td.time.muted", {}, h("time", { datetime: time }, secondOf(unix(time)))),
+    h("td.what", {}, h("span.muted", {}, server), " ", h("code", {}, tool), showsCaller && h("span.muted", {}, ` by ${caller}`)),
+    h("td.outcome", {}, outcomeBadge(outcome)),
+    h("td.number", {}, duration(durationMs)),
+  );
+}
+
+/** @param {Overview} overview */
+export function drawCalls({ recent, caller }) {
+  // Under traffic a selected row would drop off the list before it could be copied.
+  const isPaused = recent.length > 0 && holdsSelection(byId("calls"));
+  patch("calls-note", isPaused && "Paused while text is selected");
+  if (isPaused) return;
+  if (!recent.length) return patch("calls", blank("No calls yet. Try one:", command("call demo echo message=hi")));
+
+  const showsCaller = recent.some((call) => call.caller !== caller);
+  const head = tableHead([["Time", ".time"], ["Tool"], ["Outcome", ".outcome"], ["Took", ".number"]]);
+  const rows = recent.map((call) => callRow(call, showsCaller));
+  patch("calls", h("div.scroll", scrollable("Recent calls"), h("table", {}, head, h("tbody", {}, rows))));
+}

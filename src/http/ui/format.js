@@ -1,0 +1,74 @@
+// Figures and times as people read them.
+
+export const NONE = "–";
+
+const plain = new Intl.NumberFormat("en");
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const rough = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 2,
+  maximumFractionDigits: 2,
+  roundingPriority: "lessPrecision",
+});
+const minutes = new Intl.DateTimeFormat("en", { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+const seconds = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+
+export const count = plain.format;
+export const compact = short.format;
+
+/** @param {number} n */
+export const figure = (n) => (n < 100_000 ? count(n) : compact(n));
+
+/**
+ * @param {number} n
+ * @param {string} noun
+ */
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** @param {number} n */
+const rounded = (n) => (n < 10 ? rough.format(n) : count(Math.round(n)));
+
+/** @param {number} share */
+export const percent = (share) => `${rounded(share * 100)}%`;
+
+/** @param {number | null | undefined} ms */
+export function duration(ms) {
+  if (ms === null || ms === undefined) return NONE;
+  if (ms < 999.5) return `${rounded(ms)} ms`;
+  return ms <= 120_000 ? `${rounded(ms / 1000)} s` : `${rounded(ms / 60_000)} min`;
+}
+
+/** @param {number} n */
+export function bytes(n) {
+  if (!n) return NONE;
+  return n < 2 ** 30 ? `${rounded(n / 2 ** 20)} MiB` : `${rounded(n / 2 ** 30)} GiB`;
+}
+
+/** @param {number} time In seconds. */
+export function span(time) {
+  const whole = Math.max(0, Math.floor(time));
+  if (whole < 60) return `${whole} s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)} min`;
+  if (whole < 172_800) return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
+  return `${Math.floor(whole / 86_400)} days`;
+}
+
+/** @param {string} time RFC 3339. */
+export const unix = (time) => Date.parse(time) / 1000;
+
+/** @param {number} time In Unix seconds. */
+export const minuteOf = (time) => minutes.format(time * 1000);
+
+/** @param {number} time In Unix seconds. */
+export const secondOf = (time) => seconds.format(time * 1000);
+
+/** @param {number[]} numbers */
+export const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
+
+/**
+ * @param {string} query
+ * @returns {(text: string) => boolean} Whether a text holds every word of the query.
+ */
+export function matcher(query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  return (text) => words.every((word) => text.toLowerCase().includes(word));
+}
