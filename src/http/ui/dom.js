@@ -25,7 +25,7 @@ export function h(selector, props = {}, ...children) {
 }
 
 /** @param {Child[]} children */
-const present = (children) => children.flatMap((child) => (child ? [child] : []));
+const present = (children) => /** @type {(View | string)[]} */ (children.filter(Boolean));
 
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -42,28 +42,36 @@ export function holdsSelection(node) {
  */
 export function patch(id, ...children) {
   const root = byId(id);
-  const hadFocus = root.contains(document.activeElement);
+  const focusPath = root.contains(document.activeElement) ? [...root.querySelectorAll(":focus-within")] : [];
   patchChildren(root, present(children.flat()));
   // If the focused control has gone, the keyboard should go on from nearby, not from the top.
-  if (hadFocus && !root.contains(document.activeElement)) {
-    (root.hasChildNodes() ? root : byId("verdict")).focus({ preventScroll: true });
+  if (focusPath.at(-1)?.isConnected === false) {
+    const nearest = focusPath.findLast((element) => element.isConnected) ?? root;
+    const heir = nearest instanceof HTMLElement && nearest.hasChildNodes() ? nearest : byId("verdict");
+    if (heir.tabIndex < 0) heir.tabIndex = -1;
+    heir.focus({ preventScroll: true });
   }
 }
 
 /** @param {View | string | undefined} view */
 const identity = (view) => (typeof view === "object" ? `${view.tag} ${view.props.key ?? ""}` : "");
 
+/** @param {Node} node */
+const identityOf = (node) => (node.nodeType === Node.TEXT_NODE || drawn.has(node) ? identity(drawn.get(node)) : null);
+
 /**
  * @param {Element} parent
  * @param {(View | string)[]} views
  */
 function patchChildren(parent, views) {
-  const spare = Map.groupBy([...parent.childNodes], (node) =>
-    node instanceof Text || drawn.has(node) ? identity(drawn.get(node)) : null,
-  );
-  const nodes = views.map((view) => spare.get(identity(view))?.shift() ?? create(parent, view));
-  for (const node of [...spare.values()].flat()) node.remove();
-  arrange(parent, nodes);
+  let nodes = [];
+  for (let node = parent.firstChild; node; node = node.nextSibling) nodes.push(node);
+  if (nodes.length !== views.length || nodes.some((node, index) => identityOf(node) !== identity(views[index]))) {
+    const spare = Map.groupBy(nodes, identityOf);
+    nodes = views.map((view) => spare.get(identity(view))?.shift() ?? create(parent, view));
+    for (const node of [...spare.values()].flat()) node.remove();
+    arrange(parent, nodes);
+  }
   nodes.forEach((node, index) => update(node, views[index]));
 }
 
@@ -73,7 +81,6 @@ function patchChildren(parent, views) {
  * @param {ChildNode[]} nodes
  */
 function arrange(parent, nodes) {
-  if (nodes.every((node, index) => parent.childNodes[index] === node)) return;
   const pinned = nodes.find(holdsSelection) ?? nodes.find((node) => node.contains(document.activeElement));
   let next = parent.firstChild;
   for (const node of nodes) {

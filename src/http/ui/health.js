@@ -20,6 +20,8 @@ const RECENT_SECONDS = 120;
 /** Fewer errors than this say little, whatever their share. */
 const MANY_ERRORS = 5;
 
+const alphabet = new Intl.Collator("en", { numeric: true });
+
 /** @type {Record<Lifecycle, Health>} */
 export const LIFECYCLE = {
   failed: { look: "bad", label: "Failed", rank: 0, complaint: "has failed" },
@@ -76,7 +78,7 @@ export function checkServers({ servers, now }) {
       const isRecent = fault && now - faultTime(fault) < RECENT_SECONDS;
       return { ...healthOf(server, isRecent ? fault : undefined), server, fault };
     })
-    .sort((a, b) => a.rank - b.rank || a.server.name.localeCompare(b.server.name));
+    .sort((a, b) => a.rank - b.rank || alphabet.compare(a.server.name, b.server.name));
 }
 
 /**

@@ -94,7 +94,9 @@ function serverRows(checked, now) {
   const isOpen = state.unfolded.has(key);
   const unfold = { "aria-expanded": isOpen, onclick: () => toggle(key) };
   const name = h("button.unfold", unfold, icon("chevron"), h("span", {}, server.name));
-  const about = server.sessions.length > 1 ? `${server.sessions.length} sessions` : server.description;
+  const sessions = server.sessions.length > 1 && `${server.sessions.length} sessions`;
+  // An open row has room for the whole description below.
+  const about = [sessions, !isOpen && server.description].filter(Boolean).join(" · ");
   return h(
     "tbody",
     { key, "data-server": server.name },

@@ -12,7 +12,8 @@ import { state } from "./state.js";
 /** @import { Look } from "./parts.js" */
 /** @typedef {{look: Look, title: string, detail: Child[]}} Verdict */
 
-const NAMED = 3;
+/** Longer than this, a list of names no longer reads at a glance. */
+const NAMES_LENGTH = 48;
 const list = new Intl.ListFormat("en-GB");
 
 /** @type {Record<typeof state.link, {look: Look, label: string}>} */
@@ -26,9 +27,8 @@ const LINKS = {
 /** @param {Checked[]} sick */
 function nameThem(sick) {
   if (sick.length === 1) return `${sick[0].server.name} ${sick[0].complaint}`;
-  const names = sick.slice(0, NAMED).map(({ server }) => server.name);
-  if (sick.length > NAMED) names.push(`${sick.length - NAMED} more`);
-  return `${list.format(names)} need attention`;
+  const names = list.format(sick.map(({ server }) => server.name));
+  return `${names.length > NAMES_LENGTH ? plural(sick.length, "server") : names} need attention`;
 }
 
 /**
@@ -47,6 +47,7 @@ function judgeServers(overview, checked) {
   const sick = flagged.filter(({ look }) => look !== "back");
   if (sick.length) return { look: sick[0].look, title: nameThem(sick), detail };
   if (looseProblems(overview).length) return { look: "warn", title: "The config has a problem", detail };
+  if (flagged.length > 1) return { look: "back", title: `${flagged.length} servers have just recovered`, detail };
   if (flagged.length) return { look: "back", title: nameThem(flagged), detail };
   if (isUnconfigured(overview)) {
     return { look: "idle", title: "No servers of your own yet", detail: ["The daemon is running and ready for some."] };
