@@ -103,9 +103,11 @@ const chartWidth = () => byId("activity").querySelector(".canvas")?.clientWidth 
 
 /** @param {Overview} overview */
 export function drawActivity(overview) {
-  const { history, now, tokensSaved } = overview;
+  const { history, now, uptime, tokensSaved } = overview;
   const { context, text, media, estimated } = tokensSaved;
-  const frame = { history, now, width: chartWidth(), pointed, onPoint };
+  // On an hour's axis, a young daemon's whole life would be a sliver at the edge.
+  const slots = uptime < 14 * 60 ? 15 : 60;
+  const frame = { history, now, slots, width: chartWidth(), pointed, onPoint };
   const latest = history.at(-1);
   const at = latest ? ` at ${minuteOf(latest.time)}` : "";
   const calls = sum(history.map((minute) => minute.calls));

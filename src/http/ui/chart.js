@@ -1,4 +1,4 @@
-// Draws the last hour, a minute to a slot, as bars or as lines.
+// Draws up to an hour, a minute to a slot, as bars or as lines.
 
 import { h } from "./dom.js";
 import { minuteOf } from "./format.js";
@@ -17,6 +17,7 @@ import { minuteOf } from "./format.js";
  * @typedef {object} Frame
  * @property {Minute[]} history
  * @property {number} now
+ * @property {number} slots How many minutes it spans.
  * @property {number} width
  * @property {number | null} pointed The minute under the pointer.
  * @property {(time: number | null) => void} onPoint
@@ -24,7 +25,6 @@ import { minuteOf } from "./format.js";
  * @typedef {{ticks: number[], share: (value: number) => number}} Scale
  */
 
-const SLOTS = 60;
 const [LEFT, TOP, BOTTOM, HEIGHT] = [46, 8, 104, 124];
 const LOWEST_MS = 0.01;
 
@@ -70,10 +70,10 @@ function describe({ title, series, format }, minutes) {
  * @param {Chart} chart
  * @param {Frame} frame
  */
-export function plot(chart, { history, now, width, pointed, onPoint }) {
-  const first = (Math.floor(now / 60) - SLOTS + 1) * 60;
+export function plot(chart, { history, now, slots, width, pointed, onPoint }) {
+  const first = (Math.floor(now / 60) - slots + 1) * 60;
   const minutes = history.filter(({ time }) => time >= first);
-  const slot = (width - LEFT) / SLOTS;
+  const slot = (width - LEFT) / slots;
   const values = chart.series.flatMap(({ value }) => minutes.map(value));
   const scale = chart.kind === "lines" && values.length ? logScale(values) : linearScale(values);
   const x = (/** @type {number} */ time) => LEFT + (Math.floor((time - first) / 60) + 0.5) * slot;
@@ -104,8 +104,8 @@ export function plot(chart, { history, now, width, pointed, onPoint }) {
     h(index ? "path.grid" : "path.axis", { d: `M${LEFT} ${Math.round(y(tick)) + 0.5}H${width}` }),
     minutes.length > 0 && h("text", { x: LEFT - 7, y: y(tick) + 4, "text-anchor": "end" }, chart.format(tick)),
   ]);
-  const xAxis = Array.from({ length: SLOTS }, (_, index) => first + index * 60)
-    .filter((time) => time % 900 === 0)
+  const xAxis = Array.from({ length: slots }, (_, index) => first + index * 60)
+    .filter((time) => time % (slots > 15 ? 900 : 300) === 0)
     .flatMap((time) => [
       h("path.axis", { d: `M${Math.round(x(time)) + 0.5} ${BOTTOM}v5` }),
       h("text", { x: Math.min(x(time), width - 15), y: HEIGHT - 3, "text-anchor": "middle" }, minuteOf(time)),
@@ -115,7 +115,7 @@ export function plot(chart, { history, now, width, pointed, onPoint }) {
   function onpointermove({ clientX, currentTarget }) {
     const { left } = /** @type {Element} */ (currentTarget).getBoundingClientRect();
     const index = Math.floor((clientX - left - LEFT) / slot);
-    onPoint(index >= 0 && index < SLOTS ? first + index * 60 : null);
+    onPoint(index >= 0 && index < slots ? first + index * 60 : null);
   }
 
   const props = { width, height: HEIGHT, role: "img", "aria-label": describe(chart, minutes) };

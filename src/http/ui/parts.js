@@ -71,7 +71,8 @@ export const sessionLabel = ({ caller, instance, project }) => [caller, instance
 export function lastError({ name, lastError, lastErrorAt, stderr }, now) {
   if (!lastError) return [];
   const time = lastErrorAt ? unix(lastErrorAt) : null;
-  const when = time && h("time.muted", { datetime: lastErrorAt, title: secondOf(time) }, `${span(now - time)} ago`);
+  const age = time && now - time >= 1 ? `${span(now - time)} ago` : "just now";
+  const when = time && h("time.muted", { datetime: lastErrorAt, title: secondOf(time) }, age);
   return [
     h("p.reason", { key: "reason" }, h("span", { hold: true }, `${name} ${lastError}`), " ", when || null),
     stderr?.trim() && h("pre.stderr", { hold: true, ...scrollable(`Stderr of ${name}`) }, h("samp", {}, stderr.trimEnd())),
