@@ -11,14 +11,14 @@
 //! | `api` | Wire types and error codes |
 //! | `platform` | All that depends on the operating system |
 //! | `config` | The state folder, settings, server definitions, other clients' dialects, trust |
-//! | `logs`, `metrics` | What the daemon tells of itself |
+//! | `logs`, `metrics`, `audit` | What the daemon tells of itself |
 //! | `tokens` | Token counts, from a helper process |
 //! | `process` | A server's process tree, and the shim |
 //! | `upstream` | The MCP client |
 //! | `catalog`, `schema`, `jq` | Cached tool lists and search; typing arguments; filters, in a helper process |
 //! | `render` | Lean forms of tools and results, the result store, skills |
 //! | `supervisor` | The pure lifecycle, session actors, the supervisor actor |
-//! | `dispatch` | One action in, one reply out; jobs and workflows |
+//! | `dispatch` | One action in, one reply out: rights, policy, jobs, workflows |
 //! | `client` | The CLI's connection, and auto-start |
 //! | `gateway` | The MCP door |
 //! | `http`, `bridge` | The HTTP door; a stdio host's way to it |
@@ -36,6 +36,7 @@
 //! 7. Secrets reach no listing, error, log, metric or command line of ours (`secrets`).
 
 mod api;
+mod audit;
 mod bridge;
 mod catalog;
 mod cli;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::units::Limit;
 use crate::json::JsonText;
 
-#[derive(Debug, strum::VariantNames)]
+#[derive(Debug, strum::VariantNames, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
     Call(Call),
@@ -53,6 +53,10 @@ pub enum Action {
         server: Option<String>,
     },
     Skill(Skill),
+    Overview {
+        with_tools: bool,
+    },
+    Token(TokenCommand),
     Shutdown,
 }
 
@@ -76,6 +80,24 @@ pub enum Detach {
     Never,
     Now,
     After(Duration),
+}
+
+#[derive(Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase", prefix = "token ")]
+pub enum TokenCommand {
+    Create { caller: super::Caller, life: Option<Duration> },
+    List,
+    Revoke { name: String },
+}
+
+impl TokenCommand {
+    pub fn name(&self) -> Option<&String> {
+        match self {
+            Self::Create { caller, .. } => Some(&caller.name),
+            Self::Revoke { name } => Some(name),
+            Self::List => None,
+        }
+    }
 }
 
 #[derive(Debug)]

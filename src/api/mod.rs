@@ -2,6 +2,7 @@
 
 mod action;
 mod bridge;
+mod caller;
 mod check;
 mod discovery;
 mod error;
@@ -14,9 +15,10 @@ pub mod units;
 
 pub use action::{
     Action, Assigned, Assignment, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login,
-    Logs, Read, Search, Shaping, Skill, Start, Step,
+    Logs, Read, Search, Shaping, Skill, Start, Step, TokenCommand,
 };
 pub use bridge::Bridge;
+pub use caller::{Caller, PLAIN_NAME, Role, is_plain_name};
 pub use check::Check;
 pub use discovery::{SearchMatch, ServerSummary};
 pub use error::{Code, Error, Rejection};
@@ -24,7 +26,7 @@ pub use event::{Event, LogRecord, Progress};
 pub use job::{JobState, JobSummary};
 pub use question::{Answer, Question};
 pub use request::{Format, Request};
-pub use status::{DaemonStatus, Health, SessionDetail, SessionState, TokensSaved};
+pub use status::{DaemonStatus, Health, ServerHealth, SessionDetail, SessionState, TokensSaved, Traffic};
 
 /// Each side names its version in this header. The Node daemon sends none.
 pub const VERSION_HEADER: &str = "mcp-on-demand-version";

@@ -9,9 +9,10 @@ use strum::VariantNames;
 
 use super::action::{
     Action, Assigned, Assignment, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login,
-    Logs, Read, Search, Shaping, Skill, Start, Step,
+    Logs, Read, Search, Shaping, Skill, Start, Step, TokenCommand,
 };
-use super::{Answer, Code, Error};
+use super::units::Limit;
+use super::{Answer, Caller, Code, Error, PLAIN_NAME, Role, is_plain_name};
 use crate::json::{self, JsonText, Members};
 use crate::text;
 
@@ -32,6 +33,12 @@ pub struct Request {
     pub answers: Vec<Answer>,
     /// The caller reads `question` events, and sends an `answer` action for each.
     pub interactive: bool,
+    pub confirm: bool,
+    pub instance: Option<String>,
+    /// The caller whose session an admin means.
+    pub acting_for: Option<String>,
+    /// The caller cannot read the daemon's files.
+    pub inline_media: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +87,10 @@ impl Request {
             caller_env: fields.object("callerEnv")?,
             answers: fields.answers()?,
             interactive: fields.flag("interactive")?,
+            confirm: fields.flag("confirm")?,
+            instance: fields.plain_name("instance")?,
+            acting_for: fields.optional("caller")?,
+            inline_media: fields.flag("inlineMedia")?,
         })
     }
 }
@@ -135,6 +146,8 @@ impl<'a> Fields<'a> {
             "list" => Action::List,
             "status" => Action::Status,
             "logs" => Action::Logs(self.logs()?),
+            "overview" => Action::Overview { with_tools: self.flag("tools")? },
+            "token" => Action::Token(self.token()?),
             "shutdown" => Action::Shutdown,
             unknown => {
                 return Err(Code::BadRequest.error(format!(
@@ -183,6 +196,33 @@ impl<'a> Fields<'a> {
             Some("cancel") => JobCommand::Cancel { id: self.required("id")? },
             Some(_) => return Err(self.invalid("command", "expected list, wait, result or cancel")),
         })
+    }
+
+    fn token(&self) -> Result<TokenCommand, Error> {
+        Ok(match self.optional::<String>("command")?.as_deref() {
+            None | Some("list") => TokenCommand::List,
+            Some("create") => {
+                let name = self.plain_name("name")?.map_or_else(|| self.required("name"), Ok)?;
+                let caller = Caller {
+                    name,
+                    role: self.optional("role")?.unwrap_or(Role::Caller),
+                    servers: self.optional("servers")?,
+                };
+                TokenCommand::Create {
+                    caller,
+                    life: self.optional::<Limit>("expires")?.and_then(|limit| limit.0),
+                }
+            }
+            Some("revoke") => TokenCommand::Revoke { name: self.required("name")? },
+            Some(_) => return Err(self.invalid("command", "expected create, list or revoke")),
+        })
+    }
+
+    fn plain_name(&self, key: &str) -> Result<Option<String>, Error> {
+        match self.optional::<String>(key)? {
+            Some(name) if !is_plain_name(&name) => Err(self.invalid(key, &format!("expected {PLAIN_NAME}"))),
+            name => Ok(name),
+        }
     }
 
     fn shaping(&self) -> Result<Shaping, Error> {

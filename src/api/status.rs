@@ -5,11 +5,21 @@ use serde::{Deserialize, Serialize};
 use crate::text;
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum SessionState {
+    #[default]
     Stopped,
     Starting,
     Ready,
@@ -29,7 +39,7 @@ impl SessionState {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SessionDetail {
     pub name: String,
@@ -43,6 +53,45 @@ pub struct SessionDetail {
     pub protocol_version: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error_at: Option<String>,
+    /// How it ended at that error. Only `overview` has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stderr: Option<String>,
+    /// Whose it is, unless it is the owner's or shared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+}
+
+/// Of one server, for `overview`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerHealth {
+    pub name: String,
+    pub description: String,
+    pub state: SessionState,
+    pub disabled: bool,
+    pub problem: Option<String>,
+    pub tool_count: Option<usize>,
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    pub memory_bytes: u64,
+    pub restarts: u64,
+    pub may_operate: bool,
+    pub sessions: Vec<SessionDetail>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traffic {
+    pub calls: u64,
+    pub errors: u64,
+    pub p50_ms: Option<f64>,
+    pub p95_ms: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,7 +130,11 @@ pub struct TokensSaved {
 
 impl std::fmt::Display for SessionDetail {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", text::label(&self.name), self.state.name())?;
+        write!(f, "{}", text::label(&self.name))?;
+        for (word, whose) in [("of", &self.caller), ("in", &self.project), ("instance", &self.instance)] {
+            whose.iter().try_for_each(|whose| write!(f, " {word} {}", text::label(whose)))?;
+        }
+        write!(f, ": {}", self.state.name())?;
         if let Some(pid) = self.pid {
             write!(f, ", pid {pid}")?;
         }

@@ -1,15 +1,18 @@
 //! One message to the daemon, and what it says back.
 
 use std::io::BufRead;
-use std::net::Shutdown;
+use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::api::{self, SESSION_HEADER};
-use crate::client::Client;
 pub use crate::client::Failure;
-use crate::platform::{own_process, socket};
+use crate::client::{Client, Closer};
+use crate::platform::own_process;
 use crate::sync::Mutex;
+
+/// Several of the daemon's keep-alives.
+const LISTENING_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Link {
     pub client: Client,
@@ -25,16 +28,18 @@ pub struct Ending {
     /// Then nothing ran, and nothing was passed on.
     pub has_lost_session: bool,
     pub is_error: bool,
+    /// The daemon did not let us in.
+    pub refusal: Option<api::Error>,
 }
 
 /// Lets another thread close a request's connection, which cancels it.
 #[derive(Default)]
-pub struct Hangup(Mutex<(bool, Option<socket::Stream>)>);
+pub struct Hangup(Mutex<(bool, Option<Closer>)>);
 
 impl Hangup {
     pub fn hang_up(&self) {
-        let (_, stream) = std::mem::replace(&mut *self.0.lock(), (true, None));
-        stream.map(|stream| stream.shutdown(Shutdown::Both));
+        let (_, closer) = std::mem::replace(&mut *self.0.lock(), (true, None));
+        closer.into_iter().for_each(|close| close());
     }
 
     pub fn is_done(&self) -> bool {
@@ -43,16 +48,21 @@ impl Hangup {
 }
 
 impl Link {
-    pub fn new(client: Client, server: Option<&str>) -> Self {
+    pub fn new(client: Client, server: Option<&str>, instance: Option<&str>) -> Self {
         // Desktop hosts start in `/`, which nobody means as a server's directory.
         let cwd = std::env::current_dir().ok().filter(|cwd| cwd.parent().is_some());
         let cwd = cwd.map(|cwd| cwd.to_string_lossy().into_owned());
-        let host = api::Bridge { id: fastrand::u64(..), cwd, env: Some(own_process::environment()) };
+        let host = api::Bridge {
+            id: fastrand::u64(..),
+            cwd: cwd.filter(|_| !client.is_afar()),
+            env: (!client.is_afar()).then(own_process::environment),
+        };
+        let query = instance.map(|label| format!("?instance={label}")).unwrap_or_default();
         let name = server.map(|name| format!("/{}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
         Self {
             client,
             is_pass_through: server.is_some(),
-            path: format!("/mcp{}", name.unwrap_or_default()),
+            path: format!("/mcp{}{query}", name.unwrap_or_default()),
             introduction: format!("{}: {}\r\n", api::Bridge::HEADER, host.encode()),
         }
     }
@@ -69,17 +79,17 @@ impl Link {
         let stream = self.client.connect()?;
         match &mut *hangup.0.lock() {
             (true, _) => return Ok(Ending::default()),
-            (false, slot) => *slot = stream.try_clone().ok(),
+            (false, slot) => *slot = stream.closer().ok(),
         }
         let mut headers = self.introduction.clone();
         headers.extend(session.map(|id| format!("{SESSION_HEADER}: {id}\r\n")));
         if verb == "GET" {
-            let _ = stream.set_read_timeout(None);
+            let _ = stream.set_read_timeout(LISTENING_PATIENCE);
         } else if verb == "POST" {
             headers += &format!("{}: {}\r\n", api::VERSION_HEADER, api::version());
         }
-        let response = Client::transmit(
-            &stream,
+        let response = self.client.transmit(
+            stream,
             &format!("{verb} {}", self.path),
             &headers,
             &String::from_utf8_lossy(body),
@@ -90,6 +100,9 @@ impl Link {
         }
         for line in response.body.lines() {
             let line = line.map_err(Failure::while_reading)?;
+            if line.starts_with(r#"{"error":"#) {
+                return Ok(Ending { refusal: serde_json::from_str(&line).ok(), ..ending });
+            }
             let Some(message) = line.strip_prefix("data: ").or(line.starts_with('{').then_some(&line)) else {
                 continue;
             };

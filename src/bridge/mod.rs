@@ -41,23 +41,29 @@ struct Session {
 }
 
 /// Returns at the end of stdin, once the requests under way are answered or have had their time.
-pub fn run(client: Client, server: Option<&str>, write: fn(&str)) {
+pub fn run(client: Client, server: Option<&str>, instance: Option<&str>, write: fn(&str)) {
     let (limit, patience) = (client.settings.max_request_size, client.settings.drain_timeout.0);
     let (session, requests) = Default::default();
-    let bridge = Arc::new(Bridge { link: Link::new(client, server), session, requests, write });
+    let bridge = Arc::new(Bridge { link: Link::new(client, server, instance), session, requests, write });
     let (under_way, all_done) = mpsc::channel::<()>();
     let (mut splitter, mut chunk) = (Splitter::new(limit.bytes()), vec![0; 64 * 1024]);
-    let take = |piece| match piece {
+    let mut overlong_head = Vec::new();
+    let mut take = |piece| match piece {
         Piece::Line(line) if line.trim_ascii().is_empty() => {}
         Piece::Line(line) => bridge.take(line, &under_way),
-        Piece::Overlong { .. } => {
-            bridge.refuse(None, Rejection::new(INVALID_REQUEST, api::request_too_large(limit).message))
+        Piece::Overlong { head } => overlong_head = head,
+        Piece::OverlongEnd { tail } => {
+            let id = message::id_at_either_end(
+                &String::from_utf8_lossy(&overlong_head),
+                &String::from_utf8_lossy(&tail),
+            );
+            bridge
+                .refuse(id.as_ref(), Rejection::new(INVALID_REQUEST, api::request_too_large(limit).message));
         }
-        Piece::OverlongEnd { .. } => {}
     };
     loop {
         match io::stdin().read(&mut chunk) {
-            Ok(size @ 1..) => splitter.push(&chunk[..size]).into_iter().for_each(take),
+            Ok(size @ 1..) => splitter.push(&chunk[..size]).into_iter().for_each(&mut take),
             Err(cause) if matches!(cause.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {
                 thread::sleep(Duration::from_millis(5));
             }
@@ -74,8 +80,12 @@ pub fn run(client: Client, server: Option<&str>, write: fn(&str)) {
 
 impl Bridge {
     fn take(self: &Arc<Self>, line: Vec<u8>, under_way: &Sender<()>) {
-        // The daemon holds it to the real limit, and can name the request.
+        // The daemon holds it to the real limit.
         match Message::parse(&line, usize::MAX) {
+            // It must not bring back a daemon that was shut down on purpose.
+            Ok(Message::Request(asked)) if asked.method == "ping" && self.session_id().is_some() => {
+                (self.write)(message::response(&asked.id, &Ok(JsonText::empty_object())).as_str());
+            }
             Ok(Message::Request(asked)) => self.begin(asked, line, under_way.clone()),
             Ok(Message::Notification { method, params }) if method == "notifications/cancelled" => {
                 let id = Params::of(&params).take("requestId");
@@ -129,20 +139,37 @@ impl Bridge {
 
     fn carry(&self, asked: &Asked, line: Vec<u8>, hangup: &Hangup) {
         let is_call = asked.method == "tools/call";
-        let mut last = None;
+        let (mut last, mut question) = (None, None);
         let sent = self.link.client.persist(is_call, || {
             self.in_session("POST", &line, hangup, &mut |message, is_last| {
-                if is_last { last = Some(message.to_owned()) } else { (self.write)(message) }
+                if is_last {
+                    return last = Some(message.to_owned());
+                }
+                if let Ok(Message::Request(asked)) = Message::parse(message.as_bytes(), usize::MAX) {
+                    question = Some(asked.id);
+                }
+                (self.write)(message);
             })
         });
+        // So that the host closes its dialog. One that was answered already ignores this.
+        if let Some(id) = question.filter(|_| last.is_none()) {
+            let params = JsonText::empty_object().with_json("requestId", &id);
+            (self.write)(message::notification("notifications/cancelled", &params).as_str());
+        }
         let response = match (sent, last) {
             _ if hangup.is_done() => return,
+            (Ok(_), Some(ref unnamed))
+                if let Some(rest) = unnamed.strip_prefix(r#"{"jsonrpc":"2.0","id":null"#) =>
+            {
+                return (self.write)(&format!(r#"{{"jsonrpc":"2.0","id":{}{rest}"#, asked.id.as_str()));
+            }
             (Ok(ending), Some(response)) => {
                 if !ending.is_error {
                     self.remember(asked, line, ending.session);
                 }
                 return (self.write)(&response);
             }
+            (Ok(Ending { refusal: Some(error), .. }), None) => error,
             (Ok(_), None) => Code::OutcomeUnknown.error("The daemon ended the request without an answer."),
             (Err(error), _) => error,
         };

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Catalog;
-use crate::config::servers::ToolFilter;
-use crate::config::{Home, Server};
+use crate::config::{Home, Server, ToolPolicy, Verdict};
 use crate::json::{self, JsonText};
 use crate::platform::files;
 use crate::sync::Mutex;
@@ -24,14 +23,14 @@ const UNUSED_FILE_LIFE: std::time::Duration = std::time::Duration::from_hours(30
 
 pub struct Catalogs {
     folder: PathBuf,
-    /// By name, each with the fingerprint of the definition that it was listed under.
+    /// By account, each with the fingerprint of the definition that it was listed under.
     by_server: Mutex<HashMap<String, (String, Arc<Catalog>)>>,
     /// For servers that hide tools: the catalog and filter that the last view was made from, and that view.
     views: Mutex<HashMap<String, View>>,
     ledger: Ledger,
 }
 
-type View = (Arc<Catalog>, ToolFilter, Arc<Catalog>);
+type View = (Arc<Catalog>, ToolPolicy, Arc<Catalog>);
 
 impl Catalogs {
     pub fn new(home: &Home, ledger: Ledger) -> Self {
@@ -40,7 +39,7 @@ impl Catalogs {
 
     pub fn in_memory(&self, server: &Server) -> Option<Arc<Catalog>> {
         let by_server = self.by_server.lock();
-        let (fingerprint, catalog) = by_server.get(&server.name)?;
+        let (fingerprint, catalog) = by_server.get(&server.account())?;
         (*fingerprint == server.fingerprint).then(|| catalog.clone())
     }
 
@@ -49,7 +48,7 @@ impl Catalogs {
         if let Some(catalog) = self.in_memory(server) {
             return Some(catalog);
         }
-        let (path, fingerprint) = (self.path(&server.name), server.fingerprint.clone());
+        let (path, fingerprint) = (self.path(&server.account()), server.fingerprint.clone());
         let stored = offload::always(move || read(&path, &fingerprint)).await?;
         // The server may have started meanwhile, and its word is newer.
         self.in_memory(server).or_else(|| Some(self.remember(server, stored)))
@@ -75,7 +74,7 @@ impl Catalogs {
             .lists
             .iter()
             .fold(content, |content, (list, items)| content.with_json(list.member(), items));
-        let path = self.path(&server.name);
+        let path = self.path(&server.account());
         if let Err(cause) =
             offload::always(move || files::write_cache(&path, content.as_str().as_bytes())).await
         {
@@ -86,32 +85,37 @@ impl Catalogs {
 
     /// The catalog less the tools that the server's entry hides.
     pub fn visible(&self, server: &Server, catalog: Arc<Catalog>) -> Arc<Catalog> {
-        if server.tools == ToolFilter::default() {
+        if server.tools == ToolPolicy::default() {
             return catalog;
         }
         let mut views = self.views.lock();
-        if let Some((whole, filter, view)) = views.get(&server.name)
+        if let Some((whole, filter, view)) = views.get(&server.account())
             && Arc::ptr_eq(whole, &catalog)
             && *filter == server.tools
         {
             return view.clone();
         }
-        let tools = catalog.tools().filter(|tool| server.tools.permits(tool.name));
+        let tools =
+            catalog.tools().filter(|tool| server.tools.verdict(tool.name, Some(tool.json)) != Verdict::Deny);
         let tools = tools.map(|tool| (tool.name.to_owned(), JsonText::trusted(tool.json.to_owned())));
         let view = Arc::new(Catalog {
             lists: catalog.lists.clone(),
             ..Catalog::new(catalog.about.clone(), tools.collect())
         });
-        views.insert(server.name.clone(), (catalog, server.tools.clone(), view.clone()));
+        views.insert(server.account(), (catalog, server.tools.clone(), view.clone()));
         view
     }
 
     /// Forgets every server but these. Their files stay for a while: they may be another project's.
     pub async fn keep_only(&self, names: Vec<String>) {
         let names: HashSet<String> = names.into_iter().collect();
-        self.by_server.lock().retain(|name, _| names.contains(name));
-        self.views.lock().retain(|name, _| names.contains(name));
-        let kept: HashSet<PathBuf> = names.iter().map(|name| self.path(name)).collect();
+        let is_kept = |account: &String| {
+            names.contains(account) || account.rsplit_once('~').is_some_and(|(name, _)| names.contains(name))
+        };
+        self.by_server.lock().retain(|account, _| is_kept(account));
+        self.views.lock().retain(|account, _| is_kept(account));
+        let kept: HashSet<PathBuf> =
+            names.iter().chain(self.by_server.lock().keys()).map(|account| self.path(account)).collect();
         let folder = self.folder.clone();
         offload::always(move || {
             for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
@@ -128,7 +132,7 @@ impl Catalogs {
     fn remember(&self, server: &Server, catalog: Catalog) -> Arc<Catalog> {
         let catalog = Arc::new(catalog);
         self.ledger.catalog(&server.name, catalog.json.clone());
-        self.by_server.lock().insert(server.name.clone(), (server.fingerprint.clone(), catalog.clone()));
+        self.by_server.lock().insert(server.account(), (server.fingerprint.clone(), catalog.clone()));
         catalog
     }
 
@@ -143,7 +147,7 @@ fn path_in(folder: &Path, server: &str) -> PathBuf {
 
 /// Straight from the disk, for use without a daemon.
 pub fn cached(home: &Home, server: &Server) -> Option<Catalog> {
-    read(&path_in(&home.catalogs(), &server.name), &server.fingerprint)
+    read(&path_in(&home.catalogs(), &server.account()), &server.fingerprint)
 }
 
 fn read(path: &Path, fingerprint: &str) -> Option<Catalog> {

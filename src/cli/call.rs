@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::console::{Console, Order};
-use super::{arguments, question};
+use super::{afar, arguments, question};
 use crate::api::units::Limit;
 use crate::api::{Error, Format};
 
@@ -122,10 +122,14 @@ struct Options {
     /// For the server's questions, in order: key=value, a JSON object, accept or decline
     #[arg(long, value_name = "ANSWER")]
     answer: Vec<String>,
+    /// The user has agreed to this call, if its tool needs that
+    #[arg(long)]
+    confirm: bool,
 }
 
 impl Call {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
+        self.shaping.check_detached(console, self.detach)?;
         let order = self
             .options
             .order(console, "call", Format::Json, &self.name)
@@ -137,6 +141,7 @@ impl Call {
 
 impl Run {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
+        self.shaping.check_detached(console, self.detach)?;
         let order = self
             .options
             .order(console, "run", Format::Text, &())
@@ -171,28 +176,52 @@ impl Listing {
 
 impl Batch {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let calls = arguments::json(&self.calls, console.client.settings.max_request_size)?;
+        let (mut calls, client) =
+            (arguments::json(&self.calls, console.client.settings.max_request_size)?, &console.client);
+        if client.is_afar() && !self.no_file_refs {
+            calls = afar::with_files(client, &calls)?;
+        }
         let order = self
             .options
             .order(console, "batch", Format::Json, &self.name)
-            .with("fileRefs", &!self.no_file_refs);
+            .with("fileRefs", &!(self.no_file_refs || client.is_afar()));
         console.submit(&order.with("stopOnError", &self.stop_on_error).with_json("toolCalls", &calls))
     }
 }
 
 impl Arguments {
     fn apply(&self, console: &Console, order: Order) -> Result<Order, Error> {
-        let arguments = arguments::parse(&self.args, console.client.settings.max_request_size)?;
-        let order = order.with("fileRefs", &!self.no_file_refs).with_json("args", &arguments.object);
+        let (mut arguments, client) =
+            (arguments::parse(&self.args, console.client.settings.max_request_size)?, &console.client);
+        if client.is_afar() && !self.no_file_refs {
+            arguments.object = afar::with_files(client, &arguments.object)?;
+            arguments.assignments = afar::assignments_with_files(client, &arguments.assignments)?;
+        }
+        let order = order
+            .with("fileRefs", &!(self.no_file_refs || client.is_afar()))
+            .with_json("args", &arguments.object);
         Ok(order.with_json("assignments", &arguments.assignments))
     }
 }
 
 impl Shaping {
+    fn check_detached(&self, console: &Console, detaches: bool) -> Result<(), Error> {
+        if detaches && self.save.is_some() && console.client.is_afar() {
+            return Err(Code::BadRequest
+                .error("A shared daemon writes no file for you. Give --save to `job wait` instead."));
+        }
+        Ok(())
+    }
+
     pub fn apply(&self, console: &Console, mut order: Order) -> Order {
         if self.jq.is_some() || self.save.is_some() {
             // Both make the daemon answer in text, so only --json prints the reply around it.
             order.format = console.asked_format.unwrap_or(Format::Text);
+        }
+        if console.client.is_afar() && self.save.is_some() {
+            order.save_here = self.save.as_ref().map(Into::into);
+            // Of two members with one name, the daemon reads the later.
+            return order.with("jq", &self.jq).with("format", &Format::Text).with("full", &true);
         }
         order.with("jq", &self.jq).with("save", &self.save)
     }
@@ -203,6 +232,6 @@ impl Options {
         let order = console.order(action, usual).with_environment().calling_tools().with("mcpName", server);
         let order =
             order.with("timeout", &self.timeout).with("full", &self.full).with("answers", &self.answer);
-        order.with("interactive", &question::has_terminal())
+        order.with("interactive", &question::has_terminal()).with("confirm", &self.confirm)
     }
 }

@@ -10,7 +10,7 @@ use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 use super::output;
 use crate::api::{Code, Error};
 use crate::config::servers::Entries;
-use crate::config::{Home, Overrides, ServerStore, Settings};
+use crate::config::{Home, Overrides, ServerStore, Settings, Verdict};
 use crate::{catalog, text};
 
 const VARIABLE: &str = "MCP_ON_DEMAND_COMPLETE";
@@ -57,9 +57,9 @@ pub fn tools() -> ArgValueCandidates {
                 words.find_map(|word| entries.get(word.to_str()?.trim_matches(['\'', '"']))?.clone().ok())?;
             Some((catalog::cached(&home, &server)?, server))
         });
-        let tools = catalog
-            .iter()
-            .flat_map(|(catalog, server)| catalog.tools().filter(|tool| server.tools.permits(tool.name)));
+        let tools = catalog.iter().flat_map(|(catalog, server)| {
+            catalog.tools().filter(|tool| server.tools.verdict(tool.name, Some(tool.json)) != Verdict::Deny)
+        });
         // A server chooses these, so only plain ones may reach a command line.
         candidates(tools.map(|tool| tool.name).filter(|name| text::shell_word(name) == *name))
     })

@@ -1,11 +1,12 @@
 //! What the commands share: sending an action, printing its reply, choosing the exit status.
 
 use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::value::RawValue;
 
-use super::{output, question};
+use super::{afar, output, question};
 use crate::api::{self, Code, Error, Event, Format};
 use crate::client::{Answer, Client, OnEvent};
 use crate::config::{Home, Overrides, Settings};
@@ -16,6 +17,7 @@ pub struct Console {
     pub client: Client,
     /// From `--json` or `--text`.
     pub asked_format: Option<Format>,
+    pub instance: Option<String>,
     /// Broken settings must not keep anyone from a running daemon, so they are only mentioned.
     settings_problem: Option<Error>,
 }
@@ -25,6 +27,9 @@ pub struct Order {
     pub json: JsonText,
     pub format: Format,
     calls_tools: bool,
+    is_afar: bool,
+    /// `--save`, where the daemon cannot do it.
+    pub save_here: Option<PathBuf>,
 }
 
 impl Order {
@@ -40,7 +45,7 @@ impl Order {
 
     /// For an action that may start a server.
     pub fn with_environment(self) -> Self {
-        self.with("callerEnv", &own_process::environment())
+        if self.is_afar { self } else { self.with("callerEnv", &own_process::environment()) }
     }
 
     pub fn calling_tools(self) -> Self {
@@ -49,13 +54,17 @@ impl Order {
 }
 
 impl Console {
-    pub fn open(asked_format: Option<Format>) -> Result<Self, Error> {
+    pub fn open(asked_format: Option<Format>, instance: Option<String>) -> Result<Self, Error> {
         let home = Home::locate()?;
         let (settings, settings_problem) = match Settings::load(&home, &Overrides::default()) {
             Ok(settings) => (settings, None),
+            // The defaults lead to this user's own daemon, which is not the one that was meant.
+            Err(problem) if std::env::var_os("MCP_ON_DEMAND_URL").is_some_and(|url| !url.is_empty()) => {
+                return Err(problem);
+            }
             Err(problem) => (Settings::default(), Some(problem)),
         };
-        Ok(Self { client: Client { home, settings }, asked_format, settings_problem })
+        Ok(Self { client: Client { home, settings }, asked_format, instance, settings_problem })
     }
 
     pub fn format(&self, usual: Format) -> Format {
@@ -63,13 +72,26 @@ impl Console {
     }
 
     pub fn order(&self, action: &str, usual: Format) -> Order {
-        Self::order_in(action, self.format(usual))
+        self.order_in(action, self.format(usual))
     }
 
-    pub fn order_in(action: &str, format: Format) -> Order {
-        let cwd = std::env::current_dir().ok().map(|cwd| cwd.to_string_lossy().into_owned());
+    pub fn order_in(&self, action: &str, format: Format) -> Order {
+        let is_afar = self.client.is_afar();
+        let cwd =
+            std::env::current_dir().ok().filter(|_| !is_afar).map(|cwd| cwd.to_string_lossy().into_owned());
         let json = JsonText::empty_object().with("action", &action).with("format", &format).with("cwd", &cwd);
-        Order { json, format, calls_tools: false }
+        let json = json.with("instance", &self.instance).with("inlineMedia", &is_afar);
+        Order { json, format, calls_tools: false, is_afar, save_here: None }
+    }
+
+    /// For a command that works on this user's own files or daemon.
+    pub fn for_own(self, command: &str) -> Result<Self, Error> {
+        if self.client.is_afar() {
+            let advice = "Ask its admin, or to work on your own unset MCP_ON_DEMAND_URL or the setting url";
+            return Err(Code::Denied
+                .error(format!("{command} cannot change a daemon that is reached by url. {advice}.")));
+        }
+        Ok(self)
     }
 
     /// Prints the outcome of a command that needed no daemon.
@@ -87,11 +109,13 @@ impl Console {
 
     /// Has a running daemon read the config now, so that a server which lost its entry stops.
     pub fn wake_daemon(&self) {
-        let _ = self.client.ask_if_running(&Self::order_in("list", Format::Json).json);
+        let _ = self.client.ask_if_running(&self.order_in("list", Format::Json).json);
     }
 
     pub fn submit(&self, order: &Order) -> Result<ExitCode, Error> {
-        self.show(&self.ask(order)?, order.format)
+        let answer = self.ask(order)?;
+        self.mention_mismatches(&answer);
+        self.print(&answer, order.format, order.save_here.as_deref())
     }
 
     /// Meanwhile shows progress and asks the server's questions, if there is a terminal.
@@ -103,9 +127,8 @@ impl Console {
                 Event::Question(asked) => {
                     line = output::ProgressLine::default();
                     let answers = [question::ask(&asked)];
-                    let answer = Self::order_in("answer", Format::Json)
-                        .with("id", &asked.id)
-                        .with("answers", &answers);
+                    let answer =
+                        self.order_in("answer", Format::Json).with("id", &asked.id).with("answers", &answers);
                     // If it comes too late, the call's own reply says so.
                     let _ = self.client.ask_if_running(&answer.json);
                 }
@@ -121,18 +144,30 @@ impl Console {
 
     pub fn show(&self, answer: &Answer, format: Format) -> Result<ExitCode, Error> {
         self.mention_mismatches(answer);
-        self.print(answer, format)
+        self.print(answer, format, None)
     }
 
-    pub fn print(&self, answer: &Answer, format: Format) -> Result<ExitCode, Error> {
+    pub fn print(
+        &self,
+        answer: &Answer,
+        format: Format,
+        save_here: Option<&Path>,
+    ) -> Result<ExitCode, Error> {
         let Some(reply) = &answer.reply else { return Ok(ExitCode::SUCCESS) };
         let fields = json::members(reply.as_str()).ok_or_else(|| {
             Code::Unavailable.error("The daemon's reply is not JSON. Run: mcp-on-demand shutdown --force")
         })?;
         let failure = json::member::<String>(&fields, "error");
 
+        let (text, unsaved) = match json::member::<String>(&fields, "text") {
+            Some(text) if self.client.is_afar() && (format == Format::Text || save_here.is_some()) => {
+                let (text, unsaved) = afar::with_paths(&self.client, &fields, text, save_here);
+                (Some(text), unsaved)
+            }
+            text => (text, None),
+        };
         // The results of a failed batch are printed too: those calls did run.
-        let prints_json = match (json::member::<String>(&fields, "text"), &failure) {
+        let prints_json = match (text, &failure) {
             (Some(text), _) if format == Format::Text => output::text(&text).map(|_| false)?,
             (_, Some(_)) => {
                 self.asked_format == Some(Format::Json)
@@ -152,6 +187,7 @@ impl Console {
         {
             output::notice(&notice);
         }
+        unsaved.map_or(Ok(()), Err)?;
         Ok(ExitCode::from(match failure {
             Some(_) => json::member(&fields, "code").map_or(1, Code::exit_status),
             None => u8::from(has_tool_error(&fields)),
@@ -162,7 +198,11 @@ impl Console {
         if let Some(problem) = &self.settings_problem {
             output::notice(&problem.message);
         }
-        if let Some(theirs) = answer.daemon_version.as_deref().filter(|theirs| *theirs != api::version()) {
+        if let Some(theirs) = answer
+            .daemon_version
+            .as_deref()
+            .filter(|theirs| *theirs != api::version() && !self.client.is_afar())
+        {
             output::notice(&format!(
                 "The daemon is version {theirs} and this command {}. To switch, run: mcp-on-demand shutdown",
                 api::version()

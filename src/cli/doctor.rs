@@ -11,6 +11,9 @@ use crate::platform::files;
 use crate::text;
 
 pub fn run(console: &Console, name: Option<&str>) -> Result<ExitCode, Error> {
+    if console.client.is_afar() {
+        return console.submit(&console.order("doctor", Format::Text).with("mcpName", &name));
+    }
     let home = &console.client.home;
     // First, because a starting daemon mends the folder's mode.
     let mut checks = permissions(home);
@@ -35,13 +38,12 @@ pub fn run(console: &Console, name: Option<&str>) -> Result<ExitCode, Error> {
         Err(error) => checks.push(Check::fail("daemon", error.message)),
     }
     let format = console.format(Format::Text);
-    console.print(&Answer { reply: Some(Check::report(&checks, format)), daemon_version: None }, format)
+    console.print(&Answer { reply: Some(Check::report(&checks, format)), daemon_version: None }, format, None)
 }
 
 fn ask(console: &Console, action: &str, name: Option<&str>) -> Result<JsonText, Error> {
-    let reply = console
-        .ask(&Console::order_in(action, Format::Json).with_environment().with("mcpName", &name))?
-        .reply;
+    let reply =
+        console.ask(&console.order_in(action, Format::Json).with_environment().with("mcpName", &name))?.reply;
     let reply =
         reply.ok_or_else(|| Code::Unavailable.error("The daemon gave no reply. Run the command again."))?;
     serde_json::from_str::<Error>(reply.as_str()).map_or(Ok(reply), Err)

@@ -41,8 +41,7 @@ type Redirect = (String, Option<TcpStream>);
 
 impl Login {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let order =
-            |format| Console::order_in("login", format).with_environment().with("mcpName", &self.name);
+        let order = |format| console.order_in("login", format).with_environment().with("mcpName", &self.name);
         let format = console.format(Format::Text);
         if let Some(address) = &self.address {
             return console.submit(&order(format).with("redirect", address));

@@ -18,11 +18,14 @@ pub struct Logs {
     /// How many of the last lines to print [default: 30]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
+    /// For an admin of a shared daemon: whose session
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
 }
 
 impl Logs {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let order = console.order("logs", Format::Text);
+        let order = console.order("logs", Format::Text).with("caller", &self.caller);
         let order = order.with("mcpName", &self.name).with("limit", &self.limit).with("follow", &self.follow);
         console.submit_watching(&order, &mut |event| {
             let printed = match (&event, order.format) {

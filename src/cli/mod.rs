@@ -1,5 +1,6 @@
 //! The command line.
 
+mod afar;
 mod arguments;
 mod call;
 mod completions;
@@ -14,12 +15,15 @@ mod logs;
 mod output;
 mod question;
 mod result;
+mod service;
 mod sessions;
 mod setup;
 mod shutdown;
 mod skill;
 mod status;
+mod token;
 mod trust;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -61,6 +65,17 @@ struct Cli {
     /// Print the reply as lean text
     #[arg(long, global = true, display_order = 101)]
     text: bool,
+    /// Use a process of your own for each server, under this label
+    #[arg(long, global = true, value_name = "LABEL", value_parser = label, display_order = 102)]
+    instance: Option<String>,
+}
+
+fn label(text: &str) -> Result<String, String> {
+    if crate::api::is_plain_name(text) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("it must be {}", crate::api::PLAIN_NAME))
+    }
 }
 
 #[derive(Subcommand)]
@@ -150,6 +165,14 @@ enum Command {
         #[arg(add = completions::servers())]
         name: Option<String>,
     },
+    /// Open the status page
+    Ui,
+    /// Create, list or revoke the tokens of other callers
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Run the daemon as a service of your user
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
     /// Run the daemon in the foreground
     Manager(Overrides),
     /// Create the state folder and an example config, and offer to import
@@ -164,7 +187,7 @@ pub fn run() -> ExitCode {
     };
     let format = cli.json.then_some(Format::Json).or(cli.text.then_some(Format::Text));
     let outcome = match cli.command {
-        Some(command) => perform(command, format),
+        Some(command) => perform(command, format, cli.instance),
         None => return output::help(),
     };
     outcome.unwrap_or_else(|error| {
@@ -176,17 +199,20 @@ pub fn run() -> ExitCode {
     })
 }
 
-fn perform(command: Command, format: Option<Format>) -> Result<ExitCode, Error> {
-    let console = || Console::open(format);
+fn perform(command: Command, format: Option<Format>, instance: Option<String>) -> Result<ExitCode, Error> {
+    let console = || Console::open(format, instance.clone());
     match command {
         Command::Call(call) => call.run(&console()?),
         Command::Batch(batch) => batch.run(&console()?),
         Command::Run(run) => run.run(&console()?),
         Command::Job(job) => job.run(&console()?),
         Command::Mcp { name } => {
-            crate::bridge::run(console()?.client, name.as_deref(), output::message);
+            crate::bridge::run(console()?.client, name.as_deref(), instance.as_deref(), output::message);
             Ok(ExitCode::SUCCESS)
         }
+        Command::Token(token) => token.run(&console()?),
+        Command::Service(service) => service.run(&console()?.for_own("service")?),
+        Command::Ui => ui::run(&console()?),
         Command::Search(search) => search.run(&console()?),
         Command::Servers => discover::servers(&console()?),
         Command::Tools { name } => discover::tools(&console()?, &name),
@@ -208,10 +234,10 @@ fn perform(command: Command, format: Option<Format>) -> Result<ExitCode, Error> 
         Command::Shutdown(shutdown) => shutdown.run(&console()?),
         Command::Manager(flags) => daemon::run_in_foreground(&flags).map(|()| ExitCode::SUCCESS),
         Command::Doctor { name } => doctor::run(&console()?, name.as_deref()),
-        Command::Import(import) => import.run(&console()?),
-        Command::Add(add) => add.run(&console()?),
-        Command::Remove { name } => edit::remove(&console()?, &name),
-        Command::Trust(trust) => trust.run(&console()?),
+        Command::Import(import) => import.run(&console()?.for_own("import")?),
+        Command::Add(add) => add.run(&console()?.for_own("add")?),
+        Command::Remove { name } => edit::remove(&console()?.for_own("remove")?, &name),
+        Command::Trust(trust) => trust.run(&console()?.for_own("trust")?),
         Command::Completions { shell } => completions::script(&shell),
         Command::Setup => setup::run(&console()?),
     }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::console::Console;
+use super::console::{Console, Order};
 use crate::api::{Error, Format};
 
 #[derive(clap::Args)]
@@ -18,6 +18,9 @@ pub struct Start {
 pub struct Named {
     #[arg(add = super::completions::servers())]
     name: String,
+    /// For an admin of a shared daemon: whose session
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
 }
 
 impl Start {
@@ -34,12 +37,16 @@ impl Start {
 }
 
 impl Named {
+    fn order(&self, console: &Console, action: &str, usual: Format) -> Order {
+        console.order(action, usual).with("mcpName", &self.name).with("caller", &self.caller)
+    }
+
     pub fn stop(self, console: &Console) -> Result<ExitCode, Error> {
-        console.submit(&console.order("stop", Format::Json).with("mcpName", &self.name))
+        console.submit(&self.order(console, "stop", Format::Json))
     }
 
     pub fn restart(self, console: &Console) -> Result<ExitCode, Error> {
-        console.submit(&console.order("restart", Format::Text).with_environment().with("mcpName", &self.name))
+        console.submit(&self.order(console, "restart", Format::Text).with_environment())
     }
 }
 

@@ -14,6 +14,9 @@ pub struct Shutdown {
 
 impl Shutdown {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
+        if console.client.is_afar() {
+            return console.submit(&console.order("shutdown", Format::Json));
+        }
         let message = if console.client.shut_down(self.force)? { "Shutting down" } else { "Not running" };
         console.say_in(Format::Json, message)
     }

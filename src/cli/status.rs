@@ -19,9 +19,13 @@ pub fn run(console: &Console) -> Result<ExitCode, Error> {
     let format = console.asked_format.unwrap_or(Format::Text);
     let settings = Settings { client_timeout: PATIENCE, ..console.client.settings.clone() };
     let client = Client { home: console.client.home.clone(), settings };
-    let request = Console::order_in("status", format).json;
+    let request = console.order_in("status", format).json;
     let (state, advice) = match (client.ask_if_running(&request), client.daemon()) {
         (Ok(Some(answer)), _) => return console.show(&answer, format),
+        _ if client.is_afar() => (
+            "UNRESPONSIVE",
+            console.ask(&console.order_in("status", format)).err().map(|it| it.message).unwrap_or_default(),
+        ),
         (_, Some(daemon)) => (
             "UNRESPONSIVE",
             format!(

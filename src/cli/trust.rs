@@ -110,6 +110,7 @@ fn show(launch: &Launch) -> String {
         }
     }
     words.extend(launch.roots.iter().map(|roots| format!("(roots {})", JsonText::of(roots).as_str())));
+    words.extend(launch.run_as.iter().map(|user| format!("(runAs {})", word(user))));
     words.extend(launch.cwd.iter().map(|cwd| format!("(cwd {})", word(cwd))));
     words.extend(launch.env_file.iter().map(|file| format!("(envFile {})", word(file))));
     if launch.inherit_env != Inherit::default() {

@@ -4,12 +4,15 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use super::Client;
 use crate::api::{Code, Error};
 use crate::clock::show;
+use crate::config;
 use crate::json;
 use crate::platform::own_process;
+use crate::platform::service::Service;
 use crate::role;
 
 impl Client {
@@ -19,6 +22,9 @@ impl Client {
             Code::Unavailable
                 .error(format!("Cannot start the daemon: {cause}. Run `mcp-on-demand manager` to see why."))
         };
+        if let Some(service) = config::service::installed(&self.home) {
+            return self.start_service(&service);
+        }
         // It may first have to wait for its predecessor, and reports by itself if that one hangs.
         let patience = self.settings.longest_shutdown(&self.home) + self.patience();
         let report = spawn().map_err(|cause| cannot(&cause))?.recv_timeout(patience);
@@ -29,6 +35,24 @@ impl Client {
         let report = json::members(&report).ok_or_else(|| cannot(&"it ended at once"))?;
         if let Some(notice) = json::member::<String>(&report, "notice") {
             let _ = writeln!(io::stderr(), "Notice: {notice}");
+        }
+        Ok(())
+    }
+
+    /// Never a rival beside it, which would keep the service from starting.
+    fn start_service(&self, service: &Service) -> Result<(), Error> {
+        let deadline = Instant::now() + self.settings.longest_shutdown(&self.home);
+        let failed = |cause: String| {
+            Code::Unavailable.error(format!(
+                "The daemon is a service, and {cause}. See its log, or run: mcp-on-demand service uninstall"
+            ))
+        };
+        service.start().map_err(failed)?;
+        while self.connect().is_err() {
+            if Instant::now() > deadline {
+                return Err(failed("it does not listen".to_owned()));
+            }
+            std::thread::sleep(Duration::from_millis(20));
         }
         Ok(())
     }

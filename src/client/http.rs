@@ -20,14 +20,15 @@ pub struct Response<S> {
 pub fn write_request(
     mut stream: impl Write,
     method_and_path: &str,
+    host: &str,
     headers: &str,
     body: &str,
 ) -> io::Result<()> {
     let request = format!(
-        "{method_and_path} HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {}\r\n\r\n{body}",
+        "{method_and_path} HTTP/1.1\r\nhost: {host}\r\n{headers}content-length: {}\r\n\r\n{body}",
         body.len()
     );
-    stream.write_all(request.as_bytes())
+    stream.write_all(request.as_bytes()).and_then(|()| stream.flush())
 }
 
 pub fn read_response<S: Read>(stream: S) -> io::Result<Response<S>> {

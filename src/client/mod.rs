@@ -4,6 +4,7 @@ mod autostart;
 pub mod http;
 pub mod node;
 mod shutdown;
+mod stream;
 
 use std::io::{self, BufRead};
 use std::ops::ControlFlow;
@@ -13,7 +14,8 @@ use crate::api::{self, Code, Error, Event};
 use crate::clock::show;
 use crate::config::{Home, Settings};
 use crate::json::JsonText;
-use crate::platform::socket;
+use stream::Address;
+pub use stream::{Closer, Stream};
 
 /// How many daemons may go away under a request before it gives up.
 const ATTEMPTS: usize = 4;
@@ -74,7 +76,8 @@ impl Client {
         calls_tools: bool,
         mut attempt: impl FnMut() -> Result<T, Failure>,
     ) -> Result<T, Error> {
-        for _ in 1..ATTEMPTS {
+        // Another's daemon is not ours to start.
+        for _ in (1..ATTEMPTS).filter(|_| !self.is_afar()) {
             match attempt() {
                 Err(Failure::Unheard(_)) => self.start_daemon()?,
                 outcome => return outcome.map_err(|failure| self.explain(failure, calls_tools)),
@@ -96,18 +99,42 @@ impl Client {
         self.settings.client_timeout.0.max(api::HEARTBEAT * 2)
     }
 
-    pub fn connect(&self) -> Result<socket::Stream, Failure> {
-        socket::connect(&self.home.socket(), self.patience())
-            .map_err(|it| Failure::silent_or(it, Failure::Unheard))
+    /// Whether it talks to a daemon that the setting `url` names, rather than to this user's own.
+    pub fn is_afar(&self) -> bool {
+        self.settings.url.is_some()
     }
 
-    pub fn transmit<'a>(
-        stream: &'a socket::Stream,
+    pub fn connect(&self) -> Result<Stream, Failure> {
+        let address =
+            Address::of(&self.home, &self.settings).map_err(|why| Failure::Unheard(io::Error::other(why)))?;
+        address.connect(self.settings.ca_file.as_deref(), self.patience()).map_err(|cause| {
+            match self.is_afar() {
+                true => Failure::Unheard(cause),
+                false => Failure::silent_or(cause, Failure::Unheard),
+            }
+        })
+    }
+
+    pub fn transmit(
+        &self,
+        mut stream: Stream,
         method_and_path: &str,
         headers: &str,
         body: &str,
-    ) -> Result<http::Response<&'a socket::Stream>, Failure> {
-        let written = http::write_request(stream, method_and_path, headers, body);
+    ) -> Result<http::Response<Stream>, Failure> {
+        let token = self.settings.token.iter().filter(|_| self.is_afar());
+        let token =
+            token.map(|token| format!("authorization: Bearer {}\r\n", token.replace(char::is_control, "")));
+        let (headers, address) =
+            (token.collect::<String>() + headers, Address::of(&self.home, &self.settings));
+        let is_local = matches!(stream, Stream::Local(_));
+        let written = http::write_request(
+            &mut stream,
+            method_and_path,
+            address.as_ref().map_or("", Address::host),
+            &headers,
+            body,
+        );
         let written = written.map_err(|cause| Failure::silent_or(cause, Failure::Unheard));
         if matches!(written, Err(Failure::Silent)) {
             return Err(Failure::Silent);
@@ -119,7 +146,9 @@ impl Client {
             }
             Ok(response) => Ok(response),
             // The kernel resets a local connection only if its peer left data unread.
-            Err(cause) if cause.kind() == io::ErrorKind::ConnectionReset => Err(Failure::Unheard(cause)),
+            Err(cause) if is_local && cause.kind() == io::ErrorKind::ConnectionReset => {
+                Err(Failure::Unheard(cause))
+            }
             Err(cause) => Err(written.err().unwrap_or_else(|| Failure::while_reading(cause))),
         }
     }
@@ -128,7 +157,7 @@ impl Client {
         let stream = self.connect()?;
         // Always streamed: the heartbeats are what tells a long call from a hung daemon.
         let response =
-            Self::transmit(&stream, "POST /", headers, request.clone().with("stream", &true).as_str())?;
+            self.transmit(stream, "POST /", headers, request.clone().with("stream", &true).as_str())?;
         let daemon_version = response.daemon_version;
         for line in response.body.lines() {
             let line = line.map_err(Failure::while_reading)?;
@@ -145,9 +174,14 @@ impl Client {
 
     fn explain(&self, failure: Failure, calls_tools: bool) -> Error {
         match failure {
+            Failure::Unheard(cause) if let Some(url) = &self.settings.url => Code::Unavailable.error(format!(
+                "Cannot reach the daemon at {}: {cause}. Check the {}, and that it runs.",
+                crate::text::label(url),
+                if url.starts_with("https") { "settings url and ca_file" } else { "setting url" }
+            )),
             Failure::Unheard(cause) => Code::Unavailable.error(format!(
                 "Cannot reach the daemon at {}: {cause}. Run `mcp-on-demand manager` to see why.",
-                self.home.socket().display()
+                self.settings.socket_in(&self.home).display()
             )),
             Failure::Silent => {
                 let doubt = if calls_tools { " The call may or may not have run." } else { "" };

@@ -28,7 +28,7 @@ impl NodeDaemon {
     /// This user's own, if that is what holds `port`.
     pub fn on_port(port: u16) -> Option<Self> {
         let stream = connect(port)?;
-        http::write_request(&stream, "GET /health", "", "").ok()?;
+        http::write_request(&stream, "GET /health", "localhost", "", "").ok()?;
         let response = http::read_response(&stream).ok().filter(|it| it.daemon_version.is_none())?;
         let health: Health = serde_json::from_reader(response.body.take(1 << 20)).ok()?;
         let user = peer::tcp_user(stream.local_addr().ok()?, stream.peer_addr().ok()?);
@@ -39,7 +39,7 @@ impl NodeDaemon {
 
     pub fn ask_to_shut_down(&self) {
         if let Some(stream) = connect(self.port) {
-            let sent = http::write_request(&stream, "POST /", "", r#"{"action":"shutdown"}"#);
+            let sent = http::write_request(&stream, "POST /", "localhost", "", r#"{"action":"shutdown"}"#);
             let _ = sent.and_then(|()| http::read_response(&stream));
         }
     }

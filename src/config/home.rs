@@ -8,7 +8,11 @@ use crate::api::{Code, Error};
 use crate::platform::files;
 
 #[derive(Clone, Debug)]
-pub struct Home(PathBuf);
+pub struct Home {
+    state: PathBuf,
+    /// The same, unless the daemon must not be able to write its config.
+    config: PathBuf,
+}
 
 /// `session.json`, which tells scripts where the daemon listens. Its shape is the Node tool's.
 #[derive(Debug, Serialize, Deserialize)]
@@ -21,43 +25,63 @@ pub struct SessionFile {
 impl Home {
     pub const VARIABLE: &str = "MCP_ON_DEMAND_HOME";
 
+    pub const CONFIG_VARIABLE: &str = "MCP_ON_DEMAND_CONFIG";
+    pub const USUAL_NAME: &str = ".mcp-on-demand";
+
     pub fn locate() -> Result<Self, Error> {
         let chosen = std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty());
+        let config = std::env::var_os(Self::CONFIG_VARIABLE).and_then(|path| std::path::absolute(path).ok());
         chosen
             .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".mcp-on-demand")))
+            .or_else(|| Some(std::env::home_dir()?.join(Self::USUAL_NAME)))
             .and_then(|path| std::path::absolute(path).ok())
-            .map(Self)
+            .map(|state| Self { config: config.unwrap_or_else(|| state.clone()), state })
             .ok_or_else(|| {
                 Code::BadConfig.error("No home folder was found. Set MCP_ON_DEMAND_HOME to an absolute path.")
             })
     }
 
     pub fn create(&self) -> Result<(), Error> {
-        files::create_private_dir(&self.0).map_err(|cause| self.unusable(&cause))
+        files::create_private_dir(&self.state).map_err(|cause| self.unusable(&cause))
     }
 
     pub fn unusable(&self, cause: &std::io::Error) -> Error {
         Code::Unavailable.error(format!(
             "Cannot use the state folder {}: {cause}. Make it writable, or set MCP_ON_DEMAND_HOME to another.",
-            self.0.display()
+            self.state.display()
         ))
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.state
+    }
+
+    pub fn tokens(&self) -> PathBuf {
+        self.state.join("tokens.json")
+    }
+
+    pub fn audit(&self) -> PathBuf {
+        self.state.join("audit.jsonl")
+    }
+
+    pub fn service(&self) -> PathBuf {
+        self.state.join("service.json")
+    }
+
+    pub fn config(&self) -> &Path {
+        &self.config
     }
 
     pub fn servers(&self) -> PathBuf {
-        self.0.join("mcp-configs.json")
+        self.config.join("mcp-configs.json")
     }
 
     pub fn settings(&self) -> PathBuf {
-        self.0.join("settings.toml")
+        self.config.join("settings.toml")
     }
 
     pub fn session(&self) -> PathBuf {
-        self.0.join("session.json")
+        self.state.join("session.json")
     }
 
     pub fn read_session(&self) -> Option<SessionFile> {
@@ -66,52 +90,52 @@ impl Home {
 
     /// Not `daemon.lock`: while a file of that name exists, the Node tool refuses to start.
     pub fn lock(&self) -> PathBuf {
-        self.0.join("manager.lock")
+        self.state.join("manager.lock")
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.0.join("manager.sock")
+        self.state.join("manager.sock")
     }
 
     pub fn token(&self) -> PathBuf {
-        self.0.join("token")
+        self.state.join("token")
     }
 
     pub fn trust(&self) -> PathBuf {
-        self.0.join("trust.json")
+        self.state.join("trust.json")
     }
 
     /// Held while a command edits a file here, so that two at once lose nothing.
     pub fn lock_for_editing(&self) -> Result<std::fs::File, Error> {
         self.create()?;
-        files::lock_patiently(&self.0.join("edit.lock")).map_err(|cause| self.unusable(&cause))
+        files::lock_patiently(&self.state.join("edit.lock")).map_err(|cause| self.unusable(&cause))
     }
 
     pub fn catalogs(&self) -> PathBuf {
-        self.0.join("catalogs")
+        self.state.join("catalogs")
     }
 
     pub fn credentials(&self, server: &str) -> PathBuf {
-        self.0.join("credentials").join(crate::text::file_stem(server) + ".json")
+        self.state.join("credentials").join(crate::text::file_stem(server) + ".json")
     }
 
     pub fn jobs(&self) -> PathBuf {
-        self.0.join("jobs")
+        self.state.join("jobs")
     }
 
     pub fn workflows(&self) -> PathBuf {
-        self.0.join("workflows")
+        self.config.join("workflows")
     }
 
     pub fn scratch(&self) -> PathBuf {
-        self.0.join("scratch")
+        self.state.join("scratch")
     }
 
     pub fn results(&self) -> PathBuf {
-        self.0.join("results")
+        self.state.join("results")
     }
 
     pub fn logs(&self) -> PathBuf {
-        self.0.join("logs")
+        self.state.join("logs")
     }
 }

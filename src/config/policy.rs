@@ -20,6 +20,7 @@ pub struct Policy {
     pub max_concurrency: usize,
     pub max_waiting: usize,
     pub memory_limit: Option<Size>,
+    pub mutating_tools: super::Verdict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +48,7 @@ impl Default for Policy {
             max_concurrency: 64,
             max_waiting: 1024,
             memory_limit: None,
+            mutating_tools: super::Verdict::Allow,
         }
     }
 }
@@ -73,6 +75,8 @@ pub struct PolicyKeys {
     max_waiting_calls: Option<NonZeroUsize>,
     #[serde(alias = "memoryLimit")]
     memory_limit: Option<Size>,
+    #[serde(alias = "mutatingTools")]
+    mutating_tools: Option<super::Verdict>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -105,6 +109,7 @@ impl PolicyKeys {
             max_concurrency: count(self.max_concurrency, base.max_concurrency),
             max_waiting: count(self.max_waiting_calls, base.max_waiting),
             memory_limit: self.memory_limit.or(base.memory_limit),
+            mutating_tools: self.mutating_tools.unwrap_or(base.mutating_tools),
         }
     }
 }

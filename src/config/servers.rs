@@ -8,19 +8,18 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use wildmatch::WildMatch;
 
 use super::keys::{self, Word, key};
 use super::policy::PolicyKeys;
 use super::remote::Remote;
-use super::{Policy, dialect, document};
+use super::{Policy, Scope, Tenant, ToolPolicy, dialect, document};
 use crate::json::JsonText;
 use crate::platform::own_process;
 use crate::text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Server {
-    /// Names its session, log and metrics. A project's server has a suffix for that project.
+    /// Names its metrics. A project's server has a suffix for that project.
     pub name: String,
     /// The root of the project that defines it.
     pub project: Option<PathBuf>,
@@ -29,7 +28,10 @@ pub struct Server {
     /// Changes whenever `launch` does, and gives none of it away.
     pub fingerprint: String,
     pub policy: Policy,
-    pub tools: ToolFilter,
+    pub tools: ToolPolicy,
+    pub scope: Scope,
+    /// Blank in the config, and filled in for each caller.
+    pub tenant: Tenant,
     /// About its entry, such as a misspelt key.
     pub warnings: Vec<String>,
 }
@@ -50,6 +52,8 @@ pub struct Launch {
     /// It is told that it may ask for a model's reply, which only a host can give.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub sampling: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_as: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -90,20 +94,6 @@ impl Default for Inherit {
     }
 }
 
-/// Globs. Deny wins.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ToolFilter {
-    allow: Option<Vec<String>>,
-    deny: Vec<String>,
-}
-
-impl ToolFilter {
-    pub fn permits(&self, tool: &str) -> bool {
-        let matches = |globs: &Vec<String>| globs.iter().any(|glob| WildMatch::new(glob).matches(tool));
-        self.allow.as_ref().is_none_or(matches) && !matches(&self.deny)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unusable {
     #[error("it is disabled")]
@@ -124,14 +114,12 @@ pub enum Place<'a> {
     Project(&'a Path),
 }
 
-/// Ignoring one of these would run a server with less protection than it asks for.
-const UNSUPPORTED: [&str; 2] = ["scope", "confirmTools"];
-
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
     "command", "args", "env", "envFile", "inheritEnv", "cwd", "description", "disabled", "url", "allowTools", "denyTools",
     "startTimeout", "callTimeout", "timeout", "maxCallTime", "idleTimeout", "stopTimeout", "restart", "maxConcurrency",
     "maxWaitingCalls", "memoryLimit", "headers", "type", "transport", "oauth", "caFile", "roots", "sampling",
+    "scope", "confirmTools", "mutatingTools", "runAs",
 ];
 
 /// Other clients' keys that mean nothing here.
@@ -145,6 +133,10 @@ impl Server {
     /// The name that commands take.
     pub fn plain_name(&self) -> &str {
         self.name.rsplit_once('@').filter(|_| self.project.is_some()).map_or(&self.name, |(name, _)| name)
+    }
+
+    pub fn is_demo(&self) -> bool {
+        self.fingerprint == crate::api::version()
     }
 
     pub fn is_remote(&self) -> bool {
@@ -163,6 +155,7 @@ impl Server {
                 ..Launch::default()
             },
             fingerprint: crate::api::version().to_owned(),
+            tools: ToolPolicy::only(policy.mutating_tools),
             policy,
             ..Self::default()
         }
@@ -193,9 +186,6 @@ fn read_keys(name: &str, entry: &Value, place: Place, defaults: &Policy) -> Resu
     let Value::Object(keys) = entry else {
         return Err(r#"expected an object such as {"command":"npx","args":[…]}"#.to_owned());
     };
-    if let Some(key) = UNSUPPORTED.iter().find(|key| keys.contains_key(**key)) {
-        return Err(format!("{key}: this version does not support it"));
-    }
     let is_unknown = |key: &&String| {
         !key.starts_with('_') && !KEYS.contains(&key.as_str()) && !IGNORED.contains(&key.as_str())
     };
@@ -226,6 +216,7 @@ fn read_keys(name: &str, entry: &Value, place: Place, defaults: &Policy) -> Resu
         cwd: key(entry, "cwd", "a string")?,
         folder: folder.to_owned(),
         roots: key(entry, "roots", "true, false or a list of folders")?,
+        run_as: key(entry, "runAs", "a user's name")?,
         sampling: key(entry, "sampling", "true or false")?.unwrap_or(false),
     };
     if is_our_gateway(entry) {
@@ -233,6 +224,7 @@ fn read_keys(name: &str, entry: &Value, place: Place, defaults: &Policy) -> Resu
     }
     key::<bool>(entry, "disabled", "true or false")?;
     let policy: PolicyKeys = serde_path_to_error::deserialize(entry).map_err(|cause| cause.to_string())?;
+    let policy = policy.over(defaults);
     let project = matches!(place, Place::Project(_)).then(|| folder.to_owned());
     Ok(Server {
         name: name.to_owned() + &project.as_deref().map(project_suffix).unwrap_or_default(),
@@ -240,11 +232,10 @@ fn read_keys(name: &str, entry: &Value, place: Place, defaults: &Policy) -> Resu
         description: key(entry, "description", "a string")?,
         fingerprint: hex::encode(Sha256::digest(JsonText::of(&launch).as_str())),
         launch,
-        policy: policy.over(defaults),
-        tools: ToolFilter {
-            allow: key(entry, "allowTools", "a list of names")?,
-            deny: key(entry, "denyTools", "a list of names")?.unwrap_or_default(),
-        },
+        policy,
+        tools: ToolPolicy::read(entry, policy.mutating_tools)?,
+        scope: key(entry, "scope", "shared, project or caller")?.unwrap_or_default(),
+        tenant: Tenant::default(),
         warnings,
     })
 }

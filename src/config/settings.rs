@@ -1,12 +1,14 @@
 //! The daemon's settings: `settings.toml`, then `MCP_ON_DEMAND_*` variables, then flags.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use config::{Config, ConfigError, Environment, File, FileFormat, Map, Source, Value};
 use heck::ToSnakeCase;
 use serde::Deserialize;
 
+use super::grants::Grant;
 use super::policy::PolicyKeys;
 use super::{Home, Policy};
 use crate::api::units::{Period, Size};
@@ -21,6 +23,25 @@ pub struct Settings {
     pub port: Option<u16>,
     pub allowed_hosts: Vec<String>,
     pub trust_loopback: bool,
+    pub shared: bool,
+    pub socket: Option<PathBuf>,
+    pub callers: Vec<Grant>,
+    pub run_as: Option<String>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub allow_plaintext: bool,
+    pub allow_same_user: bool,
+    pub allow_writable_config: bool,
+    pub max_sessions: usize,
+    pub max_sessions_per_caller: usize,
+    pub max_calls_per_caller: usize,
+    pub audit: bool,
+    pub audit_arguments: bool,
+    pub audit_max_size: Size,
+    /// The CLI's way to a daemon that is not this user's own.
+    pub url: Option<String>,
+    pub token: Option<String>,
+    pub ca_file: Option<PathBuf>,
     pub output: Option<Format>,
     pub client_timeout: Period,
     pub drain_timeout: Period,
@@ -52,6 +73,24 @@ impl Default for Settings {
             port: None,
             allowed_hosts: Vec::new(),
             trust_loopback: false,
+            shared: false,
+            socket: None,
+            callers: Vec::new(),
+            run_as: None,
+            tls_cert: None,
+            tls_key: None,
+            allow_plaintext: false,
+            allow_same_user: false,
+            allow_writable_config: false,
+            max_sessions: 1024,
+            max_sessions_per_caller: 32,
+            max_calls_per_caller: 256,
+            audit: true,
+            audit_arguments: false,
+            audit_max_size: Size::mebibytes(16),
+            url: None,
+            token: None,
+            ca_file: None,
             output: None,
             client_timeout: Period(Duration::from_secs(10)),
             drain_timeout: Period(Duration::from_secs(10)),
@@ -91,7 +130,7 @@ pub struct Overrides {
     /// Listen on this port; 0 picks a free one
     #[arg(long)]
     port: Option<u16>,
-    /// Listen on this loopback address
+    /// Listen on this address
     #[arg(long)]
     host: Option<IpAddr>,
     /// error, warn, info or debug
@@ -131,13 +170,45 @@ impl Settings {
 
         let mut settings: Self = layers.clone().try_deserialize()?;
         settings.policy = layers.try_deserialize::<PolicyKeys>()?.over(&Policy::default());
-        if !settings.host.is_loopback() {
-            return Err(ConfigError::Message(format!(
-                "host {} is not a loopback address, and the daemon has no TLS to protect another",
-                settings.host
-            )));
+        settings.check().map_err(ConfigError::Message)?;
+        let Self { socket, tls_cert, tls_key, ca_file, .. } = &mut settings;
+        for (name, path) in
+            [("SOCKET", socket), ("TLS_CERT", tls_cert), ("TLS_KEY", tls_key), ("CA_FILE", ca_file)]
+        {
+            let Some(path) = path else { continue };
+            let is_from_shell =
+                std::env::var_os(format!("MCP_ON_DEMAND_{name}")).is_some_and(|it| !it.is_empty());
+            *path = std::env::current_dir()
+                .ok()
+                .filter(|_| is_from_shell)
+                .unwrap_or_else(|| home.config().to_owned())
+                .join(&path);
         }
         Ok(settings)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            return Err("tls_cert and tls_key go together".to_owned());
+        }
+        if !self.host.is_loopback() && self.tls_cert.is_none() && !self.allow_plaintext {
+            return Err(format!(
+                "host {} is not a loopback address, so it needs tls_cert and tls_key, or allow_plaintext",
+                self.host
+            ));
+        }
+        if self.shared && self.trust_loopback {
+            return Err("trust_loopback makes a caller the owner, and a shared daemon has none".to_owned());
+        }
+        self.callers.iter().try_for_each(Grant::check).map_err(|why| format!("callers: {why}"))
+    }
+
+    pub fn socket_in(&self, home: &Home) -> PathBuf {
+        self.socket.clone().unwrap_or_else(|| home.socket())
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls_cert.is_some() { "https" } else { "http" }
     }
 
     /// After this long, a daemon that was asked to shut down counts as hung.

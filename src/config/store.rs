@@ -105,7 +105,25 @@ impl ServerStore {
     /// What the files say now of a server that was defined earlier.
     pub fn current(&mut self, server: &Server) -> Option<Arc<Server>> {
         self.read(server.project.as_deref());
-        self.get(&server.name, server.project.as_deref()).ok()
+        let current = self.get(&server.name, server.project.as_deref()).ok()?.for_tenant(&server.tenant);
+        // After a change of scope, its callers belong to other sessions.
+        (current.tenant == server.tenant).then_some(current)
+    }
+
+    /// The usable ones of the user's file and of every project that has been seen; the demo if there is no other.
+    pub fn everyones(&self) -> Vec<Arc<Server>> {
+        let projects = self.projects.values().filter(|project| self.trust.1.covers(project));
+        let entries = self
+            .all(None)
+            .unwrap_or_default()
+            .into_values()
+            .chain(projects.flat_map(|it| it.entries.values().cloned()));
+        entries.flatten().collect()
+    }
+
+    /// The names that entries give in `runAs`.
+    pub fn users(&self) -> Vec<String> {
+        self.own.entries.values().flatten().filter_map(|server| server.launch.run_as.clone()).collect()
     }
 
     fn unknown(&self, name: &str, cwd: Option<&Path>) -> Error {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::api::{Code, Error};
-use crate::config::{Home, SessionFile};
+use crate::config::{Home, SessionFile, Settings};
 use crate::json::JsonText;
 use crate::platform::files::{self, FileId};
 use crate::platform::lock::Lock;
@@ -16,6 +16,7 @@ const SHORTEST_TOKEN: usize = 16;
 
 pub struct Claim {
     home: Home,
+    socket: std::path::PathBuf,
     _lock: Lock,
     lock_file: Option<FileId>,
     socket_file: Option<FileId>,
@@ -24,15 +25,21 @@ pub struct Claim {
 impl Claim {
     /// `None` if another daemon serves this folder. One that is still starting, or draining, holds
     /// the lock without listening, and is waited for.
-    pub fn take(home: &Home, patience: Duration) -> Result<Option<Self>, Error> {
-        let deadline = Instant::now() + patience;
+    pub fn take(home: &Home, settings: &Settings) -> Result<Option<Self>, Error> {
+        let (deadline, socket) = (Instant::now() + settings.longest_shutdown(home), settings.socket_in(home));
         loop {
             home.create()?;
             if let Some(lock) = Lock::try_take(&home.lock()).map_err(|cause| home.unusable(&cause))? {
                 let lock_file = FileId::of(&home.lock());
-                return Ok(Some(Self { home: home.clone(), _lock: lock, lock_file, socket_file: None }));
+                return Ok(Some(Self {
+                    home: home.clone(),
+                    socket,
+                    _lock: lock,
+                    lock_file,
+                    socket_file: None,
+                }));
             }
-            if socket::connect(&home.socket(), Duration::from_secs(1)).is_ok() {
+            if socket::connect(&socket, Duration::from_secs(1)).is_ok() {
                 return Ok(None);
             }
             if Instant::now() > deadline {
@@ -44,8 +51,16 @@ impl Claim {
     }
 
     pub fn listen(&mut self) -> Result<socket::Listener, Error> {
-        let listener = socket::bind(&self.home.socket()).map_err(|cause| self.home.unusable(&cause))?;
-        self.socket_file = FileId::of(&self.home.socket());
+        let listener = socket::bind(&self.socket, self.socket != self.home.socket()).map_err(|cause| {
+            match self.socket.starts_with(self.home.path()) {
+                true => self.home.unusable(&cause),
+                false => Code::Unavailable.error(format!(
+                    "Cannot listen at {}: {cause}. Make its folder writable, or change the setting socket.",
+                    self.socket.display()
+                )),
+            }
+        })?;
+        self.socket_file = FileId::of(&self.socket);
         Ok(listener)
     }
 
@@ -99,13 +114,13 @@ impl Claim {
     }
 
     fn has_socket(&self) -> bool {
-        FileId::of(&self.home.socket()) == self.socket_file
+        FileId::of(&self.socket) == self.socket_file
     }
 
     /// From here on the CLI starts a successor, which waits for the lock.
     pub fn stop_listening(&self) {
         if self.has_socket() {
-            let _ = std::fs::remove_file(self.home.socket());
+            let _ = std::fs::remove_file(&self.socket);
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod claim;
 mod port;
+mod shared;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -12,18 +13,20 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use crate::api::{self, Code, Error};
+use crate::audit::Audit;
 use crate::catalog::Catalogs;
 use crate::config::{Home, Overrides, ServerStore, Settings};
 use crate::dispatch::Dispatcher;
 use crate::gateway::Gateway;
-use crate::http::{self, Access, Door};
+use crate::http::{self, Access, Door, Tls};
 use crate::json::JsonText;
 use crate::logs::Logs;
 use crate::metrics::Metrics;
 use crate::offload;
 use crate::platform::own_process;
+use crate::platform::service;
 use crate::platform::signals::EndSignals;
-use crate::process::Marks;
+use crate::process::{Confinement, Marks};
 use crate::render::store::ResultStore;
 use crate::supervisor::{Boards, Services};
 use crate::sync::Mutex;
@@ -69,7 +72,8 @@ fn tell_starter(report: &JsonText) {
 fn run(flags: &Overrides, mode: Mode) -> Result<bool, Error> {
     let home = Home::locate()?;
     let settings = Settings::load(&home, flags)?;
-    let Some(mut claim) = Claim::take(&home, settings.longest_shutdown(&home))? else {
+    shared::check(&home, &settings)?;
+    let Some(mut claim) = Claim::take(&home, &settings)? else {
         return Ok(false);
     };
     own_process::set_open_files_limit(OPEN_FILES.max(own_process::open_files_limit()));
@@ -93,11 +97,12 @@ async fn serve(
     mode: Mode,
 ) -> Result<(), Error> {
     let mut signals = EndSignals::listen().map_err(cannot_start)?;
+    let tls = Tls::load(&settings)?;
     let (tcp, port_notice) = port::bind(home, &settings).await?;
     let address = tcp.local_addr().map_err(cannot_start)?;
     let results = ResultStore::new(home, &settings);
     let services = start_services(home, &settings, mode, address.port())?;
-    let access = Access::new(&settings, address.port(), claim.token());
+    let access = Access::new(&settings, address.port(), (!settings.shared).then(|| claim.token()).flatten());
     let dispatcher = Rc::new(Dispatcher::new(home, settings, services.clone(), address, launch_directory));
     let door = Rc::new(Door {
         access,
@@ -109,7 +114,7 @@ async fn serve(
     let local = claim.listen().inspect_err(|_| claim.erase_record())?;
 
     let connections = TaskTracker::new();
-    actix::spawn(http::serve_tcp(door.clone(), tcp, connections.clone()));
+    actix::spawn(http::serve_tcp(door.clone(), tcp, tls, connections.clone()));
     actix::spawn(http::serve_local(door.clone(), local, connections.clone()));
     let sweeper = services.clone();
     let sweep = actix::spawn(offload::always(move || {
@@ -118,7 +123,13 @@ async fn serve(
     }));
 
     port_notice.iter().for_each(|notice| tracing::warn!("{notice}"));
-    tracing::info!(version = api::version(), pid = std::process::id(), "listening on http://{address}");
+    tracing::info!(
+        version = api::version(),
+        pid = std::process::id(),
+        "listening on {}://{address}",
+        dispatcher.settings.scheme()
+    );
+    actix::spawn(service::report_health());
     if mode == Mode::Background {
         tell_starter(&api::success().with("notice", &port_notice));
     }
@@ -128,6 +139,7 @@ async fn serve(
         () = signals.next() => tracing::info!("signalled to shut down"),
         () = claim.lost() => tracing::warn!("the lock or socket was deleted; shutting down"),
     }
+    service::report_stopping();
     claim.stop_listening();
     dispatcher.shutdown.cancel();
     tokio::select! {
@@ -141,7 +153,7 @@ async fn serve(
     let _ = tokio::time::timeout(FLUSH_TIMEOUT, last).await;
     claim.erase_record();
     tracing::info!("stopped");
-    services.logs.flush().await;
+    tokio::join!(services.logs.flush(), services.audit.flush());
     Ok(())
 }
 
@@ -154,6 +166,14 @@ fn start_services(home: &Home, settings: &Settings, mode: Mode, port: u16) -> Re
         catalogs: Catalogs::new(home, ledger.clone()),
         boards: Boards::default(),
         port,
+        audit: Audit::start(home, settings, metrics.clone()).map_err(cannot_start)?,
+        confinement: Confinement {
+            is_on: settings.shared,
+            user: settings.run_as.clone(),
+            allows_own_user: settings.allow_same_user,
+        },
+        max_sessions: settings.max_sessions,
+        max_sessions_per_caller: settings.max_sessions_per_caller,
         logins: Logins::new(home),
         marks: Marks::new(home),
         max_message_size: settings.max_message_size,

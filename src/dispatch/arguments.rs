@@ -28,6 +28,12 @@ impl Task<'_> {
         if !(options.file_refs && mentions.has_references()) {
             return Ok(Arguments { json, relative_path });
         }
+        if self.context.caller.guest().is_some() && options.file_base.is_none() {
+            let advice = r#"Send the file's text, or "fileRefs":false to send the string as it is"#;
+            return Err(
+                Code::Denied.error(format!("The daemon reads file:// strings only for its owner. {advice}."))
+            );
+        }
         let (cwd, limit) = (
             options.file_base.as_ref().unwrap_or(&self.origin.cwd).clone(),
             self.daemon.settings.max_request_size,

@@ -51,8 +51,14 @@ impl Task<'_> {
             .as_ref()
             .map_or_else(api::success, |(index, error)| error.reply().with("failedIndex", index));
         if self.format == Format::Text {
-            return Ok(match self.lean_batch(&run, full).await {
+            let mut blocks = Vec::new();
+            return Ok(match self.lean_batch(&run, full, &mut blocks).await {
                 Ok(text) => {
+                    let reply = if blocks.is_empty() {
+                        reply
+                    } else {
+                        reply.with_json("media", &JsonText::array(&blocks))
+                    };
                     Reply::text_on(reply, text, run.steps.iter().any(|step| step.result.is_error)).await
                 }
                 Err(cause) => self.unshaped(&cause, run.added_to(reply)),
@@ -71,14 +77,20 @@ impl Task<'_> {
                 batch.steps.len()
             )));
         }
-        for name in batch.server.iter().chain(batch.steps.iter().map(|step| &step.server)) {
-            self.server(name)?;
+        batch.server.iter().try_for_each(|name| self.server(name).map(drop))?;
+        for step in &batch.steps {
+            let checked = self.check_ahead(&*self.server(&step.server)?, &step.tool).await;
+            checked.map_err(|error| error.code.error(format!("{error} Nothing ran.")))?;
         }
         let names_servers = batch.steps.iter().any(|step| batch.server.as_ref() != Some(&step.server));
         let mut run = Run { steps: Vec::new(), failure: None, params: batch.params, names_servers };
         for (index, step) in batch.steps.into_iter().enumerate() {
             let (server, tool) = (step.server.clone(), step.tool.clone());
-            let error = match self.next_step(step, &batch.options, &run).await {
+            let outcome =
+                self.context.cancel.run_until_cancelled(self.next_step(step, &batch.options, &run)).await;
+            let cancelled =
+                || Err(Code::OutcomeUnknown.error("It was cancelled, and that step may have had effects."));
+            let error = match outcome.unwrap_or_else(cancelled) {
                 Ok(result) => {
                     let ends_batch = result.is_error && batch.stop_on_error;
                     let message =
@@ -122,13 +134,13 @@ impl Task<'_> {
     }
 
     /// Each result under a line with its step's index, and all of them within one budget.
-    async fn lean_batch(&self, run: &Run, full: bool) -> std::io::Result<String> {
+    async fn lean_batch(&self, run: &Run, full: bool, blocks: &mut Vec<JsonText>) -> std::io::Result<String> {
         let session = |step: &Done| {
             self.server(&step.server).map_or_else(|_| step.server.clone(), |it| it.name.clone())
         };
         let (mut sections, mut whole, mut media) = (Vec::new(), String::new(), Vec::new());
         for (index, step) in run.steps.iter().enumerate() {
-            let flat = self.flatten(&step.server, &step.result.json, None).await?;
+            let flat = self.flatten(&step.server, &step.result.json, None, blocks.len()).await?;
             let mark = if step.result.is_error { " failed" } else { "" };
             let name =
                 if run.names_servers { format!("{} {}", step.server, step.tool) } else { step.tool.clone() };
@@ -136,6 +148,7 @@ impl Task<'_> {
             sections.extend(step.result.signature.clone());
             whole += &flat.full;
             media.extend(flat.media);
+            blocks.extend(flat.blocks);
         }
         // The budget is shared, so the savings go to the server with the most to save.
         let Some(server) = run.steps.iter().max_by_key(|step| step.result.json.size()).map(session) else {

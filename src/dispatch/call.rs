@@ -8,16 +8,17 @@ use super::discover::find_tool;
 use super::send::{Conversation, Errand, explain};
 use super::workflows::means_workflows;
 use super::{Reply, Task};
-use crate::api::{Call, CallOptions, Code, Detach, Error, Step, WORKFLOWS};
+use crate::api::{Call, CallOptions, Detach, Error, Step, WORKFLOWS};
 use crate::catalog::Tool;
-use crate::config::Server;
 use crate::config::workflow::Workflow;
+use crate::config::{Server, Verdict};
 use crate::json::{self, JsonText};
 use crate::supervisor::Link;
 use crate::upstream::{HEADER_MISMATCH, INVALID_PARAMS, RequestError};
 use crate::{offload, text};
 
 /// Of a tool, or of a resource or a prompt, which are shaped alike.
+#[derive(Clone)]
 pub struct ToolResult {
     pub json: JsonText,
     pub is_error: bool,
@@ -84,13 +85,15 @@ impl Task<'_> {
     ) -> Result<ToolResult, Error> {
         let tool = std::mem::take(&mut step.tool);
         let services = &self.daemon.services;
-        let mut record = services.metrics.call_began(&server.name);
-        let mut on_listed = || record.tool = &tool;
-        if services.catalogs.in_memory(server).is_some_and(|catalog| catalog.get(&tool).is_some()) {
+        let mut tally = self.tally(server, "call", Some(&tool), || step.arguments_as_written());
+        let mut on_listed = || tally.record.tool = &tool;
+        let is_shown = |it: Tool| server.tools.verdict(it.name, Some(it.json)) != Verdict::Deny;
+        if services.catalogs.in_memory(server).is_some_and(|catalog| catalog.get(&tool).is_some_and(is_shown))
+        {
             on_listed();
         }
         let outcome = self.send(server, &tool, step, options, on_listed).await;
-        record.outcome = ToolResult::label(&outcome);
+        tally.conclude(ToolResult::label(&outcome));
         outcome
     }
 
@@ -102,12 +105,8 @@ impl Task<'_> {
         options: &CallOptions,
         mut on_listed: impl FnMut(),
     ) -> Result<ToolResult, Error> {
-        if !server.tools.permits(tool) {
-            let (name, tool) = (text::label(&server.name), text::label(tool));
-            return Err(Code::Denied.error(format!(
-                "The config of {name} forbids {tool} (allowTools, denyTools). Use another tool."
-            )));
-        }
+        let verdict = self.early_verdict(server, tool).await;
+        let mut is_confirmed = self.consent(server, tool, verdict, || step.arguments_as_written()).await?;
         // Without assignments no schema is needed, so a missing file need not start the server.
         let mut ready = None;
         if step.assignments.is_empty() {
@@ -118,7 +117,15 @@ impl Task<'_> {
         self.on_server(server, options, async |link, deadlines| {
             let mut may_be_stale = true;
             loop {
-                let catalog = self.daemon.services.catalogs.visible(server, link.catalog_with(tool).await);
+                let catalog = link.catalog_with(tool).await;
+                // Again, by what the server says of the tool now.
+                let verdict = server.tools.verdict(tool, catalog.get(tool).map(|tool| tool.json));
+                if verdict == Verdict::Deny || !is_confirmed {
+                    let arguments =
+                        || ready.as_ref().map_or_else(|| step.arguments_as_written(), |it| it.json.clone());
+                    is_confirmed = self.consent(server, tool, verdict, arguments).await?;
+                }
+                let catalog = self.daemon.services.catalogs.visible(server, catalog);
                 let tool = find_tool(server, &catalog, tool)?;
                 on_listed();
                 let arguments = match ready.take() {
@@ -232,11 +239,11 @@ impl ToolResult {
     }
 
     /// The `outcome` label of `calls_total`.
-    pub fn label(outcome: &Result<Self, Error>) -> &'static str {
+    pub fn label(outcome: &Result<Self, Error>) -> Result<&'static str, &Error> {
         match outcome {
-            Err(error) | Ok(Self { unanswered: Some(error), .. }) => error.code.into(),
-            Ok(Self { is_error: false, .. }) => "ok",
-            Ok(Self { is_error: true, .. }) => "tool_error",
+            Err(error) | Ok(Self { unanswered: Some(error), .. }) => Err(error),
+            Ok(Self { is_error: false, .. }) => Ok("ok"),
+            Ok(Self { is_error: true, .. }) => Ok("tool_error"),
         }
     }
 

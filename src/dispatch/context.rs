@@ -8,18 +8,24 @@ use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::Event;
+use crate::api::{Caller, Event};
 use crate::json::JsonText;
 use crate::upstream::{Aside, Hear, Level, Respondent};
 
 #[derive(Clone)]
 pub struct Context {
-    pub caller: Caller,
+    pub caller: Rc<Caller>,
     pub door: Door,
     /// The caller's directory, if they named it.
     pub cwd: Option<PathBuf>,
-    /// A host's environment. Unlike a shell's, it serves no one else's requests.
+    /// Their environment, if they sent it.
     pub env: Option<Arc<JsonText>>,
+    pub instance: Option<String>,
+    /// The caller whose session an admin means.
+    pub acting_for: Option<String>,
+    /// Tools that need a confirmation have it.
+    pub is_confirmed: bool,
+    pub reads_our_files: bool,
     /// Fires when the caller hangs up.
     pub cancel: CancellationToken,
     /// Where events go if the reply is streamed.
@@ -28,9 +34,10 @@ pub struct Context {
     pub host: Option<Host>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Door {
-    Actions,
+    Api,
     Mcp,
 }
 
@@ -57,6 +64,24 @@ pub struct Relayed {
 }
 
 impl Context {
+    /// Only the owner's directory and environment are taken, and only the owner is sent to our files.
+    pub fn new(caller: Rc<Caller>, door: Door, cwd: Option<PathBuf>, env: Option<JsonText>) -> Self {
+        let is_owner = caller.guest().is_none();
+        Self {
+            caller,
+            door,
+            cwd: cwd.filter(|_| is_owner),
+            env: env.filter(|_| is_owner).map(Arc::new),
+            instance: None,
+            acting_for: None,
+            is_confirmed: false,
+            reads_our_files: is_owner,
+            cancel: CancellationToken::new(),
+            events: None,
+            host: None,
+        }
+    }
+
     /// A slow reader misses the event rather than holding up the action.
     pub fn emit(&self, progress: crate::api::Progress) {
         self.hearing()(Aside::Progress(progress));
@@ -75,14 +100,4 @@ impl Context {
     pub fn relayed(&self) -> Option<&Relayed> {
         self.host.as_ref()?.relay.as_deref()
     }
-}
-
-/// The daemon's owner, and how the door knew them. No one else gets this far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Caller {
-    LocalSocket,
-    TcpUser,
-    Token,
-    TrustedLoopback,
 }

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use super::workflows::{Workflows, means_workflows};
 use super::{Reply, Task};
-use crate::api::{
-    self, Code, Error, Format, Search, SearchMatch, ServerSummary, SessionState, Skill, WORKFLOWS,
-};
+use crate::api::{self, Code, Error, Format, Search, SearchMatch, ServerSummary, Skill, WORKFLOWS};
 use crate::catalog::search::{Index, Source};
 use crate::catalog::{Catalog, Tool};
 use crate::config::Server;
@@ -19,12 +17,18 @@ use crate::{offload, text};
 impl Task<'_> {
     pub(super) async fn servers(&self) -> Result<Reply, Error> {
         let surveyed = self.survey().await?;
-        let (_, details) = self.daemon.session_details(self.context.cwd.as_deref()).await;
         let problems = self.daemon.services.servers.lock().project_problems(self.context.cwd.as_deref());
         problems.into_iter().for_each(|problem| self.notify(Some(problem)));
-        let states: HashMap<_, _> = details.into_iter().map(|detail| (detail.name, detail.state)).collect();
+        let states: HashMap<_, _> =
+            self.sessions().await.into_iter().map(|it| (it.server.session(), it.detail.state)).collect();
         let summarise = |(name, server): (String, super::survey::Surveyed)| ServerSummary {
-            state: states.get(&name).copied().unwrap_or(SessionState::Stopped),
+            state: server
+                .entry
+                .as_ref()
+                .ok()
+                .and_then(|it| states.get(&it.session()))
+                .copied()
+                .unwrap_or_default(),
             disabled: server.is_disabled(),
             tool_count: server.catalog.as_ref().ok().map(|catalog| catalog.tools().len()),
             description: summary::purpose(server.description(), server.catalog.as_deref().ok()),
@@ -141,11 +145,17 @@ impl Task<'_> {
     }
 
     async fn index(&self, sources: Vec<Source>) -> Arc<Index> {
-        let mut current = self.daemon.index.lock().await;
-        match current.as_ref().filter(|index| index.is_of(&sources)) {
-            Some(index) => index.clone(),
-            None => current.insert(Arc::new(offload::always(|| Index::build(sources)).await)).clone(),
-        }
+        const KEPT: usize = 4;
+        let mut indexes = self.daemon.indexes.lock().await;
+        let known = indexes.iter().position(|index| index.is_of(&sources)).and_then(|at| indexes.remove(at));
+        let index = match known {
+            Some(index) => index,
+            None => Arc::new(offload::always(|| Index::build(sources)).await),
+        };
+        // A personal daemon mostly needs one, and an outdated one only holds memory.
+        indexes.truncate(if self.daemon.settings.shared { KEPT - 1 } else { 0 });
+        indexes.push_front(index.clone());
+        index
     }
 
     pub(super) async fn skill(&self, wanted: Skill) -> Result<Reply, Error> {

@@ -16,15 +16,16 @@ const AT_A_TIME: usize = 4;
 
 impl Task<'_> {
     pub(super) async fn doctor(&self, only: Option<&str>) -> Result<Reply, Error> {
-        let (mut checks, entries) = {
+        let mut checks = {
             let (servers, cwd) = (self.daemon.services.servers.lock(), self.context.cwd.as_deref());
             let mut checks: Vec<_> =
                 servers.problems().into_iter().map(|problem| Check::fail("config", problem)).collect();
             checks.extend(
                 servers.project_problems(cwd).into_iter().map(|problem| Check::warn("project", problem)),
             );
-            (checks, servers.all(cwd).unwrap_or_default())
+            checks
         };
+        let entries = self.all_servers().unwrap_or_default();
         let entries = match only {
             Some(name) => vec![(
                 name.to_owned(),
@@ -80,10 +81,10 @@ impl Task<'_> {
             .statuses()
             .await
             .into_iter()
-            .find(|it| it.detail.name == server.name)
+            .find(|it| it.server.session() == server.session())
             .map(|it| it.detail.state);
         if matches!(state, Some(SessionState::Failed | SessionState::Backoff)) {
-            sessions.stop(&server.name).await;
+            sessions.stop(server).await;
         }
         let link = sessions.visit(server, &self.origin).await?;
         let catalog = link.last_catalog();

@@ -14,13 +14,13 @@ impl Task<'_> {
                 cause.lines().last().unwrap_or_default()
             ))
         })?;
-        let (store, id) = (self.daemon.results.clone(), wanted.id.clone());
-        let mut stored = offload::always(move || store.get(&id)).await.ok_or_else(|| {
-            Code::FileError.error(format!(
-                "There is no result {}; it may have expired. Make the call again.",
-                text::label(&wanted.id)
-            ))
-        })?;
+        let (store, id) = (self.results(), wanted.id.clone());
+        let Some(mut stored) = offload::always(move || store.get(&id)).await else {
+            let advice = "it may have expired. Make the call again";
+            let missing =
+                Code::FileError.error(format!("There is no result {}; {advice}.", text::label(&wanted.id)));
+            return Err(self.mistaken_job(&wanted.id).await.unwrap_or(missing));
+        };
         self.source.replace(Some(stored.server.clone()));
         if let Some(filter) = &wanted.jq {
             stored = self.filter(filter, &stored).await?;

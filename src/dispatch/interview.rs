@@ -16,9 +16,12 @@ use crate::render::{signature, store};
 use crate::upstream::{ELICITATION, Respondent};
 use crate::{clock, schema, text};
 
-/// The questions whose calls wait for an `answer` action, by id.
+/// The questions whose calls wait for an `answer` action.
 #[derive(Default)]
-pub struct OpenQuestions(RefCell<HashMap<String, (Question, oneshot::Sender<JsonText>)>>);
+pub struct OpenQuestions(RefCell<HashMap<Key, (Question, oneshot::Sender<JsonText>)>>);
+
+/// The guest who was asked, and the id.
+type Key = (Option<String>, String);
 
 /// For one call.
 pub struct Interview<'a> {
@@ -85,7 +88,7 @@ impl<'a> Interview<'a> {
         {
             let mut open = daemon.questions.0.borrow_mut();
             open.retain(|_, (_, reply)| !reply.is_closed());
-            open.insert(id.clone(), (question.clone(), reply));
+            open.insert(self.task.question_key(&id), (question.clone(), reply));
         }
         let asked = async {
             events.send(Event::Question(Question { id: Some(id), ..question.clone() })).await.ok()?;
@@ -96,6 +99,16 @@ impl<'a> Interview<'a> {
         answer.ok_or_else(|| {
             format!("No answer came within {} (the setting answer_timeout). ", clock::show(patience))
         })
+    }
+
+    /// A yes or no of our own. Answers that came with the request do not count: they were meant for the server.
+    pub async fn confirm(&self, message: &str) -> Option<bool> {
+        let form = serde_json::json!({"type": "object", "properties": {}});
+        let params = JsonText::empty_object().with("message", &message).with("requestedSchema", &form);
+        let set_aside = self.task.answers.take();
+        let answer = self.respond(ELICITATION, &params).await;
+        self.task.answers.replace(set_aside);
+        Some(serde_json::from_str::<Value>(answer?.as_str()).is_ok_and(|answer| answer["action"] == "accept"))
     }
 
     /// Tells the caller the question that is still open, and how to answer it.
@@ -133,8 +146,19 @@ impl<'a> Interview<'a> {
 }
 
 impl Task<'_> {
+    fn question_key(&self, id: &str) -> Key {
+        (self.context.caller.guest().map(str::to_owned), id.to_owned())
+    }
+
+    pub(super) fn can_be_asked(&self) -> bool {
+        let can_elicit =
+            self.context.relayed().is_none_or(|relayed| relayed.capabilities["elicitation"].is_object());
+        self.is_interactive.get()
+            || (can_elicit && self.context.host.as_ref().is_some_and(|host| host.respondent.is_some()))
+    }
+
     pub(super) fn answer(&self, id: &str) -> Result<Reply, Error> {
-        let mut open = self.daemon.questions.0.borrow_mut();
+        let (mut open, id) = (self.daemon.questions.0.borrow_mut(), &self.question_key(id));
         let (question, _) = open.get(id).filter(|(_, reply)| !reply.is_closed()).ok_or_else(|| {
             Code::NoSession.error("That question is no longer open: its call has ended, or it was answered.")
         })?;

@@ -8,7 +8,7 @@ use super::{Reply, Task};
 use crate::api::{Code, Error, Format, Shaping};
 use crate::json::JsonText;
 use crate::render::excerpt;
-use crate::render::flat::{Flat, flatten, save};
+use crate::render::flat::{Delivery, Flat, flatten, save};
 use crate::render::store::Stored;
 use crate::{jq, offload};
 
@@ -36,7 +36,7 @@ impl Task<'_> {
 
     async fn lean_call(&self, server: &str, result: ToolResult, shaping: &Shaping) -> Reply {
         let target = shaping.save.as_ref().map(|path| self.origin.cwd.join(path));
-        let mut flat = match self.flatten(server, &result.json, target.clone()).await {
+        let mut flat = match self.flatten(server, &result.json, target.clone(), 0).await {
             Ok(flat) => flat,
             Err(cause) => return self.unshaped(&cause, result.verdict().with_json("result", &result.json)),
         };
@@ -89,13 +89,17 @@ impl Task<'_> {
         server: &str,
         result: &JsonText,
         target: Option<PathBuf>,
+        blocks_before: usize,
     ) -> io::Result<Flat> {
-        let (server, result, store) = (server.to_owned(), result.clone(), self.daemon.results.clone());
+        let (server, result, store) = (server.to_owned(), result.clone(), self.results());
         let may_write = ["\"data\"", "\"blob\""].iter().any(|key| result.as_str().contains(key));
         let weight = if may_write { usize::MAX } else { result.size() };
-        let is_for_host = self.is_for_host();
-        offload::if_large(weight, move || flatten(server, result, &store, target.as_deref(), is_for_host))
-            .await
+        let delivery = Delivery {
+            shows_pictures: self.is_for_host(),
+            reads_our_files: self.context.reads_our_files,
+            blocks_before,
+        };
+        offload::if_large(weight, move || flatten(server, result, &store, target.as_deref(), delivery)).await
     }
 
     /// A result that cannot be shaped is still not lost.
@@ -108,7 +112,7 @@ impl Task<'_> {
 
     /// The text, or if it is too large its ends and an id to read on with.
     pub(super) async fn within_budget(&self, stored: Stored, full: bool) -> String {
-        let (store, budget) = (self.daemon.results.clone(), self.daemon.settings.result_budget.bytes());
+        let (store, budget) = (self.results(), self.daemon.settings.result_budget.bytes());
         if full || stored.text.len() <= budget {
             return stored.text;
         }
@@ -136,7 +140,7 @@ impl Task<'_> {
 
     /// A bad filter must not cost the result, nor make anyone run the call again.
     pub(super) async fn keep(&self, stored: Stored) -> String {
-        let store = self.daemon.results.clone();
+        let store = self.results();
         match offload::always(move || store.put(&stored)).await {
             Ok(id) if self.is_for_host() => format!("read or filter it with the tool result, id \"{id}\"."),
             Ok(id) => format!("try another filter with: mcp-on-demand result {id} --jq FILTER"),

@@ -10,7 +10,8 @@ use crate::upstream::oauth::Wish;
 impl Task<'_> {
     pub(super) async fn login(&self, name: &str, login: Login) -> Result<Reply, Error> {
         let (server, label) = (self.server(name)?, text::label(name));
-        let logins = self.daemon.services.logins.of(&server.name);
+        self.context.may_log_in(&server)?;
+        let logins = self.daemon.services.logins.of(&server.account());
         let failed = |cause: &str| {
             let cause = text::plain(&text::shorten(cause.trim_end_matches('.'), 1000)).into_owned();
             let word = text::shell_word(name);
@@ -23,7 +24,12 @@ impl Task<'_> {
                     Code::BadRequest
                         .error(format!("{label} is a local program, and only a url needs a login."))
                 };
-                let resolving = process::resolve(&server, &self.origin, &self.daemon.services.marks);
+                let resolving = process::resolve(
+                    &server,
+                    &self.origin,
+                    &self.daemon.services.marks,
+                    &self.daemon.services.confinement,
+                );
                 let resolved = tokio::select! {
                     resolved = resolving => resolved.map_err(|cause| failed(&format!("it {cause}")))?,
                     () = crate::clock::expiry(server.policy.start_timeout) => return Err(failed("its entry took too long to expand")),
@@ -59,14 +65,15 @@ impl Task<'_> {
 
     pub(super) async fn logout(&self, name: &str) -> Result<Reply, Error> {
         let (server, label) = (self.server(name)?, text::label(name));
+        self.context.may_log_in(&server)?;
         // First, because ending its session takes the token.
         self.leave_account(&server).await;
-        match self.daemon.services.logins.of(&server.name).forget().await {
+        match self.daemon.services.logins.of(&server.account()).forget().await {
             Ok(true) => Ok(Reply::message(&format!("Logged out of {label}"))),
             Ok(false) => Ok(Reply::message(&format!("{label} has no login"))),
             Err(cause) => Err(Code::FileError.error(format!(
                 "Cannot delete {}: {cause}. Delete it by hand.",
-                self.daemon.home.credentials(&server.name).display()
+                self.daemon.home.credentials(&server.account()).display()
             ))),
         }
     }
@@ -74,8 +81,17 @@ impl Task<'_> {
     /// A session, and a listing that failed, belong to the account that they were made with.
     async fn leave_account(&self, server: &Server) {
         if server.is_remote() {
-            self.daemon.sessions.stop(&server.name).await;
-            self.daemon.surveys.forget(&server.name);
+            for status in self
+                .daemon
+                .sessions
+                .statuses()
+                .await
+                .iter()
+                .filter(|it| it.server.account() == server.account())
+            {
+                self.daemon.sessions.stop(&status.server).await;
+            }
+            self.daemon.surveys.forget(&server.account());
         }
     }
 }

@@ -10,8 +10,12 @@ const FOLLOWER_QUEUE: usize = 1024;
 impl Task<'_> {
     pub(super) async fn logs(&self, logs: Logs) -> Result<Reply, Error> {
         let session = match &logs.server {
-            // One that was removed may still have a log worth reading, unless it was a project's.
-            Some(name) => Some(self.session_name(name).await.unwrap_or_else(|| name.replace('@', " "))),
+            Some(name) => Some(match self.session_to_operate(name).await? {
+                Some(server) => server.log(),
+                None if self.context.tenant().caller.is_some() => self.server(name)?.log(),
+                // One that was removed may still have a log worth reading, unless it was a project's.
+                None => name.replace('@', " "),
+            }),
             None => None,
         };
         let (follower, mut later) = mpsc::channel(FOLLOWER_QUEUE);

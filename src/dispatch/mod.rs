@@ -4,6 +4,8 @@
 mod arguments;
 mod batch;
 mod call;
+mod callers;
+mod consent;
 mod context;
 mod discover;
 mod doctor;
@@ -14,13 +16,16 @@ mod jobs;
 mod lean;
 mod login;
 mod logs;
+mod overview;
 mod primitives;
 mod references;
 mod relay;
 mod reply;
+mod rights;
 mod send;
 mod sessions;
 mod survey;
+mod tally;
 mod workflows;
 
 use std::cell::{Cell, RefCell};
@@ -34,19 +39,20 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Action, Answer, Error, Format, Health, Request, SessionDetail, SessionState};
+use crate::api::{Action, Answer, Code, Error, Format, Health, Request, SessionState};
 use crate::catalog::search::Index;
-use crate::config::{Home, Server, Settings};
+use crate::config::{Home, Settings};
 use crate::json::JsonText;
-use crate::process::{self, Origin};
+use crate::process::Origin;
 use crate::render::store::ResultStore;
-use crate::supervisor::{self, Link, Services, Sessions};
-pub use context::{Caller, Context, Door, Host, Relayed};
+use crate::supervisor::{self, Hold, Services, Sessions};
+pub use context::{Context, Door, Host, Relayed};
 use interview::OpenQuestions;
 use jobs::Jobs;
 pub use relay::Relay;
 use reply::Reply;
 use survey::Surveys;
+use tally::Subject;
 
 pub struct Dispatcher {
     pub settings: Settings,
@@ -55,10 +61,14 @@ pub struct Dispatcher {
     surveys: Surveys,
     questions: OpenQuestions,
     jobs: Jobs,
+    callers: callers::Callers,
+    shares: rights::Shares,
+    strangers: tally::Strangers,
     workflows: tokio::sync::Mutex<Option<Rc<workflows::Workflows>>>,
     /// How many actions there have been.
     parties: Cell<u64>,
-    index: tokio::sync::Mutex<Option<Arc<Index>>>,
+    /// The last few, newest first: callers and projects each see other servers.
+    indexes: tokio::sync::Mutex<VecDeque<Arc<Index>>>,
     results: ResultStore,
     home: Home,
     address: SocketAddr,
@@ -85,9 +95,11 @@ struct Task<'a> {
     is_interactive: Cell<bool>,
     notices: RefCell<Vec<String>>,
     /// By session, the process that served this action's last call there.
-    last_links: RefCell<HashMap<String, Arc<Link>>>,
+    last_links: RefCell<HashMap<String, Hold>>,
     /// The server behind a stored result or a job, for a host to be told.
     source: RefCell<Option<String>>,
+    /// The error of the last call, which needs no second line in the audit log.
+    last_booked: Cell<Option<Code>>,
 }
 
 impl Dispatcher {
@@ -103,8 +115,11 @@ impl Dispatcher {
             questions: OpenQuestions::default(),
             jobs: Jobs::new(home, &settings),
             workflows: tokio::sync::Mutex::default(),
+            callers: Default::default(),
+            shares: Default::default(),
+            strangers: Default::default(),
             parties: Cell::default(),
-            index: tokio::sync::Mutex::default(),
+            indexes: tokio::sync::Mutex::default(),
             results: ResultStore::new(home, &settings),
             home: home.clone(),
             sessions: Sessions::start(services.clone()),
@@ -121,30 +136,32 @@ impl Dispatcher {
 
     /// `None` if the caller hung up first. Their calls are then cancelled at the server.
     pub async fn dispatch(self: &Rc<Self>, request: Request, context: Context) -> Option<JsonText> {
-        let Request { action, format, answers, interactive, caller_env, .. } = request;
-        if self.shutdown.is_cancelled() && matches!(action, Action::Shutdown) {
+        let Request { action, format, answers, interactive, .. } = request;
+        let permission = context.permits(&action);
+        if self.shutdown.is_cancelled() && matches!(action, Action::Shutdown) && permission.is_ok() {
             return Some(Reply::message("Shutting down").finish(format, &[]));
         }
-        if let Some(env) = caller_env {
-            self.owner_env.replace(Some(Arc::new(env)));
+        // A desktop host's environment is a poor one, so only a shell's serves later requests.
+        if let Some(env) = context.env.as_ref().filter(|_| context.door == Door::Api) {
+            self.owner_env.replace(Some(env.clone()));
         }
+        let (subject, afterword) = (Subject::of(&action), RefCell::default());
         let perform = async |task: &Task| {
             task.is_interactive.set(interactive);
-            let reply =
-                task.perform(action).await.unwrap_or_else(Reply::from).finish(format, &task.notices.take());
-            Ok(task
-                .source
-                .take()
-                .filter(|_| task.is_for_host())
-                .into_iter()
-                .fold(reply, |reply, name| reply.with("source", &name)))
+            let reply = async { task.perform(permission.map(|()| action)?).await }.await;
+            afterword.replace((task.notices.take(), task.source.take().filter(|_| task.is_for_host())));
+            reply
         };
-        Some(self.as_task(context, format, answers, perform).await?.unwrap_or_else(|error| error.reply()))
+        let reply =
+            self.as_task(context, subject, format, answers, perform).await?.unwrap_or_else(Reply::from);
+        let (notices, source): (Vec<_>, Option<_>) = afterword.take();
+        Some(source.iter().fold(reply.finish(format, &notices), |reply, name| reply.with("source", name)))
     }
 
     async fn as_task<T>(
         self: &Rc<Self>,
         context: Context,
+        subject: Subject,
         format: Format,
         answers: Vec<Answer>,
         perform: impl AsyncFnOnce(&Task) -> Result<T, Error>,
@@ -152,14 +169,24 @@ impl Dispatcher {
         if self.shutdown.is_cancelled() {
             return Some(Err(supervisor::shutting_down()));
         }
-        let _under_way = self.actions.token();
+        let (_under_way, began) = (self.actions.token(), Instant::now());
         self.reload(context.cwd.as_deref()).await;
-        let origin = Origin {
+        let origin = self.origin(&context);
+        let task = Task::new(self, context, origin, format, answers);
+        let outcome = task.context.cancel.run_until_cancelled(perform(&task)).await?;
+        task.book(subject, outcome.as_ref().err(), began.elapsed());
+        Some(outcome)
+    }
+
+    /// A guest's server gets nothing of the guest's: neither directory nor environment.
+    fn origin(&self, context: &Context) -> Origin {
+        if context.caller.guest().is_some() || context.acting_for.is_some() {
+            return Origin { cwd: self.scratch(), env: Vec::new() };
+        }
+        Origin {
             cwd: context.cwd.clone().unwrap_or_else(|| self.default_directory()),
             env: context.env.clone().or_else(|| self.owner_env.borrow().clone()).into_iter().collect(),
-        };
-        let task = Task::new(self, context, origin, format, answers);
-        task.context.cancel.run_until_cancelled(perform(&task)).await
+        }
     }
 
     /// Every action begins with this, so an edit takes effect by the next command.
@@ -173,45 +200,23 @@ impl Dispatcher {
     /// The launch directory may be long gone. An empty one then serves, and not its parent, which
     /// would widen the reach of a server that is given `.`.
     fn default_directory(&self) -> PathBuf {
-        if self.launch_directory.is_dir() {
-            return self.launch_directory.clone();
-        }
+        if self.launch_directory.is_dir() { self.launch_directory.clone() } else { self.scratch() }
+    }
+
+    fn scratch(&self) -> PathBuf {
         let _ = std::fs::create_dir(self.home.scratch());
         self.home.scratch()
     }
 
     pub async fn health(&self) -> Health {
+        let statuses: Vec<_> =
+            self.sessions.statuses().await.into_iter().filter_map(|it| it.seen_from(None)).collect();
         Health {
             status: "ok".to_owned(),
             pid: std::process::id(),
             uptime: self.started.elapsed().as_secs(),
-            active_sessions: self.session_details(None).await.0,
+            active_sessions: sessions::active_names(&statuses),
         }
-    }
-
-    /// The names of the active sessions, and the details of all that are not stopped, as far as a
-    /// caller in `cwd` sees them.
-    async fn session_details(&self, cwd: Option<&Path>) -> (Vec<String>, Vec<SessionDetail>) {
-        let statuses =
-            self.sessions.statuses().await.into_iter().filter(|it| it.detail.state != SessionState::Stopped);
-        let details: Vec<_> = statuses
-            .filter_map(|it| Some(SessionDetail { name: it.name_seen_from(cwd)?.to_owned(), ..it.detail }))
-            .collect();
-        (details.iter().filter(|it| it.state.is_active()).map(|it| it.name.clone()).collect(), details)
-    }
-
-    pub async fn metrics(&self) -> prometheus::Result<String> {
-        let metrics = &self.services.metrics;
-        self.reload(None).await;
-        metrics.config_errors(self.services.servers.lock().error_count());
-        for status in self.sessions.statuses().await {
-            let bytes = match status.shim {
-                Some(shim) => process::memory::of_tree(shim).await,
-                None => 0,
-            };
-            metrics.session_memory(&status.detail.name, bytes);
-        }
-        metrics.render()
     }
 
     /// No server runs and no action is under way.
@@ -241,12 +246,11 @@ impl<'a> Task<'a> {
         format: Format,
         answers: Vec<Answer>,
     ) -> Self {
-        let party = context
-            .host
-            .as_ref()
-            .map_or_else(|| daemon.parties.replace(daemon.parties.get() + 1), |host| host.party);
+        // At the gateway each call has answers of its own, and may go on as a job without its host.
+        let shared = context.host.as_ref().filter(|host| host.relay.is_some()).map(|host| host.party);
+        let party = shared.unwrap_or_else(|| daemon.parties.replace(daemon.parties.get() + 1));
         let (has_answers, answers) = (!answers.is_empty(), RefCell::new(answers.into()));
-        let (is_interactive, notices, last_links, source) = Default::default();
+        let (is_interactive, notices, last_links, source, last_booked) = Default::default();
         Self {
             daemon,
             context,
@@ -259,6 +263,7 @@ impl<'a> Task<'a> {
             notices,
             last_links,
             source,
+            last_booked,
         }
     }
 
@@ -296,27 +301,18 @@ impl<'a> Task<'a> {
             Action::List => Ok(self.list().await),
             Action::Status => Ok(self.status().await),
             Action::Logs(logs) => self.logs(logs).await,
+            Action::Overview { with_tools } => Ok(self.overview(with_tools).await),
+            Action::Token(command) => self.token(command),
             Action::Shutdown => {
-                tracing::info!(caller = <&str>::from(self.context.caller), "asked to shut down");
+                tracing::info!(caller = self.context.caller.name, "asked to shut down");
                 self.daemon.shutdown.cancel();
                 Ok(Reply::message("Shutting down"))
             }
         }
     }
 
-    fn server(&self, name: &str) -> Result<Arc<Server>, Error> {
-        self.daemon.services.servers.lock().get(name, self.context.cwd.as_deref())
-    }
-
-    /// The name of the session that `name` means to this caller, even if its entry is gone.
-    async fn session_name(&self, name: &str) -> Option<String> {
-        if let Ok(server) = self.server(name) {
-            return Some(server.name.clone());
-        }
-        let mut statuses = self.daemon.sessions.statuses().await.into_iter().rev();
-        statuses
-            .find(|it| it.name_seen_from(self.context.cwd.as_deref()) == Some(name))
-            .map(|it| it.detail.name)
+    fn results(&self) -> ResultStore {
+        self.daemon.results.of(self.context.caller.guest())
     }
 
     fn notify(&self, notice: Option<String>) {

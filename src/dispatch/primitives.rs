@@ -66,7 +66,7 @@ impl Task<'_> {
         let server = self.server(&server)?;
         self.check_filter(&shaping).await?;
         let params = JsonText::empty_object().with("uri", &uri);
-        let read = self.counted(&server, &options, async |link, deadlines| {
+        let read = self.counted(&server, ("resources/read", &params), &options, async |link, deadlines| {
             self.ask(
                 &server,
                 link,
@@ -91,7 +91,8 @@ impl Task<'_> {
     pub(super) async fn prompt(&self, Call { step, options, shaping, .. }: Call) -> Result<Reply, Error> {
         let server = self.server(&step.server)?;
         self.check_filter(&shaping).await?;
-        let result = self.counted(&server, &options, async |link, deadlines| {
+        let asked = step.arguments_as_written();
+        let result = self.counted(&server, ("prompts/get", &asked), &options, async |link, deadlines| {
             let Some(prompts) = fetch(&server, link, List::Prompts, deadlines).await? else {
                 return Ok(None);
             };
@@ -133,12 +134,13 @@ impl Task<'_> {
     pub(super) async fn counted(
         &self,
         server: &Arc<Server>,
+        (method, params): (&'static str, &JsonText),
         options: &CallOptions,
         attempt: impl AsyncFnMut(&Arc<Link>, Deadlines) -> Result<Option<ToolResult>, Error>,
     ) -> Result<ToolResult, Error> {
-        let mut record = self.daemon.services.metrics.call_began(&server.name);
+        let mut tally = self.tally(server, method, None, || params.clone());
         let outcome = self.on_server(server, options, attempt).await;
-        record.outcome = ToolResult::label(&outcome);
+        tally.conclude(ToolResult::label(&outcome));
         outcome
     }
 

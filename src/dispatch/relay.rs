@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::primitives::fetch;
 use super::send::{Errand, explain};
+use super::tally::Subject;
 use super::{Context, Dispatcher, Task};
-use crate::api::{CallOptions, Code, Error, Format, Step};
+use crate::api::{CallOptions, Code, Error, Format, Role, Step};
 use crate::catalog::Catalog;
 use crate::config::Server;
 use crate::json::JsonText;
@@ -41,7 +42,15 @@ impl Dispatcher {
         relay: Relay,
         context: Context,
     ) -> Option<Result<JsonText, Error>> {
+        let (action, tool, role) = match &relay {
+            Relay::List(list) => (list.method(), None, Role::Viewer),
+            Relay::Call { tool, .. } => ("call", Some(text::label(tool)), Role::Caller),
+            Relay::Other { method, .. } => (*method, None, Role::Caller),
+            Relay::Subscribed { .. } => ("resources/subscribe", None, Role::Caller),
+        };
+        let subject = Subject { action, server: Some(text::label(name)), tool, is_notable: false };
         let perform = async |task: &Task| {
+            task.context.caller.needs(role, "call or read")?;
             let outcome = task.relay(name, relay).await;
             // The result is the server's own, so what we have to add goes the way of its log.
             for notice in task.notices.take() {
@@ -51,7 +60,7 @@ impl Dispatcher {
             }
             outcome
         };
-        self.as_task(context, Format::Json, Vec::new(), perform).await
+        self.as_task(context, subject, Format::Json, Vec::new(), perform).await
     }
 
     /// What a server says of itself. Only one that was never seen is started for it, and stopped again.
@@ -60,20 +69,23 @@ impl Dispatcher {
         name: &str,
         context: Context,
     ) -> Option<Result<Arc<Catalog>, Error>> {
-        self.as_task(context, Format::Json, Vec::new(), async |task| task.profile(&task.server(name)?).await)
-            .await
+        let subject = Subject { action: "initialize", server: Some(text::label(name)), ..Subject::default() };
+        self.as_task(context, subject, Format::Json, Vec::new(), async |task| {
+            task.profile(&task.server(name)?).await
+        })
+        .await
     }
 
     /// As far as they are known without asking the server.
     pub async fn known_tools(&self, name: &str, context: &Context) -> Option<Arc<Catalog>> {
-        let server = self.services.servers.lock().get(name, context.cwd.as_deref()).ok()?;
+        let server = self.server_for(name, context).ok()?;
         self.services.catalogs.get(&server).await
     }
 
     pub async fn board(&self, name: &str, context: &Context) -> Result<Arc<Board>, Error> {
         self.reload(context.cwd.as_deref()).await;
-        let server = self.services.servers.lock().get(name, context.cwd.as_deref())?;
-        Ok(self.services.boards.of(&server.name))
+        let server = self.server_for(name, context)?;
+        Ok(self.services.boards.of(&server))
     }
 }
 
@@ -87,7 +99,7 @@ impl Task<'_> {
                 Ok(self.run_step(&server, step, &OPTIONS).await?.json)
             }
             Relay::Other { method, params } => {
-                let result = self.counted(&server, &OPTIONS, async |link, deadlines| {
+                let result = self.counted(&server, (method, &params), &OPTIONS, async |link, deadlines| {
                     self.ask(&server, link, Errand { method, params: params.clone(), tool: None }, method, deadlines).await
                 });
                 Ok(result.await?.json)
@@ -123,14 +135,18 @@ impl Task<'_> {
 
     /// From the server if it runs, and else from the cache.
     async fn relay_list(&self, server: &Arc<Server>, list: List) -> Result<JsonText, Error> {
-        let running = self.daemon.services.boards.of(&server.name).running(server);
+        let running = self.daemon.services.boards.of(server).running(server);
         if let Some(link) = running.as_ref().filter(|_| list == List::Tools) {
             link.catalog().await;
         }
         let catalog = self.profile(server).await?;
         match catalog.lists.get(&list) {
             _ if list == List::Tools => Ok(self.whole_list(&server.name, &catalog)),
-            _ if catalog.about.capabilities[list.capability()].is_null() => Ok(JsonText::array([])),
+            _ if catalog.about.capabilities[list.capability()].is_null()
+                || self.context.caller.role == Role::Viewer =>
+            {
+                Ok(JsonText::array([]))
+            }
             Some(cached) if running.is_none() => Ok(cached.clone()),
             _ => {
                 let items = self.on_server(server, &OPTIONS, async |link, deadlines| {

@@ -57,13 +57,16 @@ impl Task<'_> {
         let silence = options.timeout.map_or(server.policy.call_timeout, |limit| limit.0);
         let deadlines = Deadlines { silence, total: server.policy.max_call_time };
         let demand = Demand::Call { patience: deadlines.silence.or(deadlines.total) };
+        let began = Instant::now();
+        let _turn = self.take_turn(server, deadlines.silence.or(deadlines.total)).await?;
         for _ in 0..if server.is_remote() { MAX_REMOTE_MISSES } else { MAX_MISSES } {
             self.check_continuity(server)?;
             let lease = self.daemon.sessions.lease(server, &self.origin, demand).await?;
             self.check_continuity(server)?;
+            self.daemon.services.metrics.call_waited(&server.name, began.elapsed(), !lease.was_ready);
             let outcome = attempt(&lease.link, deadlines).await;
             if let Some(outcome) = outcome.transpose() {
-                self.last_links.borrow_mut().insert(server.name.clone(), lease.link.clone());
+                self.last_links.borrow_mut().insert(server.name.clone(), lease.link.hold());
                 self.notify(lease.link.take_notice());
                 return outcome;
             }
@@ -78,7 +81,8 @@ impl Task<'_> {
 
     /// A batch's later steps count on the state that its earlier ones built.
     fn check_continuity(&self, server: &Server) -> Result<(), Error> {
-        match self.last_links.borrow().get(&server.name).and_then(|link| link.ended()) {
+        match self.last_links.borrow().get(&server.name).and_then(|hold| hold.link.ended()) {
+            // Held, it goes idle only with an idleTimeout of zero, which says that it keeps no state.
             None | Some(End::Idle) => Ok(()),
             Some(end) => Err(Code::Unavailable.error(format!(
                 "{} {end} between two calls, so its state is gone. The remaining calls were not sent.",
@@ -102,16 +106,18 @@ impl Task<'_> {
         };
         let relayed = self.context.relayed();
         // Folders that the entry names are not a host's to change.
-        let has_roots =
-            server.launch.roots.is_none() && relayed.is_some_and(|it| it.capabilities["roots"].is_object());
+        let may_name_roots = server.launch.roots.is_none();
+        let has_roots = may_name_roots && relayed.is_some_and(|it| it.capabilities["roots"].is_object());
+        let round = relayed.and_then(|it| it.round.as_ref()).filter(|_| may_name_roots);
         let caller = Caller { party: self.party, hear: Arc::new(hear), has_roots };
         let interview = Interview::new(self, server.plain_name());
-        let meta = relayed.map(|relayed| meta_for(relayed, link)).unwrap_or_default();
+        let meta =
+            relayed.map(|relayed| meta_for(relayed, link, has_roots, round.is_none())).unwrap_or_default();
         let behalf = Behalf { caller: &caller, respondent: &interview, tool: errand.tool, meta: &meta };
         let request = async |params| {
             Some(link.connection.request(errand.method, params, deadlines, Some(behalf)).await)
         };
-        let reply = match (link.greeting.era, relayed.and_then(|it| it.round.as_ref())) {
+        let reply = match (link.greeting.era, round) {
             (Era::Initialize, _) => request(errand.params).await,
             (Era::Discover, Some(round)) => {
                 request(round.iter().fold(errand.params, |params, (key, value)| params.with_json(key, value)))
@@ -135,12 +141,19 @@ impl Task<'_> {
 }
 
 /// A newer server is told with each request what this host can answer, and how much it wants logged.
-fn meta_for(relayed: &Relayed, link: &Link) -> serde_json::Map<String, Value> {
+fn meta_for(
+    relayed: &Relayed,
+    link: &Link,
+    has_roots: bool,
+    we_answer: bool,
+) -> serde_json::Map<String, Value> {
     let mut meta = relayed.meta.clone();
     if link.greeting.era == Era::Discover {
         let mut capabilities = relayed.capabilities.as_object().cloned().unwrap_or_default();
-        capabilities.retain(|name, _| matches!(name.as_str(), "elicitation" | "sampling" | "roots"));
-        if relayed.round.is_none() && link.connection.offer.has_roots() {
+        capabilities.retain(|name, _| {
+            matches!(name.as_str(), "elicitation" | "sampling") || (has_roots && name == "roots")
+        });
+        if we_answer && link.connection.offer.has_roots() {
             capabilities.entry("roots").or_insert(serde_json::json!({}));
         }
         meta.insert("io.modelcontextprotocol/clientCapabilities".to_owned(), capabilities.into());

@@ -1,10 +1,13 @@
 //! The actions that operate sessions: `start`, `restart`, `stop`, `list` and `status`.
 
 use super::{Reply, Task};
-use crate::api::{self, Code, DaemonStatus, Error, Format, Start, TokensSaved};
+use crate::api::{
+    self, Code, DaemonStatus, Error, Format, Role, SessionDetail, SessionState, Start, TokensSaved,
+};
 use crate::json::JsonText;
 use crate::render::store::Stored;
-use crate::supervisor::Demand;
+use crate::render::table;
+use crate::supervisor::{Demand, Status};
 use crate::text;
 
 impl Task<'_> {
@@ -48,6 +51,7 @@ impl Task<'_> {
     /// The notice of the reset is left for the next caller, who may not be the one that restarted.
     pub(super) async fn restart(&self, name: &str) -> Result<Reply, Error> {
         let server = self.server(name)?;
+        self.context.may_operate(&server)?;
         self.mention_broken_config();
         let lease = self.daemon.sessions.lease(&server, &self.origin, Demand::Restart).await?;
         let tools = self.daemon.services.catalogs.visible(&server, lease.link.catalog().await).tools().len();
@@ -59,8 +63,8 @@ impl Task<'_> {
 
     pub(super) async fn stop(&self, name: &str) -> Result<Reply, Error> {
         let label = text::label(name);
-        if let Some(session) = self.session_name(name).await
-            && self.daemon.sessions.stop(&session).await
+        if let Some(server) = self.session_to_operate(name).await?
+            && self.daemon.sessions.stop(&server).await
         {
             Ok(Reply::message(&format!("Session {label} stopped")))
         } else {
@@ -71,7 +75,7 @@ impl Task<'_> {
 
     pub(super) async fn list(&self) -> Reply {
         self.mention_broken_config();
-        let (names, details) = self.daemon.session_details(self.context.cwd.as_deref()).await;
+        let (names, details) = self.session_details().await;
         let lines: Vec<_> = details.iter().map(ToString::to_string).collect();
         Reply::Either {
             json: api::success().with("sessions", &names).with("details", &details),
@@ -81,25 +85,47 @@ impl Task<'_> {
 
     pub(super) async fn status(&self) -> Reply {
         self.mention_broken_config();
-        let (sessions, details) = self.daemon.session_details(self.context.cwd.as_deref()).await;
+        let (sessions, details) = self.session_details().await;
         let status = DaemonStatus {
             success: true,
             version: api::version().to_owned(),
             pid: std::process::id(),
             port: self.daemon.address.port(),
-            url: format!("http://{}", self.daemon.address),
+            url: format!("{}://{}", self.daemon.settings.scheme(), self.daemon.address),
             uptime: self.daemon.started.elapsed().as_secs(),
             sessions,
             details,
             tokens_saved: self.daemon.services.metrics.tokens_saved(),
         };
-        Reply::Either { json: JsonText::of(&status), text: describe(&status) }
+        let health: Vec<_> = self.server_health().await.into_iter().map(|(health, _)| health).collect();
+        let lines: Vec<_> = [describe(&status)].into_iter().chain(table::health(&health)).collect();
+        Reply::Either { json: JsonText::of(&status), text: lines.join("\n\n") }
     }
 
     pub(super) fn mention_broken_config(&self) {
-        let problems = self.daemon.services.servers.lock().problems();
-        problems.into_iter().for_each(|problem| self.notify(Some(problem)));
+        self.config_problems().into_iter().for_each(|problem| self.notify(Some(problem)));
     }
+
+    /// For those who can do something about them.
+    pub(super) fn config_problems(&self) -> Vec<String> {
+        if self.context.caller.role >= Role::Admin {
+            self.daemon.services.servers.lock().problems()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// The names of the active sessions, and the details of all that are not stopped.
+    async fn session_details(&self) -> (Vec<String>, Vec<SessionDetail>) {
+        let statuses = self.sessions().await;
+        let details = statuses.iter().map(|it| SessionDetail { stderr: None, ..it.detail.clone() });
+        (active_names(&statuses), details.filter(|it| it.state != SessionState::Stopped).collect())
+    }
+}
+
+pub fn active_names(statuses: &[Status]) -> Vec<String> {
+    let names = statuses.iter().filter(|it| it.detail.state.is_active()).map(|it| it.detail.name.clone());
+    names.collect::<indexmap::IndexSet<_>>().into_iter().collect()
 }
 
 fn started(name: &str, tools: usize, verb: &str) -> JsonText {

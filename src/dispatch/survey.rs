@@ -81,7 +81,7 @@ impl Task<'_> {
     /// Every configured server, in the config's order.
     pub(super) async fn survey(&self) -> Result<IndexMap<String, Surveyed>, Error> {
         let services = &self.daemon.services;
-        let entries = services.servers.lock().all(self.context.cwd.as_deref())?;
+        let entries = self.all_servers()?;
         self.mention_broken_config();
         let mut surveyed = IndexMap::new();
         let mut unseen = FuturesUnordered::new();
@@ -116,8 +116,8 @@ impl Task<'_> {
         }
         if total > 0 {
             self.daemon.surveys.by_server.borrow_mut().retain(|_, (_, stage)| !stage.borrow().is_spent());
-            let sessions = surveyed.values().filter_map(|it| Some(it.entry.as_ref().ok()?.name.clone()));
-            services.catalogs.keep_only(sessions.collect()).await;
+            let everyones = services.servers.lock().everyones();
+            services.catalogs.keep_only(everyones.iter().map(|server| server.name.clone()).collect()).await;
         }
         let workflows = self.workflows().await;
         workflows.problems().for_each(|problem| self.notify(Some(problem.clone())));
@@ -144,14 +144,14 @@ impl Task<'_> {
 
     fn join_or_begin(&self, server: &Arc<Server>) -> watch::Receiver<Stage> {
         let mut by_server = self.daemon.surveys.by_server.borrow_mut();
-        if let Some((fingerprint, stage)) = by_server.get(&server.name)
+        if let Some((fingerprint, stage)) = by_server.get(&server.account())
             && *fingerprint == server.fingerprint
             && !stage.borrow().is_spent()
         {
             return stage.clone();
         }
         let (report, stage) = watch::channel(Stage::Pending);
-        by_server.insert(server.name.clone(), (server.fingerprint.clone(), stage.clone()));
+        by_server.insert(server.account(), (server.fingerprint.clone(), stage.clone()));
 
         let (sessions, server, origin) = (self.daemon.sessions.clone(), server.clone(), self.origin.clone());
         let (turns, patience) = (self.daemon.surveys.turns.clone(), self.daemon.settings.listing_wait.0);

@@ -22,7 +22,7 @@ use crate::{jq, offload, schema, text};
 
 /// Whether a name that the config gave this `error` for means the workflows.
 pub fn means_workflows(name: &str, error: &Error) -> bool {
-    name == WORKFLOWS && error.code == Code::UnknownServer
+    name == WORKFLOWS && matches!(error.code, Code::UnknownServer | Code::Denied)
 }
 
 /// The folder as it last was.
@@ -152,7 +152,7 @@ impl Task<'_> {
                 let tool = text::label(&workflow.batch.steps[index].tool);
                 let said = match run.steps.get(index).filter(|step| step.result.unanswered.is_none()) {
                     Some(step) => self
-                        .flatten(WORKFLOWS, &step.result.json, None)
+                        .flatten(WORKFLOWS, &step.result.json, None, 0)
                         .await
                         .ok()
                         .map(|flat| flat.stored.text),

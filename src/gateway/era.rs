@@ -1,5 +1,6 @@
 //! Which era of the protocol a request is in, what the newer one demands of it, and of its result.
 
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Envelope;
@@ -79,6 +80,34 @@ pub fn modernise(method: &str, outcome: Result<JsonText, Rejection>) -> Result<J
         .filter(|(key, _)| !members.contains_key(*key))
         .collect();
     Ok(missing.into_iter().fold(result, |result, (key, value)| result.with(key, &value)))
+}
+
+/// Leaves out structured results that are not objects, and their schemas: an older host would reject the whole reply.
+pub fn date_back(method: &str, result: JsonText) -> JsonText {
+    let is_object_schema =
+        |schema: &str| json::members(schema).is_some_and(|it| json::member(&it, "type") == Some("object"));
+    let mentions = |key: &str| memchr::memmem::find(result.as_str().as_bytes(), key.as_bytes()).is_some();
+    let dated = match method {
+        "tools/call" if mentions(r#""structuredContent""#) => {
+            without(result.as_str(), "structuredContent", |it| it.starts_with('{'))
+        }
+        "tools/list" if mentions(r#""outputSchema""#) => json::members(result.as_str()).map(|list| {
+            let tools = json::member::<Vec<&RawValue>>(&list, "tools").unwrap_or_default().into_iter();
+            let tools = tools.map(|tool| {
+                without(tool.get(), "outputSchema", is_object_schema).unwrap_or_else(|| tool.into())
+            });
+            JsonText::empty_object().with_json("tools", &JsonText::array(&tools.collect::<Vec<_>>()))
+        }),
+        _ => None,
+    };
+    dated.unwrap_or(result)
+}
+
+/// `None` if `object` has no such member, or one that `fits`.
+fn without(object: &str, key: &str, fits: impl Fn(&str) -> bool) -> Option<JsonText> {
+    let mut members = json::members(object)?;
+    members.shift_remove(key).filter(|value| !fits(value.get()))?;
+    Some(JsonText::object(members.iter().map(|(key, value)| (key.as_str(), value.get()))))
 }
 
 pub fn http_status(error: &Rejection) -> u16 {

@@ -108,8 +108,14 @@ struct Parked {
     question: Question,
 }
 
-/// What a retry must ask for again: the server, the method and the name in it.
-type Subject = (Option<String>, String, Option<String>);
+/// What a retry must have in common with the request that it resumes.
+#[derive(Clone, PartialEq, Eq)]
+struct Subject {
+    caller: Option<String>,
+    server: Option<String>,
+    method: String,
+    name: Option<String>,
+}
 
 pub struct Exchange {
     gateway: Rc<Gateway>,
@@ -128,7 +134,12 @@ impl Exchange {
         let cancel = CancellationToken::new();
         host.requests.borrow_mut().insert(asked.id.as_str().to_owned(), cancel.clone());
         Self {
-            subject: (host.server.clone(), asked.method.clone(), name),
+            subject: Subject {
+                caller: host.caller.clone(),
+                server: host.server.clone(),
+                method: asked.method.clone(),
+                name,
+            },
             progress_token: asked.meta.get("progressToken").filter(|token| !token.is_null()).cloned(),
             id: asked.id.clone(),
             gateway,
@@ -174,7 +185,7 @@ impl Exchange {
             loop {
                 let said = tokio::select! {
                     biased;
-                    () = exchange.cancel.cancelled() => return None,
+                    () = exchange.cancel.cancelled() => return exchange.withdraw().map(|it| (Outgoing::Message(it), None)),
                     Some(said) = work.said.recv() => said,
                     outcome = &mut work.task => {
                         let bug = Code::OutcomeUnknown.error("The daemon hit an internal error. Check the call's effects.");
@@ -198,9 +209,13 @@ impl Exchange {
     }
 
     async fn respond(&self, outcome: Outcome) -> Outgoing {
-        let (id, method, is_modern) = (self.id.clone(), self.subject.1.clone(), self.host.is_modern);
+        let (id, method, is_modern) = (self.id.clone(), self.subject.method.clone(), self.host.is_modern);
         offload::if_large(outcome.as_ref().map_or(0, JsonText::size), move || {
-            let outcome = if is_modern { era::modernise(&method, outcome) } else { outcome };
+            let outcome = if is_modern {
+                era::modernise(&method, outcome)
+            } else {
+                outcome.map(|result| era::date_back(&method, result))
+            };
             let status = outcome.as_ref().err().filter(|_| is_modern).map_or(200, era::http_status);
             Outgoing::Response { status, json: message::response(&id, &outcome) }
         })

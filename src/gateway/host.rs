@@ -2,14 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::Envelope;
 use crate::json::{self, JsonText};
 use crate::supervisor::{Board, Interest};
 use crate::upstream::{ELICITATION, Level, ROOTS, SAMPLING};
@@ -19,6 +21,8 @@ const MAX_SESSIONS: usize = 1024;
 
 pub struct Host {
     pub party: u64,
+    /// The guest whose host it is.
+    pub caller: Option<String>,
     pub is_modern: bool,
     /// `None` for the gateway.
     pub server: Option<String>,
@@ -35,13 +39,16 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(party: Option<u64>, is_modern: bool, server: Option<String>, capabilities: Value) -> Rc<Self> {
+    pub fn new(envelope: &Envelope, is_modern: bool, capabilities: Value) -> Rc<Self> {
         let (level, requests, questions, stream, interest) = Default::default();
-        // The daemon's own parties count up from zero.
-        let party = party.unwrap_or_else(|| fastrand::u64(..)) | 1 << 63;
+        let (caller, server) = (envelope.context.caller.guest().map(str::to_owned), envelope.server.clone());
+        // Keyed, so that no caller can pose as another's host. The daemon's own parties count up from zero.
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let party = KEY.hash_one((&caller, envelope.bridge.unwrap_or_else(|| fastrand::u64(..)))) | 1 << 63;
         let last_heard = Cell::new(Instant::now());
         Rc::new(Self {
             party,
+            caller,
             is_modern,
             server,
             capabilities,
@@ -103,7 +110,9 @@ impl Sessions {
         let mut sessions = self.0.borrow_mut();
         if sessions.len() >= MAX_SESSIONS {
             let is_busy = |host: &Host| host.is_listening() || !host.requests.borrow().is_empty();
-            let quietest = sessions.iter().min_by_key(|(_, host)| (is_busy(host), host.last_heard.get()));
+            let quietest = sessions.iter().min_by_key(|(_, other)| {
+                (is_busy(other), other.caller != host.caller, other.last_heard.get())
+            });
             quietest.map(|(id, _)| id.clone()).and_then(|id| sessions.remove(&id)).inspect(|host| host.end());
         }
         let id = super::unguessable();
@@ -111,8 +120,11 @@ impl Sessions {
         id
     }
 
-    pub fn get(&self, id: &str, server: Option<&str>) -> Option<Rc<Host>> {
-        let host = self.0.borrow().get(id).filter(|host| host.server.as_deref() == server)?.clone();
+    pub fn get(&self, id: &str, envelope: &Envelope) -> Option<Rc<Host>> {
+        let is_theirs = |host: &&Rc<Host>| {
+            host.server == envelope.server && host.caller.as_deref() == envelope.context.caller.guest()
+        };
+        let host = self.0.borrow().get(id).filter(is_theirs)?.clone();
         host.last_heard.set(Instant::now());
         Some(host)
     }

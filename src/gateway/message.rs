@@ -54,6 +54,10 @@ impl Params {
         self.0.shift_remove(key).filter(|json| json.as_str() != "null")
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     pub fn to_json(&self) -> JsonText {
         JsonText::object(self.0.iter().map(|(key, value)| (key.as_str(), value.as_str())))
     }
@@ -90,6 +94,18 @@ impl Message {
             (None, _) => Err(invalid("The message has no method.")),
         }
     }
+}
+
+/// Of a request that is refused unparsed, if its `head` names it before the parameters or its `tail` last.
+pub fn id_at_either_end(head: &str, tail: &str) -> Option<JsonText> {
+    let is_id = |pair: &[json::Token]| pair[0].text == r#""id""# && pair[1].kind == json::Kind::Colon;
+    let valid =
+        |id: &str| serde_json::from_str(id).ok().filter(|it: &Value| it.is_string() || it.is_number());
+    let before_params: Vec<_> =
+        json::tokens(head).skip(1).take_while(|it| it.kind != json::Kind::Open).take(16).collect();
+    let first = before_params.windows(3).find(|it| is_id(it)).and_then(|it| valid(it[2].text));
+    let last = || valid(tail.trim_end().strip_suffix('}')?.rsplit_once(r#","id":"#)?.1);
+    first.or_else(last).map(|id| JsonText::of(&id))
 }
 
 /// The name of a `_meta` key that the protocol owns.

@@ -168,12 +168,15 @@ impl PassThrough<'_> {
         }
         interest.change(|wish| wish.uris.extend([uri.clone()]));
         let outcome = self.relay(Relay::Subscribed { uri: uri.clone() }).await;
-        outcome
-            .inspect_err(|_| interest.change(|wish| wish.uris.retain(|other| *other != uri)))
-            .map_err(rejection)
+        // One that cannot start now is told when it can: this may be a renewal, whose failure no host sees.
+        if outcome.as_ref().is_err_and(|error| error.rejection.is_some()) {
+            interest.change(|wish| wish.uris.retain(|other| *other != uri));
+        }
+        outcome.map_err(rejection)
     }
 
     pub async fn interest(&self) -> Result<Rc<supervisor::Interest>, Rejection> {
+        self.context.caller.needs(api::Role::Caller, "listen to a server").map_err(rejection)?;
         Ok(self.host.interest(self.dispatcher.board(self.server, &self.context).await.map_err(rejection)?))
     }
 

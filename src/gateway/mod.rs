@@ -93,7 +93,7 @@ impl Gateway {
     }
 
     fn session(&self, envelope: &Envelope) -> Option<Rc<Host>> {
-        self.sessions.get(envelope.header(SESSION_HEADER)?, envelope.server.as_deref())
+        self.sessions.get(envelope.header(SESSION_HEADER)?, envelope)
     }
 
     pub async fn receive(self: &Rc<Self>, message: Message, envelope: Envelope) -> Reception {
@@ -110,8 +110,7 @@ impl Gateway {
             (Message::Request(asked), _) if is_gone => Reception::session_gone(Some(&asked.id)),
             (Message::Request(asked), session) => {
                 // Without a handshake, as from curl, it is a host that can answer nothing.
-                let host = session
-                    .unwrap_or_else(|| Host::new(envelope.bridge, false, envelope.server, Value::Null));
+                let host = session.unwrap_or_else(|| Host::new(&envelope, false, Value::Null));
                 self.begin(host, asked, envelope.context).into()
             }
             _ if is_gone => Reception::session_gone(None),
@@ -132,7 +131,7 @@ impl Gateway {
 
     fn initialize(self: &Rc<Self>, asked: Asked, envelope: Envelope) -> Reception {
         let capabilities = asked.params.get("capabilities").unwrap_or_default();
-        let host = Host::new(envelope.bridge, false, envelope.server, capabilities);
+        let host = Host::new(&envelope, false, capabilities);
         Reception {
             session: Some(self.sessions.open(host.clone())),
             replies: self.begin(host, asked, envelope.context),
@@ -140,7 +139,7 @@ impl Gateway {
     }
 
     async fn modern(self: &Rc<Self>, asked: Asked, envelope: Envelope) -> Result<Reception, Rejection> {
-        let host = Host::new(envelope.bridge, true, envelope.server.clone(), era::check(&asked, &envelope)?);
+        let host = Host::new(&envelope, true, era::check(&asked, &envelope)?);
         if let Some(level) = asked.meta.get(&reserved("logLevel")) {
             let unknown = |_| Rejection::new(INVALID_PARAMS, "Unknown logLevel.");
             host.level.set(serde_json::from_value(level.clone()).map_err(unknown)?);

@@ -54,12 +54,13 @@ pub fn list() -> JsonText {
 
 pub async fn call(dispatcher: &Rc<Dispatcher>, mut params: Params, context: Context) -> Outcome {
     let name = params.required("name")?;
-    let arguments = Params::of(&params.take("arguments").unwrap_or_else(JsonText::empty_object));
+    let mut arguments = Params::of(&params.take("arguments").unwrap_or_else(JsonText::empty_object));
+    let cancels = arguments.take("cancel").is_some_and(|it| matches!(it.as_str(), "true" | r#""true""#));
     let has = |key| arguments.get::<String>(key).is_some_and(|it| !it.trim().is_empty());
     let (action, command) = match name.as_str() {
         "search" => (if has("query") { "search" } else { "servers" }, None),
         "describe" => (if has("tool") { "describe" } else { "tools" }, None),
-        "job" => ("job", Some(if arguments.get("cancel") == Some(true) { "cancel" } else { "wait" })),
+        "job" => ("job", Some(if cancels { "cancel" } else { "wait" })),
         "call" | "result" => (name.as_str(), None),
         unknown => {
             let message =
@@ -72,6 +73,7 @@ pub async fn call(dispatcher: &Rc<Dispatcher>, mut params: Params, context: Cont
     let mut request = match request(
         JsonText::empty_object().with("action", &action).with("command", &command),
         arguments,
+        action == "call",
     ) {
         Ok(request) => request,
         Err(error) => return Ok(message::failed_result(&error)),
@@ -87,7 +89,7 @@ pub async fn call(dispatcher: &Rc<Dispatcher>, mut params: Params, context: Cont
 }
 
 /// Only the fields above get through: no `save`, `cwd` or `fileRefs`.
-fn request(mut request: JsonText, mut arguments: Params) -> Result<Request, Error> {
+fn request(mut request: JsonText, mut arguments: Params, is_call: bool) -> Result<Request, Error> {
     let alias = arguments.take("arguments");
     for (ours, theirs) in FIELDS {
         let given = arguments.take(ours).or_else(|| alias.clone().filter(|_| ours == "args"));
@@ -102,6 +104,12 @@ fn request(mut request: JsonText, mut arguments: Params) -> Result<Request, Erro
             _ => value,
         };
         request = request.with_json(theirs, &value);
+    }
+    // Left out, a misplaced `dry_run` would have the tool run in earnest.
+    if let Some(key) = arguments.keys().next().filter(|_| is_call) {
+        let key = text::label(key);
+        return Err(Code::BadRequest
+            .error(format!("Unknown field {key}. Nothing ran; put the tool's own arguments in args.")));
     }
     let request =
         Request::from_members(json::members(request.as_str()).unwrap_or_default()).map_err(|error| {

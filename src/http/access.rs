@@ -1,13 +1,14 @@
-//! Who may call: the owner, and no web page but the daemon's own.
+//! Who may call: the owner, those that are named, and no web page but the daemon's own.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use actix_web::http::header::{AUTHORIZATION, HOST, HeaderMap, ORIGIN};
 use subtle::ConstantTimeEq;
 
-use crate::api::{Code, Error};
+use crate::api::{Caller, Code, Error};
 use crate::config::Settings;
-use crate::dispatch::Caller;
+use crate::dispatch::Dispatcher;
 use crate::platform::peer::{self, UserId};
 use crate::text;
 
@@ -16,6 +17,8 @@ use crate::text;
 pub enum Peer {
     Local(Option<UserId>),
     Tcp(Option<UserId>),
+    /// From beyond loopback.
+    Far,
 }
 
 pub struct Access {
@@ -23,6 +26,9 @@ pub struct Access {
     port: u16,
     allowed_hosts: Vec<String>,
     trust_loopback: bool,
+    is_shared: bool,
+    scheme: &'static str,
+    owner: Rc<Caller>,
 }
 
 impl Access {
@@ -32,6 +38,9 @@ impl Access {
             port,
             allowed_hosts: settings.allowed_hosts.clone(),
             trust_loopback: settings.trust_loopback,
+            is_shared: settings.shared,
+            scheme: settings.scheme(),
+            owner: Rc::new(Caller::owner()),
         }
     }
 
@@ -49,7 +58,13 @@ impl Access {
                 text::label(&host)
             )));
         }
-        let is_own = |origin: &str| origin.strip_prefix("http://") == Some(&host) && port == self.port;
+        // A name that the admin has listed may stand for a proxy, with a port and TLS of its own.
+        let is_own = |origin: &str| match origin.split_once("://").filter(|(_, authority)| *authority == host)
+        {
+            Some(("https", _)) if !is_loopback(name) => true,
+            Some((scheme, _)) => scheme == self.scheme && port == self.port,
+            None => false,
+        };
         match text_of(ORIGIN) {
             Some(origin) if !is_own(&origin) => Err(Code::Denied.error(format!(
                 "Pages of {} may not call this daemon. Call it from a program, without an Origin header.",
@@ -59,26 +74,42 @@ impl Access {
         }
     }
 
-    pub fn identify(&self, peer: Peer, headers: &HeaderMap) -> Result<Caller, Error> {
-        let owner = Some(peer::own_user());
+    pub async fn identify(
+        &self,
+        peer: Peer,
+        headers: &HeaderMap,
+        daemon: &Dispatcher,
+    ) -> Result<Rc<Caller>, Error> {
         let token = headers.get(AUTHORIZATION).and_then(|value| {
             let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
             scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
         });
-        let is_ours = |token: &str| {
-            self.token.as_ref().is_some_and(|ours| ours.as_bytes().ct_eq(token.as_bytes()).into())
+        let guest = match (peer, token) {
+            _ if self.is_owner(peer, token) => return Ok(self.owner.clone()),
+            (_, Some(token)) => daemon.caller_with_token(token),
+            (Peer::Local(Some(user)) | Peer::Tcp(Some(user)), None) => daemon.caller_with_user(user).await,
+            (Peer::Local(None) | Peer::Tcp(None) | Peer::Far, None) => None,
         };
+        guest.ok_or_else(|| {
+            Code::AuthRequired.error(match (token, self.is_shared) {
+                (Some(_), true) => "The bearer token is not this daemon's, or has expired. Ask an admin for a new one.",
+                (Some(_), false) => "The bearer token is not this daemon's, or has expired. Its owner has one in the file `token` in the state folder.",
+                (None, true) => "This daemon does not know you. Ask an admin to add your user, or for a token to put in MCP_ON_DEMAND_TOKEN.",
+                (None, false) => "This daemon serves only its owner. Find the URL of your own with `mcp-on-demand status`, \
+                                  or send the owner's token as `Authorization: Bearer`.",
+            })
+        })
+    }
+
+    fn is_owner(&self, peer: Peer, token: Option<&str>) -> bool {
         match (peer, token) {
-            (_, Some(token)) if is_ours(token) => Ok(Caller::Token),
-            (_, Some(_)) => Err(Code::AuthRequired
-                .error("The bearer token is not this daemon's. Its owner has it in the file `token` in the state folder.")),
-            (Peer::Local(user), None) if user == owner => Ok(Caller::LocalSocket),
-            (Peer::Tcp(user), None) if user == owner => Ok(Caller::TcpUser),
-            (Peer::Tcp(None), None) if self.trust_loopback => Ok(Caller::TrustedLoopback),
-            (Peer::Local(_) | Peer::Tcp(_), None) => Err(Code::AuthRequired.error(
-                "This daemon serves only its owner. Find the URL of your own with `mcp-on-demand status`, \
-                 or send the owner's token as `Authorization: Bearer`.",
-            )),
+            _ if self.is_shared => false,
+            (_, Some(token)) => {
+                self.token.as_ref().is_some_and(|ours| ours.as_bytes().ct_eq(token.as_bytes()).into())
+            }
+            (Peer::Local(Some(user)) | Peer::Tcp(Some(user)), None) => user == peer::own_user(),
+            (Peer::Tcp(None), None) => self.trust_loopback,
+            (Peer::Local(None) | Peer::Far, None) => false,
         }
     }
 }
@@ -97,17 +128,15 @@ fn is_loopback(name: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn identify(trust_loopback: bool, peer: Peer) -> Option<Caller> {
-        let settings = Settings { trust_loopback, ..Settings::default() };
-        Access::new(&settings, 1, Some("secret".to_owned())).identify(peer, &HeaderMap::new()).ok()
-    }
-
     #[test]
     fn loopback_is_trusted_only_when_set_and_the_kernel_cannot_say() {
+        let is_owner = |trust_loopback, peer| {
+            Access::new(&Settings { trust_loopback, ..Settings::default() }, 1, None).is_owner(peer, None)
+        };
         let stranger = Some(peer::own_user() + 1);
-        assert_eq!(identify(false, Peer::Tcp(None)), None);
-        assert_eq!(identify(true, Peer::Tcp(None)), Some(Caller::TrustedLoopback));
-        assert_eq!(identify(true, Peer::Tcp(stranger)), None);
-        assert_eq!(identify(true, Peer::Local(stranger)), None);
+        assert!(is_owner(true, Peer::Tcp(None)) && !is_owner(false, Peer::Tcp(None)));
+        assert!(
+            [Peer::Tcp(stranger), Peer::Local(stranger), Peer::Far].iter().all(|peer| !is_owner(true, *peer))
+        );
     }
 }

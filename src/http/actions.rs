@@ -2,8 +2,8 @@
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
+use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
 use super::intake::{self, Rejection};
 use super::stall::Activity;
@@ -11,12 +11,13 @@ use super::stream::{self, Pending};
 use super::{Shared, json, refuse};
 use crate::api::{Action, Request};
 use crate::dispatch::{Context, Door};
+use crate::metrics::Refusal;
 use crate::offload;
 
 const EVENT_QUEUE: usize = 256;
 
 pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> HttpResponse {
-    let caller = match intake::identify(&door, &http) {
+    let caller = match intake::identify(&door, &http).await {
         Ok(caller) => caller,
         Err(response) => return *response,
     };
@@ -29,27 +30,40 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
     };
     let is_shutdown = matches!(parsed, Ok(Request { action: Action::Shutdown, .. }));
     // Before a parse error is reported: the newer version may know the action.
-    if !is_shutdown && let Some(response) = intake::retiring(&door, &http, StatusCode::OK).await {
+    if !is_shutdown && let Some(response) = intake::retiring(&door, &http, &caller, StatusCode::OK).await {
         return response;
     }
     let mut request = match parsed {
         Ok(request) => request,
-        Err((status, error)) => return refuse(status, &error),
+        Err((status, error)) => {
+            intake::turned_away(
+                &door,
+                http.path(),
+                Some(&caller),
+                Refusal::of(error.code).unwrap_or(Refusal::BadRequest),
+            );
+            return refuse(status, &error);
+        }
     };
 
-    let cancel = CancellationToken::new();
     let (events, queue) = request.stream.then(|| mpsc::channel(EVENT_QUEUE)).unzip();
-    let context = Context {
-        caller,
-        door: Door::Actions,
-        cwd: request.cwd.take(),
-        env: None,
-        cancel: cancel.clone(),
-        events,
-        host: None,
-    };
+    let mut context = Context::new(caller, Door::Api, request.cwd.take(), request.caller_env.take());
+    context.instance = request.instance.take();
+    context.acting_for =
+        request.acting_for.take().filter(|name| Some(name.as_str()) != context.caller.guest());
+    (context.is_confirmed, context.events) = (request.confirm, events);
+    context.reads_our_files &= !request.inline_media;
+    let cancel = context.cancel.clone();
     // In a task of its own, an action runs on while its reply streams, and a panic ends only it.
-    let action = tokio::task::spawn_local(async move { door.dispatcher.dispatch(request, context).await });
+    let follows_log = matches!(request.action, Action::Logs(_)) && context.caller.guest().is_some();
+    let revoked = follows_log.then(|| intake::loses_access(door.clone(), http));
+    let action = tokio::task::spawn_local(async move {
+        tokio::select! {
+            biased;
+            reply = door.dispatcher.dispatch(request, context) => reply,
+            Some(error) = OptionFuture::from(revoked.map(Box::pin)) => Some(error.reply()),
+        }
+    });
     let mut pending = Pending { action, _cancel_on_drop: cancel.drop_guard(), _busy: busy };
     match queue {
         Some(events) => stream::respond(pending, events).await,

@@ -1,36 +1,68 @@
 //! What every route that takes work does first: identify the caller, read the body, and see whether we still serve.
 
+use std::rc::Rc;
+use std::time::Duration;
+
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, HttpResponse, web};
 use futures_util::StreamExt;
 
 use super::access::Peer;
-use super::{Door, refuse};
-use crate::api::{self, Code, Error};
+use super::{Door, Shared, refuse};
+use crate::api::{self, Caller, Code, Error};
 use crate::clock::show;
 use crate::config::Settings;
-use crate::dispatch::Caller;
+use crate::dispatch;
+use crate::metrics::Refusal;
 use crate::supervisor;
+
+const ACCESS_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
 pub type Rejection = (StatusCode, Error);
 
-pub fn identify(door: &Door, http: &HttpRequest) -> Result<Caller, Box<HttpResponse>> {
-    let peer = http.conn_data().copied().unwrap_or(Peer::Local(None));
-    door.access.identify(peer, http.headers()).map_err(|error| {
+pub fn peer(http: &HttpRequest) -> Peer {
+    http.conn_data().copied().unwrap_or(Peer::Local(None))
+}
+
+/// Books a request that never became an action.
+pub fn turned_away(door: &Door, path: &str, caller: Option<&Caller>, refusal: Refusal) {
+    let way = if path.starts_with("/mcp") { dispatch::Door::Mcp } else { dispatch::Door::Api };
+    door.dispatcher.turned_away(way, caller.map(|caller| caller.name.as_str()), refusal);
+}
+
+pub async fn identify(door: &Door, http: &HttpRequest) -> Result<Rc<Caller>, Box<HttpResponse>> {
+    door.access.identify(peer(http), http.headers(), &door.dispatcher).await.map_err(|error| {
+        turned_away(door, http.path(), None, Refusal::Unauthenticated);
         let mut response = refuse(StatusCode::UNAUTHORIZED, &error);
         response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
         Box::new(response)
     })
 }
 
+/// A stream may stay open for days, and must not outlast its token.
+pub async fn loses_access(door: Shared, http: HttpRequest) -> Error {
+    loop {
+        tokio::time::sleep(ACCESS_CHECK_PERIOD).await;
+        if let Err(error) = door.access.identify(peer(&http), http.headers(), &door.dispatcher).await {
+            return error;
+        }
+    }
+}
+
 /// The reply of a daemon that is going away.
-pub async fn retiring(door: &Door, http: &HttpRequest, status: StatusCode) -> Option<HttpResponse> {
-    (door.dispatcher.shutdown.is_cancelled() || makes_way(door, http).await).then(|| {
-        HttpResponse::build(status)
-            .content_type(header::ContentType::json())
-            .insert_header((api::RETIRING_HEADER, "1"))
-            .body(supervisor::shutting_down().reply().into_string())
-    })
+pub async fn retiring(
+    door: &Door,
+    http: &HttpRequest,
+    caller: &Caller,
+    status: StatusCode,
+) -> Option<HttpResponse> {
+    (door.dispatcher.shutdown.is_cancelled() || (caller.guest().is_none() && makes_way(door, http).await))
+        .then(|| {
+            HttpResponse::build(status)
+                .content_type(header::ContentType::json())
+                .insert_header((api::RETIRING_HEADER, "1"))
+                .body(supervisor::shutting_down().reply().into_string())
+        })
 }
 
 pub async fn read_body(

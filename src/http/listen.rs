@@ -2,6 +2,7 @@
 //! Its `HttpServer` would add two threads and a hand-over to each connection, and could not close
 //! the listeners of a draining daemon without stopping the actors.
 
+use std::future::ready;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,13 +12,13 @@ use actix_http::HttpService;
 use actix_service::{Service, ServiceFactory, map_config};
 use actix_web::dev::AppConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::access::Peer;
 use super::stall::Watched;
-use super::{Door, app};
+use super::{Door, Tls, app};
 use crate::platform::{own_process, peer, socket};
 
 const MAX_CONNECTIONS: u64 = 8192;
@@ -26,30 +27,41 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Serves until the daemon shuts down. `connections` then tracks those still open.
-pub async fn serve_tcp(door: Rc<Door>, listener: TcpListener, connections: TaskTracker) {
+pub async fn serve_tcp(door: Rc<Door>, listener: TcpListener, tls: Option<Tls>, connections: TaskTracker) {
     let accept = async || {
-        let (stream, _) = listener.accept().await?;
+        let (stream, remote) = listener.accept().await?;
         let _ = stream.set_nodelay(true);
-        Ok(stream)
+        let peer = match stream.local_addr() {
+            Ok(local) if remote.ip().to_canonical().is_loopback() => Peer::Tcp(peer::tcp_user(local, remote)),
+            _ => Peer::Far,
+        };
+        Ok((stream, peer))
     };
-    let identify = |stream: &TcpStream| {
-        let addresses = stream.local_addr().ok().zip(stream.peer_addr().ok());
-        Peer::Tcp(addresses.and_then(|(local, remote)| peer::tcp_user(local, remote)))
-    };
-    serve(door, accept, identify, connections).await;
+    match tls {
+        Some(tls) => serve(door, accept, |stream| tls.acceptor().accept(stream), connections).await,
+        None => serve(door, accept, |stream| ready(Ok(stream)), connections).await,
+    }
 }
 
 pub async fn serve_local(door: Rc<Door>, listener: socket::Listener, connections: TaskTracker) {
-    let accept = async || Ok(listener.accept().await?.0);
-    serve(door, accept, |stream| Peer::Local(peer::local_socket_user(stream)), connections).await;
+    let accept = async || {
+        let (stream, _) = listener.accept().await?;
+        let peer = Peer::Local(peer::local_socket_user(&stream));
+        Ok((stream, peer))
+    };
+    serve(door, accept, |stream| ready(Ok(stream)), connections).await;
 }
 
-async fn serve<S: AsyncRead + AsyncWrite + Unpin + 'static>(
+/// `secure` runs in each connection's own task, so a slow handshake holds up no other.
+async fn serve<Raw, S, Handshake>(
     door: Rc<Door>,
-    accept: impl AsyncFn() -> io::Result<S>,
-    identify: fn(&S) -> Peer,
+    accept: impl AsyncFn() -> io::Result<(Raw, Peer)>,
+    secure: impl Fn(Raw) -> Handshake,
     connections: TaskTracker,
-) {
+) where
+    S: AsyncRead + AsyncWrite + Unpin + 'static,
+    Handshake: Future<Output = io::Result<S>> + 'static,
+{
     let shutdown = door.dispatcher.shutdown.clone();
     let closing = shutdown.clone();
     let stall_timeout = door.dispatcher.settings.stall_timeout.0;
@@ -61,11 +73,11 @@ async fn serve<S: AsyncRead + AsyncWrite + Unpin + 'static>(
         .h1_allow_half_closed(false)
         .graceful_shutdown_signal(move || closing.clone().cancelled_owned())
         .on_connect_ext(move |watched: &Watched<S>, data| {
-            data.insert(identify(&watched.stream));
+            data.insert(watched.peer);
             data.insert(watched.activity.clone());
         })
         .h1(map_config(app(door), |()| AppConfig::default()));
-    let Ok(service) = factory.new_service(()).await else {
+    let Ok(service) = factory.new_service(()).await.map(Rc::new) else {
         tracing::error!("cannot set up the HTTP service");
         return shutdown.cancel();
     };
@@ -76,12 +88,16 @@ async fn serve<S: AsyncRead + AsyncWrite + Unpin + 'static>(
         let mut is_failing = false;
         while let Ok(place) = room.clone().acquire_owned().await {
             match accept().await {
-                Ok(stream) => {
+                Ok((stream, peer)) => {
                     is_failing = false;
-                    let watched = Watched::new(stream);
-                    let activity = watched.activity.clone();
-                    let connection = service.call((watched, None));
+                    let (handshake, service) = (secure(stream), service.clone());
                     connections.spawn_local(async move {
+                        let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, handshake).await else {
+                            return;
+                        };
+                        let watched = Watched::new(stream, peer);
+                        let activity = watched.activity.clone();
+                        let connection = service.call((watched, None));
                         tokio::select! {
                             biased;
                             _ = connection => {}

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix_web::http::{Method, StatusCode, header};
@@ -13,8 +13,8 @@ use percent_encoding::percent_decode_str;
 
 use super::stall::{Activity, Busy};
 use super::{Shared, intake};
-use crate::api::{self, Bridge, Rejection, SESSION_HEADER};
-use crate::dispatch::{Caller, Context, Door};
+use crate::api::{self, Bridge, Caller, Rejection, SESSION_HEADER};
+use crate::dispatch::{Context, Door};
 use crate::gateway::message::{INVALID_REQUEST, Message};
 use crate::gateway::{Envelope, Outgoing, Reception};
 use crate::json::JsonText;
@@ -24,13 +24,13 @@ use crate::offload;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> HttpResponse {
-    let caller = match intake::identify(&door, &http) {
+    let caller = match intake::identify(&door, &http).await {
         Ok(caller) => caller,
         Err(response) => return *response,
     };
     let busy = http.conn_data().map(Activity::busy);
     let body = intake::read_body(&http, payload, &door.dispatcher.settings).await;
-    if let Some(response) = intake::retiring(&door, &http, StatusCode::SERVICE_UNAVAILABLE).await {
+    if let Some(response) = intake::retiring(&door, &http, &caller, StatusCode::SERVICE_UNAVAILABLE).await {
         return response;
     }
     let envelope = envelope(&http, caller);
@@ -44,6 +44,13 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
         (_, Err((status, error))) => {
             Some(Reception::refusal(status.as_u16(), None, Rejection::new(INVALID_REQUEST, error.message)))
         }
+        _ if envelope.context.instance.as_ref().is_some_and(|label| !api::is_plain_name(label)) => {
+            Some(Reception::refusal(
+                400,
+                None,
+                Rejection::new(INVALID_REQUEST, format!("An instance is {}.", api::PLAIN_NAME)),
+            ))
+        }
         (&Method::POST, Ok(body)) => {
             Some(match offload::if_large(body.len(), move || Message::parse(&body, max_depth)).await {
                 Ok(message) => door.gateway.receive(message, envelope).await,
@@ -55,12 +62,18 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
         _ => None,
     };
     match reception {
-        Some(reception) => respond(&http, reception, pause, busy).await,
+        Some(mut reception) => {
+            reception.replies = reception
+                .replies
+                .take_until(Box::pin(intake::loses_access(door, http.clone())))
+                .boxed_local();
+            respond(&http, reception, pause, busy).await
+        }
         None => HttpResponse::MethodNotAllowed().insert_header((header::ALLOW, "POST")).finish(),
     }
 }
 
-fn envelope(http: &HttpRequest, caller: Caller) -> Envelope {
+fn envelope(http: &HttpRequest, caller: Rc<Caller>) -> Envelope {
     let ours = http.headers().iter().filter(|(name, _)| name.as_str().starts_with("mcp-"));
     let mut headers: std::collections::HashMap<_, _> = ours
         .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()))
@@ -72,19 +85,16 @@ fn envelope(http: &HttpRequest, caller: Caller) -> Envelope {
         .strip_prefix("/mcp/")
         .map(|name| name.trim_end_matches('/'))
         .filter(|name| !name.is_empty());
-    let context = Context {
+    let cwd =
+        bridge.as_ref().and_then(|it| it.cwd.as_ref()).map(PathBuf::from).filter(|cwd| cwd.is_absolute());
+    let mut context = Context::new(
         caller,
-        door: Door::Mcp,
-        cwd: bridge
-            .as_ref()
-            .and_then(|it| it.cwd.as_ref())
-            .map(PathBuf::from)
-            .filter(|cwd| cwd.is_absolute()),
-        env: bridge.as_ref().and_then(|it| it.env.as_ref()).map(|env| Arc::new(JsonText::of(env))),
-        cancel: tokio_util::sync::CancellationToken::new(),
-        events: None,
-        host: None,
-    };
+        Door::Mcp,
+        cwd,
+        bridge.as_ref().and_then(|it| it.env.as_ref()).map(JsonText::of),
+    );
+    context.instance =
+        http.query_string().split('&').find_map(|pair| pair.strip_prefix("instance=")).map(str::to_owned);
     let server = name.map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned());
     Envelope { server, headers, bridge: bridge.map(|it| it.id), context }
 }

@@ -1,4 +1,4 @@
-//! The HTTP door, on TCP and on the local socket: actions, MCP, health and metrics.
+//! The HTTP door, on TCP and on the local socket: actions, MCP, health, metrics and the status page.
 
 mod access;
 mod actions;
@@ -7,6 +7,8 @@ mod listen;
 mod mcp;
 mod stall;
 mod stream;
+mod tls;
+mod ui;
 
 use std::rc::Rc;
 
@@ -20,8 +22,11 @@ use crate::api::{self, Code, Error};
 use crate::dispatch::Dispatcher;
 use crate::gateway::Gateway;
 use crate::json::JsonText;
+use crate::metrics::Refusal;
 pub use access::Access;
+use access::Peer;
 pub use listen::{serve_local, serve_tcp};
+pub use tls::Tls;
 
 pub struct Door {
     pub dispatcher: Rc<Dispatcher>,
@@ -52,6 +57,8 @@ fn app(
         .route("/", web::post().to(actions::handle))
         .route("/mcp", web::route().to(mcp::handle))
         .route("/mcp/{name:.*}", web::route().to(mcp::handle))
+        .route("/ui", web::get().to(ui::serve))
+        .route("/ui/{file:.*}", web::get().to(ui::serve))
         .route("/health", web::get().to(health))
         .route("/metrics", web::get().to(metrics))
         .default_service(web::to(elsewhere))
@@ -66,15 +73,27 @@ async fn refuse_foreign_pages(
 ) -> actix_web::Result<ServiceResponse> {
     match door.access.check_origin(request.headers()) {
         Ok(()) => next.call(request).await,
-        Err(error) => Ok(request.into_response(refuse(StatusCode::FORBIDDEN, &error))),
+        Err(error) => {
+            intake::turned_away(&door, request.path(), None, Refusal::ForeignOrigin);
+            Ok(request.into_response(refuse(StatusCode::FORBIDDEN, &error)))
+        }
     }
 }
 
-async fn health(door: Shared) -> HttpResponse {
+/// From beyond loopback it tells a probe that we are there, and no more.
+async fn health(door: Shared, http: HttpRequest) -> HttpResponse {
+    if matches!(intake::peer(&http), Peer::Far) {
+        return json(StatusCode::OK, JsonText::empty_object().with("status", &"ok"));
+    }
     json(StatusCode::OK, JsonText::of(&door.dispatcher.health().await))
 }
 
-async fn metrics(door: Shared) -> HttpResponse {
+async fn metrics(door: Shared, http: HttpRequest) -> HttpResponse {
+    if matches!(intake::peer(&http), Peer::Far)
+        && let Err(response) = intake::identify(&door, &http).await
+    {
+        return *response;
+    }
     match door.dispatcher.metrics().await {
         Ok(text) => HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text),
         Err(cause) => refuse(
@@ -85,7 +104,8 @@ async fn metrics(door: Shared) -> HttpResponse {
 }
 
 async fn elsewhere(request: HttpRequest) -> HttpResponse {
-    let error = Code::BadRequest.error("Only POST allowed at / and /mcp, and GET at /health and /metrics.");
+    let error =
+        Code::BadRequest.error("Only POST allowed at / and /mcp, and GET at /health, /metrics and /ui.");
     let allowed = match request.path() {
         "/" => "POST",
         "/health" | "/metrics" => "GET",

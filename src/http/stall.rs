@@ -48,14 +48,16 @@ impl Drop for Busy {
 
 /// A stream that records when it was last written to.
 pub struct Watched<S> {
-    pub stream: S,
+    stream: S,
+    pub peer: super::Peer,
     pub activity: Rc<Activity>,
 }
 
 impl<S> Watched<S> {
-    pub fn new(stream: S) -> Self {
+    pub fn new(stream: S, peer: super::Peer) -> Self {
         Self {
             stream,
+            peer,
             activity: Rc::new(Activity { actions: Cell::new(0), last: Cell::new(Instant::now()) }),
         }
     }

@@ -27,6 +27,8 @@ type Filter = jaq_core::Filter<data::JustLut<Val>>;
 
 pub fn run() -> io::Result<()> {
     own_process::set_name(c"mcp-jq");
+    // It runs what callers write.
+    crate::platform::accounts::drop_capabilities()?;
     own_process::end_with_parent();
     own_process::limit_memory(MEMORY.0)?;
     let mut input = io::stdin().lock();

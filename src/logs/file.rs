@@ -1,4 +1,4 @@
-//! One log on disk: a current file and the one before it. The rotation crates panic on a full
+//! One log on disk: a current file and those before it. The rotation crates panic on a full
 //! disk or a missing folder, which this has to survive.
 
 use std::fs::{self, File};
@@ -11,12 +11,17 @@ use crate::text;
 
 pub struct LogFile {
     path: PathBuf,
+    old_files: usize,
 }
 
 impl LogFile {
     pub fn new(folder: &Path, server: Option<&str>) -> Self {
         let name = server.map_or("daemon".to_owned(), |server| format!("server-{}", text::file_stem(server)));
-        Self { path: folder.join(name + ".log") }
+        Self::at(folder.join(name + ".log"), 1)
+    }
+
+    pub fn at(path: PathBuf, old_files: usize) -> Self {
+        Self { path, old_files }
     }
 
     /// Appends whole lines, first rotating if they would take the file past `max_size`.
@@ -25,7 +30,10 @@ impl LogFile {
         let mut file = self.open()?;
         let mut size = file.metadata()?.len();
         if size > 0 && size + lines.len() as u64 > max_size {
-            fs::rename(&self.path, self.previous())?;
+            for age in (1..self.old_files).rev() {
+                let _ = fs::rename(self.old(age), self.old(age + 1));
+            }
+            fs::rename(&self.path, self.old(1))?;
             (file, size) = (self.open()?, 0);
         }
         file.write_all(lines).inspect_err(|_| {
@@ -36,7 +44,7 @@ impl LogFile {
 
     pub fn tail(&self, limit: usize) -> Vec<LogRecord> {
         let mut records = Vec::new();
-        for path in [self.path.clone(), self.previous()] {
+        for path in [self.path.clone(), self.old(1)] {
             let wanted = limit - records.len();
             if wanted > 0
                 && let Ok(content) = files::read_bounded(&path, u64::MAX)
@@ -60,7 +68,7 @@ impl LogFile {
         })
     }
 
-    fn previous(&self) -> PathBuf {
-        self.path.with_added_extension("1")
+    fn old(&self, age: usize) -> PathBuf {
+        self.path.with_added_extension(age.to_string())
     }
 }

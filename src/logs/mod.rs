@@ -16,6 +16,7 @@ use crate::api::LogRecord;
 use crate::config::{Home, Settings};
 use crate::secrets::Secrets;
 use crate::text;
+pub use file::LogFile;
 use writer::{Order, Writer};
 
 const QUEUE: usize = 2048;

@@ -109,18 +109,31 @@ impl Table {
 
     /// The processes that `is_root` picks, and all their descendants.
     pub fn trees(&self, is_root: impl Fn(&Entry) -> bool) -> Vec<Process> {
+        Self::below(self.0.iter().filter(|e| is_root(e)).map(|e| e.process).collect(), &mut self.children())
+    }
+
+    fn children(&self) -> HashMap<u32, Vec<Process>> {
         let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
         for entry in &self.0 {
             children.entry(entry.parent).or_default().push(entry.process);
         }
+        children
+    }
+
+    fn below(mut queue: Vec<Process>, children: &mut HashMap<u32, Vec<Process>>) -> Vec<Process> {
         let mut found = HashSet::new();
-        let mut queue: Vec<Process> = self.0.iter().filter(|e| is_root(e)).map(|e| e.process).collect();
         while let Some(process) = queue.pop() {
             if found.insert(process) {
                 queue.extend(children.remove(&process.pid).unwrap_or_default());
             }
         }
         found.into_iter().collect()
+    }
+
+    /// The same as [`Self::descendants`] for many at once.
+    pub fn descendants_of_each(&self, pids: &[u32]) -> Vec<Vec<Process>> {
+        let mut children = self.children();
+        pids.iter().map(|pid| Self::below(children.remove(pid).unwrap_or_default(), &mut children)).collect()
     }
 
     pub fn descendants(&self, pid: u32) -> Vec<Process> {
@@ -139,6 +152,14 @@ pub fn memory(tree: &[Process]) -> u64 {
         }
     }
     (private + shared) * procfs::page_size()
+}
+
+/// What the processes have used, with the children that they have reaped. A zombie still tells.
+pub fn cpu_time(pids: impl Iterator<Item = u32>) -> std::time::Duration {
+    let ticks = pids
+        .filter_map(stat)
+        .map(|it| it.utime + it.stime + it.cutime.unsigned_abs() + it.cstime.unsigned_abs());
+    std::time::Duration::from_secs_f64(ticks.sum::<u64>() as f64 / procfs::ticks_per_second() as f64)
 }
 
 /// Bytes of a tree, with each shared page divided among those who share it.

@@ -15,10 +15,10 @@ pub use std::os::unix::net::UnixStream as Stream;
 pub use tokio::net::{UnixListener as Listener, UnixStream as Accepted};
 
 /// Replaces a stale socket, so only the lock's holder may call it.
-pub fn bind(path: &Path) -> io::Result<Listener> {
+pub fn bind(path: &Path, is_for_all: bool) -> io::Result<Listener> {
     let _ = fs::remove_file(path);
     let listener = with_short_path(path, |path| UnixListener::bind(path))?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
+    fs::set_permissions(path, fs::Permissions::from_mode(if is_for_all { 0o666 } else { 0o600 }))?;
     listener.set_nonblocking(true)?;
     Listener::from_std(listener)
 }

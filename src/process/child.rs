@@ -105,8 +105,8 @@ impl Child {
         self.stderr.tail()
     }
 
-    /// Returns once no process of the tree is left. Close the server's stdin first.
-    pub async fn stop(mut self) {
+    /// Returns once no process of the tree is left, with the CPU time of them all. Close the server's stdin first.
+    pub async fn stop(mut self) -> Duration {
         let patience = self.order.stop_timeout * 2 + SHIM_PATIENCE;
         let _ = tokio::time::timeout(patience, async {
             let _ = self.link.get_mut().write_all(b"\n").await;
@@ -118,8 +118,10 @@ impl Child {
             offload::always(move || sweep::sweep_run(&mark, shim)).await;
             let _ = self.shim.start_kill();
         }
+        let cpu = crate::platform::processes::cpu_time(self.shim.id().into_iter());
         let _ = tokio::time::timeout(SHIM_PATIENCE, self.shim.wait()).await;
         self.stderr.settle().await;
+        cpu
     }
 
     async fn next_report(&mut self) -> Option<Report> {

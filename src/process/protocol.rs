@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::platform::accounts::Account;
 use crate::platform::processes::Exit;
 
 /// The daemon's first line. It travels here, not on the shim's command line, because it may hold
@@ -24,6 +25,9 @@ pub struct Program {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
+    pub user: Option<Account>,
+    /// It gets no capability, and cannot gain one.
+    pub is_confined: bool,
 }
 
 #[derive(Serialize, Deserialize)]

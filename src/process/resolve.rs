@@ -13,6 +13,8 @@ use crate::api::units::Size;
 use crate::config::remote::{self, Remote};
 use crate::config::template::{self, Piece};
 use crate::config::{Roots, Server, Target, document};
+use crate::platform::accounts::Account;
+use crate::platform::peer;
 use crate::platform::processes::{self, Exit};
 use crate::secrets::Secrets;
 use crate::{offload, text};
@@ -34,7 +36,32 @@ pub enum Destination {
     Endpoint(Box<Endpoint>),
 }
 
+/// What a shared daemon asks of every program.
+#[derive(Default)]
+pub struct Confinement {
+    pub is_on: bool,
+    pub user: Option<String>,
+    pub allows_own_user: bool,
+}
+
+impl Confinement {
+    async fn account(&self, server: &Server) -> Result<Option<Account>, String> {
+        let name = server.launch.run_as.clone().or(self.user.clone()).filter(|_| !server.is_remote());
+        let Some(name) = name else { return Ok(None) };
+        let label = text::label(&name);
+        match offload::always(move || Account::named(&name)).await {
+            None => Err(format!("is to run as {label}, and there is no such user")),
+            Some(own) if own.id == peer::own_user() && (self.allows_own_user || !self.is_on) => Ok(None),
+            Some(account) if account.id == peer::own_user() || account.is_root() => {
+                Err(format!("is to run as {label}, who can read the daemon's files; choose another user"))
+            }
+            account => Ok(account),
+        }
+    }
+}
+
 struct Resolver<'a> {
+    is_confined: bool,
     server: &'a Server,
     marks: &'a Marks,
     workspace: &'a Path,
@@ -45,14 +72,42 @@ struct Resolver<'a> {
 }
 
 /// An error continues a sentence that begins with the server's name.
-pub async fn resolve(server: &Server, origin: &Origin, marks: &Marks) -> Result<Resolved, String> {
+pub async fn resolve(
+    server: &Server,
+    origin: &Origin,
+    marks: &Marks,
+    confinement: &Confinement,
+) -> Result<Resolved, String> {
     let launch = &server.launch;
-    let workspace = server.project.as_ref().unwrap_or(&origin.cwd);
+    let (user, mut variables) = (confinement.account(server).await?, origin.variables());
+    let users_home =
+        user.as_ref().map(|user| if user.home.is_dir() { user.home.clone() } else { "/".into() });
+    if let Some(user) = &user {
+        // Those of the daemon's own login would only lead it to folders that it cannot enter.
+        variables.retain(|name, _| {
+            !name.starts_with("XDG_") && !name.starts_with("SSH_") && !name.starts_with("DBUS_")
+        });
+        variables.extend(
+            [
+                ("HOME", user.home.to_string_lossy().into_owned()),
+                ("USER", user.name.clone()),
+                ("LOGNAME", user.name.clone()),
+            ]
+            .map(|(name, value)| (name.to_owned(), value)),
+        );
+    }
+    let workspace = server
+        .project
+        .as_ref()
+        .or(server.tenant.directory.as_ref())
+        .or(users_home.as_ref())
+        .unwrap_or(&origin.cwd);
     let mut resolver = Resolver {
         server,
         marks,
         workspace,
-        variables: origin.variables(),
+        variables,
+        is_confined: confinement.is_on,
         secrets: Secrets::default(),
         warnings: Vec::new(),
     };
@@ -88,7 +143,14 @@ pub async fn resolve(server: &Server, origin: &Origin, marks: &Marks) -> Result<
                 args.push(resolver.expand(arg, "args").await?);
             }
             resolver.secrets.consider_arguments(&args);
-            Destination::Program(Program { command, args, env, cwd: directory.clone() })
+            Destination::Program(Program {
+                command,
+                args,
+                env,
+                cwd: directory.clone(),
+                is_confined: confinement.is_on || user.is_some(),
+                user,
+            })
         }
         Target::Remote(remote) => Destination::Endpoint(Box::new(resolver.endpoint(remote, env).await?)),
     };
@@ -237,8 +299,14 @@ impl Resolver<'_> {
     /// stderr is dropped: it may hold the secret, which we do not know yet.
     async fn output_of(&self, command_line: &str) -> Result<String, String> {
         let (command, args) = processes::shell(command_line);
-        let program =
-            Program { command, args, env: self.variables.clone(), cwd: self.server.launch.folder.clone() };
+        let program = Program {
+            command,
+            args,
+            env: self.variables.clone(),
+            cwd: self.server.launch.folder.clone(),
+            user: None,
+            is_confined: self.is_confined,
+        };
         let (mut child, stdin, stdout) = Child::spawn(program, COMMAND_STOP_TIMEOUT, self.marks, None)
             .map_err(|cause| format!("could not be run: {cause}"))?;
         drop(stdin);

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::protocol::{Order, Program, Report};
 use crate::platform::channel::{self, ShimEnd};
-use crate::platform::own_process;
 use crate::platform::processes::{self, Process, Table};
+use crate::platform::{accounts, own_process};
 use crate::text;
 
 /// With the daemon gone, its successor may start this server again at any moment.
@@ -27,7 +27,12 @@ pub fn run() -> io::Result<()> {
     own_process::set_open_files_limit(order.open_files_limit);
     let program = &order.program;
     let mut server = Command::new(&program.command);
-    server.args(&program.args).env_clear().envs(&program.env).current_dir(&program.cwd);
+    server.args(&program.args).env_clear().envs(&program.env);
+    if program.is_confined {
+        accounts::confine(&mut server, program.user.as_ref(), &program.cwd)?;
+    } else {
+        server.current_dir(&program.cwd);
+    }
     match stdio.spawn(server) {
         Ok(pid) => {
             report(&link, &Report::Started { pid });
@@ -92,7 +97,12 @@ fn report(mut link: &ShimEnd, report: &Report) {
 
 fn explain(program: &Program, cause: &io::Error) -> String {
     let command = text::label(&program.command);
-    if !program.cwd.is_dir() {
+    if let Some(user) = program.user.as_ref().filter(|_| cause.kind() == io::ErrorKind::PermissionDenied) {
+        let needs =
+            "that takes CAP_SETUID and CAP_SETGID, and a command and a directory that this user can reach";
+        return format!("{command} as {}: {cause}; {needs}", text::label(&user.name));
+    }
+    if program.cwd.try_exists().is_ok() && !program.cwd.is_dir() {
         return format!("its directory {} does not exist", program.cwd.display());
     }
     if cause.kind() != io::ErrorKind::NotFound {

@@ -13,10 +13,24 @@ pub struct Flat {
     /// The result as JSON less its media, and the media: what it would have cost.
     pub full: String,
     pub media: Vec<String>,
-    /// Images and sound for a host, which were not written to files.
+    /// The media that were not written to files.
     pub blocks: Vec<JsonText>,
     /// `--save` could not be honoured, and the store was used instead.
     pub unsaved: Option<io::Error>,
+}
+
+/// How media reach the caller.
+#[derive(Clone, Copy)]
+pub struct Delivery {
+    pub shows_pictures: bool,
+    /// If not, the rest goes in the reply too, and the text has a [`mark`] for each.
+    pub reads_our_files: bool,
+    /// How many blocks the reply has already.
+    pub blocks_before: usize,
+}
+
+pub fn mark(index: usize) -> String {
+    format!("[media {index}]")
 }
 
 pub fn flatten(
@@ -24,7 +38,7 @@ pub fn flatten(
     result: JsonText,
     store: &ResultStore,
     target: Option<&Path>,
-    is_for_host: bool,
+    delivery: Delivery,
 ) -> io::Result<Flat> {
     let Parts { parts, structured } = Parts::of(&result);
     let (mut text, mut media, mut unsaved) = (String::new(), Vec::<String>::new(), None);
@@ -35,9 +49,14 @@ pub fn flatten(
         }
         match part {
             Part::Text(more) => text += &more,
-            Part::Media(media) if let Some(block) = is_for_host.then(|| media.block()).flatten() => {
-                blocks.push(block);
-                shown.push(media.encoded);
+            Part::Media(picture) if delivery.shows_pictures && picture.kind().is_some() => {
+                blocks.push(picture.block());
+                shown.push(picture.encoded);
+            }
+            Part::Media(item) if !delivery.reads_our_files => {
+                text += &mark(delivery.blocks_before + blocks.len());
+                blocks.push(item.block());
+                media.push(item.encoded);
             }
             Part::Media(Media { bytes, extension, encoded, .. }) => {
                 let saved = target.map(|target| save(target, media.len(), extension, &bytes));

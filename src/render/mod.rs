@@ -7,3 +7,5 @@ pub mod signature;
 pub mod skill;
 pub mod store;
 pub mod summary;
+pub mod table;
+pub use result::{Part, part};

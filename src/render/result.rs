@@ -31,15 +31,24 @@ pub struct Media {
 }
 
 impl Media {
-    /// As a block of a result, if hosts can show or play it.
-    pub fn block(&self) -> Option<JsonText> {
-        let kind = self.mime.split('/').next().filter(|kind| matches!(*kind, "image" | "audio"))?;
-        Some(
-            JsonText::empty_object()
-                .with("type", &kind)
-                .with("mimeType", &self.mime)
-                .with("data", &BASE64.encode(&self.bytes)),
-        )
+    /// `image` or `audio`, which hosts show or play.
+    pub fn kind(&self) -> Option<&str> {
+        self.mime.split('/').next().filter(|kind| matches!(*kind, "image" | "audio"))
+    }
+
+    /// As a block of a result.
+    pub fn block(&self) -> JsonText {
+        let (typed, data) =
+            (JsonText::empty_object().with("mimeType", &self.mime), BASE64.encode(&self.bytes));
+        match self.kind() {
+            Some(kind) => typed.with("type", &kind).with("data", &data),
+            None => {
+                let resource = typed
+                    .with("uri", &format!("mcp-on-demand:result.{}", self.extension))
+                    .with("blob", &data);
+                JsonText::empty_object().with("type", &"resource").with_json("resource", &resource)
+            }
+        }
     }
 }
 
@@ -98,7 +107,7 @@ fn messages(result: &Members) -> Option<Vec<Part>> {
     Some(parts)
 }
 
-fn part(block: &RawValue) -> Part {
+pub fn part(block: &RawValue) -> Part {
     let fields = json::members(block.get()).unwrap_or_default();
     let string = |key| json::member::<String>(&fields, key);
     let known = match json::member::<&str>(&fields, "type") {

@@ -21,6 +21,8 @@ pub struct ResultStore {
     folder: PathBuf,
     max_size: Size,
     max_age: Duration,
+    /// Whose results these are. Another's are not found.
+    caller: Option<String>,
 }
 
 /// Kept as `ID.result`, one JSON object.
@@ -40,13 +42,19 @@ impl ResultStore {
             folder: home.results(),
             max_size: settings.result_store_size,
             max_age: settings.result_max_age.0,
+            caller: None,
         }
+    }
+
+    pub fn of(&self, caller: Option<&str>) -> Self {
+        Self { caller: caller.map(str::to_owned), ..self.clone() }
     }
 
     /// Returns its id.
     pub fn put(&self, stored: &Stored) -> io::Result<String> {
         let content = JsonText::empty_object()
             .with("version", &FORMAT_VERSION)
+            .with("caller", &self.caller)
             .with("server", &stored.server)
             .with("text", &stored.text);
         let content =
@@ -65,8 +73,9 @@ impl ResultStore {
         let path =
             id.bytes().all(|byte| byte.is_ascii_digit()).then(|| self.folder.join(format!("{id}.result")))?;
         let content = String::from_utf8(files::read_bounded(&path, u64::MAX).ok()?).ok()?;
-        let members =
-            json::members(&content).filter(|it| json::member(it, "version") == Some(FORMAT_VERSION))?;
+        let members = json::members(&content).filter(|it| {
+            json::member(it, "version") == Some(FORMAT_VERSION) && json::member(it, "caller") == self.caller
+        })?;
         Some(Stored {
             server: json::member(&members, "server")?,
             text: json::member(&members, "text")?,

@@ -2,18 +2,22 @@
 //! `actix::Supervisor` cannot: it restarts an actor that stops, but not one that panics.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use actix::prelude::*;
 use indexmap::IndexMap;
 
-use super::Services;
 use super::fault::{End, Fault};
 use super::session::{Request, Session};
-use crate::api::{SessionDetail, SessionState};
+use super::status::{Presence, Standing, Status};
+use super::{Services, shutting_down};
+use crate::api::{Code, Error, SessionState};
 use crate::config::Server;
-use crate::config::servers::project_suffix;
 use crate::process::Origin;
-use crate::sync::Mutex;
+use crate::text;
+
+/// Callers make up the names of instances, so only this many that have no process are remembered.
+const MAX_SPENT: usize = 1024;
 
 pub struct Supervisor {
     services: Arc<Services>,
@@ -21,60 +25,9 @@ pub struct Supervisor {
     is_closed: bool,
 }
 
-/// What outlives a session's actor.
-pub struct Standing {
-    /// Read without asking the actor, so that status never waits on a session.
-    pub status: Mutex<Status>,
-    /// Held for as long as anything of the server's tree runs.
-    pub turn: Arc<tokio::sync::Mutex<()>>,
-}
-
-#[derive(Clone)]
-pub struct Status {
-    pub detail: SessionDetail,
-    pub shim: Option<u32>,
-    pub project: Option<std::path::PathBuf>,
-}
-
-impl Status {
-    /// A project's session has its plain name inside that project, and none elsewhere.
-    pub fn name_seen_from(&self, cwd: Option<&std::path::Path>) -> Option<&str> {
-        match &self.project {
-            Some(root) => {
-                cwd?.starts_with(root).then(|| self.detail.name.strip_suffix(&project_suffix(root)))?
-            }
-            None => Some(&self.detail.name),
-        }
-    }
-}
-
-impl Standing {
-    fn new(server: &Server) -> Self {
-        let detail = SessionDetail {
-            name: server.name.clone(),
-            state: SessionState::Stopped,
-            pid: None,
-            restarts: 0,
-            in_flight: 0,
-            waiting: 0,
-            protocol_version: None,
-            last_error: None,
-        };
-        Self {
-            status: Mutex::new(Status { detail, shim: None, project: server.project.clone() }),
-            turn: Arc::default(),
-        }
-    }
-
-    pub fn forget_process(&self) {
-        let mut status = self.status.lock();
-        (status.detail.pid, status.shim) = (None, None);
-    }
-}
-
-/// The server's session, made if need be. `None` once the supervisor is closed.
+/// The server's session, made if need be.
 #[derive(Message)]
-#[rtype(result = "Option<Addr<Session>>")]
+#[rtype(result = "Result<(Addr<Session>, Presence), Error>")]
 pub struct Open {
     pub server: Arc<Server>,
     pub origin: Origin,
@@ -118,33 +71,84 @@ impl Supervisor {
         server: Arc<Server>,
         origin: Origin,
         context: &Context<Self>,
-    ) -> Addr<Session> {
-        let (standing, predecessor) = match self.sessions.get(&server.name) {
-            Some((session, _)) if session.connected() => return session.clone(),
+    ) -> (Addr<Session>, Arc<Standing>) {
+        let name = server.session();
+        let (standing, predecessor) = match self.sessions.get(&name) {
+            Some(living) if living.0.connected() => return living.clone(),
             Some((_, standing)) => {
-                tracing::error!(server = server.name, "its session actor died, and is replaced");
+                tracing::error!(server = server.log(), "its session actor died, and is replaced");
                 (standing.clone(), Some(End::Fault(Fault::internal())))
             }
             None => {
-                self.services.metrics.session_created(&server.name);
+                self.forget_spent();
                 (Arc::new(Standing::new(&server)), None)
             }
         };
-        let name = server.name.clone();
         let supervisor = context.address().downgrade();
         let session =
             Session::new(supervisor, self.services.clone(), standing.clone(), server, origin, predecessor)
                 .start();
-        self.sessions.insert(name, (session.clone(), standing));
-        session
+        self.sessions.insert(name, (session.clone(), standing.clone()));
+        (session, standing)
+    }
+
+    fn forget_spent(&mut self) {
+        let since = |standing: &Standing| {
+            standing
+                .unused_since()
+                .filter(|_| matches!(standing.state(), SessionState::Stopped | SessionState::Failed))
+        };
+        let spent =
+            || self.sessions.iter().filter_map(|(name, (_, standing))| Some((since(standing)?, name)));
+        if self.sessions.len() > MAX_SPENT && spent().count() > MAX_SPENT {
+            spent().min().map(|(_, name)| name.clone()).map(|name| self.sessions.shift_remove(&name));
+        }
+    }
+
+    /// Stops the sessions that have been idle longest until one more fits, among one `caller`'s or among all.
+    fn make_room(&self, caller: Option<&String>, most: usize, setting: &str) -> Result<(), Error> {
+        let counts = |standing: &Standing| {
+            standing.takes_room()
+                && (caller.is_none() || standing.status.lock().detail.caller.as_ref() == caller)
+        };
+        let rivals: Vec<_> = self.sessions.values().filter(|(_, standing)| counts(standing)).collect();
+        let mut idle: Vec<_> = rivals
+            .iter()
+            .filter(|(_, it)| it.unused_since().is_some() && it.state() != SessionState::Starting)
+            .collect();
+        let excess = (rivals.len() + 1).saturating_sub(most);
+        if idle.len() < excess {
+            let sessions = text::count(rivals.len(), "session");
+            return Err(Code::Busy.error(format!("With {sessions} in use there is no room for another (the setting {setting}). The call was not sent; try again later.")));
+        }
+        idle.sort_by_key(|(_, standing)| standing.unused_since());
+        for (session, standing) in &idle[..excess] {
+            standing.is_evicted.store(true, Ordering::Relaxed);
+            session.do_send(Request::Evict);
+        }
+        Ok(())
     }
 }
 
 impl Handler<Open> for Supervisor {
-    type Result = Option<Addr<Session>>;
+    type Result = Result<(Addr<Session>, Presence), Error>;
 
     fn handle(&mut self, Open { server, origin }: Open, context: &mut Context<Self>) -> Self::Result {
-        (!self.is_closed).then(|| self.living_session(server, origin, context))
+        if self.is_closed {
+            return Err(shutting_down());
+        }
+        if self.sessions.get(&server.session()).is_none_or(|(_, standing)| !standing.takes_room()) {
+            if let Some(caller) = &server.tenant.caller {
+                self.make_room(
+                    Some(caller),
+                    self.services.max_sessions_per_caller,
+                    "max_sessions_per_caller",
+                )?;
+            }
+            self.make_room(None, self.services.max_sessions, "max_sessions")?;
+        }
+        let (session, standing) = self.living_session(server, origin, context);
+        Ok((session, standing.enter()))
     }
 }
 
@@ -185,7 +189,7 @@ impl Handler<SessionDied> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, SessionDied { server, origin }: SessionDied, context: &mut Context<Self>) {
-        if !self.is_closed {
+        if !self.is_closed && self.sessions.contains_key(&server.session()) {
             self.living_session(server, origin, context);
         }
     }

@@ -18,13 +18,18 @@ const BACKLOG: usize = 64;
 pub struct Boards(Mutex<HashMap<String, Arc<Board>>>);
 
 impl Boards {
-    pub fn of(&self, server: &str) -> Arc<Board> {
+    pub fn of(&self, server: &Server) -> Arc<Board> {
         let new = || Board {
             bulletins: broadcast::Sender::new(BACKLOG),
             wishes: watch::Sender::default(),
             link: Mutex::default(),
         };
-        self.0.lock().entry(server.to_owned()).or_insert_with(|| Arc::new(new())).clone()
+        let (mut boards, session) = (self.0.lock(), server.session());
+        if !boards.contains_key(&session) {
+            // One that neither a host nor a process holds has nothing on it.
+            boards.retain(|_, board| Arc::strong_count(board) > 1);
+        }
+        boards.entry(session).or_insert_with(|| Arc::new(new())).clone()
     }
 }
 

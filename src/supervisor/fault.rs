@@ -8,6 +8,7 @@ use crate::upstream::HttpError;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum End {
     Idle,
+    Evicted,
     Stopped,
     Restarted,
     Reconfigured,
@@ -70,6 +71,7 @@ impl End {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Idle => "idle",
+            Self::Evicted => "evicted",
             Self::Stopped => "requested",
             Self::Restarted => "restarted",
             Self::Reconfigured => "reconfigured",
@@ -83,6 +85,7 @@ impl fmt::Display for End {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Idle => "was stopped for being idle",
+            Self::Evicted => "was stopped while idle, to make room for another",
             Self::Stopped => "was stopped on request",
             Self::Restarted => "was restarted on request",
             Self::Reconfigured => "was stopped because its definition changed",

@@ -36,6 +36,13 @@ pub struct Link {
     /// The resources that hosts want to hear of, each with what the server said to that.
     pub(super) subscribed: watch::Sender<BTreeMap<String, Result<(), RequestError>>>,
     pub(super) end: SetOnce<End>,
+    pub(super) holds: Arc<()>,
+}
+
+/// Keeps a process from going idle between the steps of a batch, without taking one of its slots.
+pub struct Hold {
+    pub link: Arc<Link>,
+    _counted: Arc<()>,
 }
 
 #[derive(Clone)]
@@ -99,6 +106,14 @@ impl Link {
             Ok(all) = subscribed.wait_for(|all| all.contains_key(uri)) => all[uri].clone(),
             _ = self.end.wait() => Err(RequestError::NotSent),
         }
+    }
+
+    pub fn hold(self: &Arc<Self>) -> Hold {
+        Hold { link: self.clone(), _counted: self.holds.clone() }
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        Arc::strong_count(&self.holds) > 1
     }
 
     pub fn last_catalog(&self) -> Arc<Catalog> {

@@ -11,6 +11,7 @@ mod link;
 mod refusal;
 mod run;
 mod session;
+mod status;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,23 +20,25 @@ use actix::{Actor, Addr};
 use tokio::sync::oneshot;
 
 use crate::api::units::Size;
-use crate::api::{Code, Error};
+use crate::api::{Code, Error, SessionState};
+use crate::audit::Audit;
 use crate::catalog::Catalogs;
 use crate::config::{Server, ServerStore};
 use crate::logs::Logs;
 use crate::metrics::Metrics;
-use crate::process::{Marks, Origin};
+use crate::process::{Confinement, Marks, Origin};
 use crate::sync::Mutex;
 use crate::tokens::Ledger;
 use crate::upstream::oauth::Logins;
-use actor::Status;
 use actor::{Close, Find, Open, Reconcile, Statuses, Supervisor};
 pub use board::{Board, Boards, Interest};
 pub use fault::End;
 use lifecycle::Ticket;
 pub use lifecycle::{Demand, Refusal};
-pub use link::Link;
+pub use link::{Hold, Link};
 use session::{Request, Session};
+use status::Presence;
+pub use status::Status;
 
 /// What all sessions share.
 pub struct Services {
@@ -48,6 +51,10 @@ pub struct Services {
     pub boards: Boards,
     /// The daemon's own.
     pub port: u16,
+    pub audit: Audit,
+    pub confinement: Confinement,
+    pub max_sessions: usize,
+    pub max_sessions_per_caller: usize,
     pub marks: Marks,
     pub max_message_size: Size,
 }
@@ -61,6 +68,7 @@ pub struct Lease {
     pub link: Arc<Link>,
     /// The session was starting or ready before this demand.
     pub was_running: bool,
+    pub was_ready: bool,
     claim: Claim,
 }
 
@@ -68,6 +76,7 @@ pub struct Lease {
 struct Claim {
     session: Addr<Session>,
     ticket: Ticket,
+    _presence: Presence,
 }
 
 impl Drop for Claim {
@@ -86,13 +95,18 @@ impl Sessions {
         // Nothing was sent yet, so if the actor dies its replacement can be asked.
         for _ in 0..2 {
             let open = Open { server: server.clone(), origin: origin.clone() };
-            let session = self.0.send(open).await.ok().flatten().ok_or_else(shutting_down)?;
-            let claim = Claim { session, ticket: next_ticket() };
+            let (session, _presence) = self.0.send(open).await.map_err(|_| shutting_down())??;
+            let claim = Claim { session, ticket: next_ticket(), _presence };
             let (reply, granted) = oneshot::channel();
             let (ticket, server, origin) = (claim.ticket, server.clone(), origin.clone());
             claim.session.do_send(Request::Demand { ticket, demand, server, origin, reply });
             if let Ok(granted) = granted.await {
-                return granted.map(|it| Lease { link: it.link, was_running: it.was_running, claim });
+                return granted.map(|it| Lease {
+                    link: it.link,
+                    was_running: it.found.is_active(),
+                    was_ready: it.found == SessionState::Ready,
+                    claim,
+                });
             }
         }
         Err(Code::Unavailable
@@ -109,8 +123,8 @@ impl Sessions {
     }
 
     /// Returns once the server's whole tree is gone, with whether it had a session.
-    pub async fn stop(&self, name: &str) -> bool {
-        match self.0.send(Find(name.to_owned())).await {
+    pub async fn stop(&self, server: &Server) -> bool {
+        match self.0.send(Find(server.session())).await {
             Ok(Some(session)) => stop(session).await,
             Ok(None) | Err(_) => false,
         }

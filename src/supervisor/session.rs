@@ -10,11 +10,12 @@ use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Services;
-use super::actor::{SessionDied, Standing, Supervisor};
+use super::actor::{SessionDied, Supervisor};
 use super::fault::{End, Fault};
 use super::lifecycle::{Demand, Effect, Event, Generation, Lifecycle, Ticket};
 use super::link::Link;
 use super::run::Run;
+use super::status::{Standing, Tree};
 use crate::api::{Error, SessionState};
 use crate::config::Server;
 use crate::process::Origin;
@@ -44,13 +45,14 @@ struct Process {
 }
 
 struct Asker {
-    was_running: bool,
+    found: SessionState,
     reply: oneshot::Sender<Result<Granted, Error>>,
 }
 
 pub struct Granted {
     pub link: Arc<Link>,
-    pub was_running: bool,
+    /// The state that the session was in when it was asked.
+    pub found: SessionState,
 }
 
 #[derive(Message)]
@@ -64,6 +66,8 @@ pub enum Request {
         reply: oneshot::Sender<Result<Granted, Error>>,
     },
     Release(Ticket),
+    /// Another session needs the room.
+    Evict,
     /// The config may have changed.
     Reconcile,
     /// Answered once the process is gone, with whether there was a session.
@@ -79,7 +83,7 @@ pub struct Report {
 }
 
 pub enum News {
-    Spawned { pid: u32, shim: u32 },
+    Spawned { pid: u32, tree: Tree },
     Ready(Arc<Link>),
     Lost(Arc<Fault>),
     Reaped,
@@ -116,7 +120,7 @@ impl Handler<Request> for Session {
                     // Whoever stops and then starts expects a fresh server.
                     self.last_end = None;
                 }
-                self.demands.insert(ticket, Asker { was_running: state.is_active(), reply });
+                self.demands.insert(ticket, Asker { found: state, reply });
                 // Only a hint: the caller may have looked it up before an edit.
                 if !Arc::ptr_eq(&self.server, &server) {
                     self.reconcile(context);
@@ -127,6 +131,10 @@ impl Handler<Request> for Session {
                 Event::Demand(ticket, demand)
             }
             Request::Reconcile => return self.reconcile(context),
+            Request::Evict => {
+                self.standing.is_evicted.store(false, std::sync::atomic::Ordering::Relaxed);
+                Event::Evicted
+            }
             Request::Release(ticket) => {
                 self.demands.remove(&ticket);
                 Event::Released(ticket)
@@ -149,12 +157,12 @@ impl Handler<Report> for Session {
 
     fn handle(&mut self, Report { generation, news }: Report, context: &mut Context<Self>) {
         let current = self.process.as_mut().filter(|process| process.generation == generation);
-        let server = self.server.name.as_str();
+        let server = &self.server.log();
         let event = match news {
-            News::Spawned { pid, shim } => {
+            News::Spawned { pid, tree } => {
                 tracing::info!(server, pid, "started");
                 let mut status = self.standing.status.lock();
-                (status.detail.pid, status.shim) = (Some(pid), Some(shim));
+                (status.detail.pid, status.tree) = (Some(pid), Some(tree));
                 return;
             }
             News::Ready(link) => {
@@ -164,8 +172,9 @@ impl Handler<Report> for Session {
                     let it = if self.server.is_remote() { "it" } else { "its previous process" };
                     // A remote server that hands out no session keeps nothing for us to lose.
                     let reset = self.last_end.iter().filter(|_| link.connection.has_state());
-                    let reset = reset
-                        .map(|end| format!("The state of {} was reset: {it} {end}.", text::label(server)));
+                    let reset = reset.map(|end| {
+                        format!("The state of {} was reset: {it} {end}.", text::label(&self.server.name))
+                    });
                     let notices: Vec<_> =
                         reset.chain(self.server.warnings.iter().chain(&link.warnings).cloned()).collect();
                     *link.notice.lock() = (!notices.is_empty()).then(|| notices.join(" "));
@@ -246,7 +255,8 @@ impl Session {
         if self.lifecycle.state() == SessionState::Backoff {
             self.reconcile(context);
         }
-        if self.services.boards.of(&self.server.name).is_awaited() {
+        let link = self.process.as_ref().and_then(|process| process.link.as_ref());
+        if link.is_some_and(|link| link.is_held()) || self.services.boards.of(&self.server).is_awaited() {
             self.apply(Event::Awaited, context);
         }
         self.apply(Event::Tick, context);
@@ -266,9 +276,8 @@ impl Session {
             Effect::Terminate(_, end) => self.end_process(end),
             Effect::Grant(ticket) => {
                 let link = self.process.as_ref().and_then(|process| process.link.clone());
-                if let (Some(Asker { was_running, reply }), Some(link)) = (self.demands.remove(&ticket), link)
-                {
-                    let _ = reply.send(Ok(Granted { link, was_running }));
+                if let (Some(Asker { found, reply }), Some(link)) = (self.demands.remove(&ticket), link) {
+                    let _ = reply.send(Ok(Granted { link, found }));
                 }
             }
             Effect::Refuse(ticket, refusal) => {
@@ -306,13 +315,17 @@ impl Session {
 
     fn end_process(&mut self, end: End) {
         let Some(process) = self.process.take() else { return };
-        let (server, reason) = (self.server.name.as_str(), end.reason());
-        self.services.metrics.session_stopped(server, reason);
-        self.services.ledger.stopped(server);
+        let (server, reason) = (self.server.log(), end.reason());
+        self.services.metrics.session_stopped(&self.server.name, reason);
+        self.services.ledger.stopped(&self.server.name);
         if let End::Fault(fault) = &end {
             tracing::warn!(server, reason, "{end}");
-            self.standing.status.lock().detail.last_error = Some(fault.cause.clone());
             self.standing.forget_process();
+            let detail = &mut self.standing.status.lock().detail;
+            detail.last_error = Some(fault.cause.clone());
+            detail.last_error_at =
+                Some(humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string());
+            detail.stderr = Some(fault.stderr.clone()).filter(|stderr| !stderr.is_empty());
             self.last_era = self.last_era.filter(|_| process.link.is_some());
         } else {
             tracing::info!(server, reason, "{end}");
@@ -329,11 +342,8 @@ impl Session {
         let state = self.lifecycle.state();
         let detail = &mut self.standing.status.lock().detail;
         (detail.in_flight, detail.waiting) = (self.lifecycle.in_flight(), self.lifecycle.waiting());
-        if std::mem::replace(&mut detail.state, state) != state {
-            self.services.metrics.session_state(&self.server.name, state);
-            if state == SessionState::Failed {
-                tracing::error!(server = self.server.name, "failed: no more restarts until it is asked for");
-            }
+        if std::mem::replace(&mut detail.state, state) != state && state == SessionState::Failed {
+            tracing::error!(server = self.server.log(), "failed: no more restarts until it is asked for");
         }
     }
 

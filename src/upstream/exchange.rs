@@ -26,7 +26,7 @@ pub enum Aside {
 
 #[derive(Clone)]
 pub struct Caller {
-    /// The same for all requests of one command, or of one host.
+    /// The same for all requests of one action, or of one host that uses the server as itself.
     pub party: u64,
     pub hear: Hear,
     /// It is asked for roots before we answer with ours.

@@ -93,11 +93,22 @@ impl ClientHandler for Offer {
         context: RequestContext<RoleClient>,
     ) -> Result<CustomResult, ErrorData> {
         let method = request.method;
-        let answer = match context.extensions.get::<Asked>().and_then(|asked| hand_over(&method, asked)) {
-            Some(answer) => context.ct.run_until_cancelled(answer).await.and_then(Result::ok).flatten(),
-            None if method == ELICITATION => return Ok(CustomResult(json!({"action": "decline"}))),
-            None => None,
-        };
+        let asked = context.extensions.get::<Asked>();
+        let (mut answer, mut was_put) = (None, false);
+        // The call that carries a question need not be the one that caused it, and may end first.
+        while let Some(carried) = asked.and_then(|asked| hand_over(&method, asked)) {
+            was_put = true;
+            match context.ct.run_until_cancelled(carried).await {
+                Some(Err(_call_ended)) => tokio::task::yield_now().await,
+                given => {
+                    answer = given.and_then(Result::ok).flatten();
+                    break;
+                }
+            }
+        }
+        if !was_put && method == ELICITATION {
+            return Ok(CustomResult(json!({"action": "decline"})));
+        }
         match answer.and_then(|answer| serde_json::from_str(answer.as_str()).ok()) {
             Some(answer) => Ok(CustomResult(answer)),
             None if method == ELICITATION => Ok(CustomResult(json!({"action": "cancel"}))),
@@ -108,16 +119,17 @@ impl ClientHandler for Offer {
 }
 
 fn hand_over(method: &str, asked: &Asked) -> Option<oneshot::Receiver<Option<JsonText>>> {
-    let oldest = Exchange::culprit(&asked.during);
-    if oldest.is_none() && method != ROOTS {
-        asked.during.iter().for_each(|exchange| exchange.tell(Aside::QuestionDeclined));
+    if Exchange::culprit(&asked.during).is_none() {
+        asked.during.iter().filter(|_| method != ROOTS).for_each(|it| it.tell(Aside::QuestionDeclined));
+        return None;
     }
-    let oldest =
-        oldest.filter(|it| method != ROOTS || it.caller.as_ref().is_some_and(|caller| caller.has_roots))?;
-    let mut queue = oldest.questions.lock();
+    let carrier = asked.during.iter().rev().find(|it| it.questions.lock().is_some());
+    let carrier =
+        carrier.filter(|it| method != ROOTS || it.caller.as_ref().is_some_and(|caller| caller.has_roots))?;
+    let mut queue = carrier.questions.lock();
     let queue = queue.as_mut().filter(|queue| queue.len() < MAX_QUEUED)?;
     let (reply, answer) = oneshot::channel();
     queue.push_back(Question { method: method.to_owned(), params: asked.params.clone(), reply });
-    oldest.stirred.notify_one();
+    carrier.stirred.notify_one();
     Some(answer)
 }

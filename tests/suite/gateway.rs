@@ -76,10 +76,12 @@ fn a_host_gains_no_reach_into_files_or_past_the_tool_filter() {
     let sandbox = Sandbox::with_server(json!({}), json!({"denyTools": ["crash"]}));
     let reference = format!("file://{}", sandbox.write("private", "the file's text").display());
     let saved = sandbox.path("saved");
-    let arguments =
-        json!({"server": "s", "tool": "echo", "args": {"text": reference}, "fileRefs": true, "save": saved});
+    let mut arguments = json!({"server": "s", "tool": "echo", "args": {"text": reference}});
     let gateway = connect(&sandbox, ERAS[0]);
-    assert_has(text_of(&gateway.call("call", arguments)), &reference);
+    assert_has(text_of(&gateway.call("call", arguments.clone())), &reference);
+    (arguments["fileRefs"], arguments["save"]) = (json!(true), json!(saved));
+    assert_has(text_of(&gateway.call("call", arguments)), "Unknown field fileRefs. Nothing ran");
+    assert_eq!(sandbox.recorded("s", "call echo").len(), 1);
     assert!(!saved.exists());
     assert_has(text_of(&call(&gateway, "crash", json!({}))), "forbids crash");
 
@@ -145,6 +147,7 @@ fn a_slow_call_becomes_a_job_and_runs_once() {
     assert_eq!(handle["result"]["isError"], Value::Null);
     let job = json!({"id": quoted_id(&handle)});
     assert_has(text_of(&host.call("job", job.clone())), "Still running");
+    assert_has(text_of(&host.call("result", job.clone())), "is a job. Do not call it again");
     sandbox.release("go");
     let result = wait_for("the result", || {
         Some(host.call("job", job.clone())).filter(|it| !text_of(it).contains("Still running"))
@@ -154,7 +157,10 @@ fn a_slow_call_becomes_a_job_and_runs_once() {
 
     let handle = call(&host, "wait", json!({"tag": "endless"}));
     sandbox.wait_for_record("s", "call wait endless");
-    assert_has(text_of(&host.call("job", json!({"id": quoted_id(&handle), "cancel": true}))), "is cancelled");
+    assert_has(
+        text_of(&host.call("job", json!({"id": quoted_id(&handle), "cancel": "true"}))),
+        "is cancelled",
+    );
     sandbox.wait_for_record("s", "notifications/cancelled");
 }
 
@@ -213,4 +219,50 @@ fn the_http_door_has_the_same_checks_and_keeps_sessions() {
 
     sandbox.configure(json!({"self": {"url": url}}));
     sandbox.run(&["tools", "self"]).fails(3, "is this daemon itself");
+}
+
+#[test]
+fn an_answer_serves_only_the_call_that_it_came_with() {
+    let sandbox = Sandbox::plain();
+    let host = connect(&sandbox, ERAS[0]);
+    let eager = json!({"server": "s", "tool": "wait", "answers": ["accept"]});
+    host.send("tools/call", json!({"name": "call", "arguments": eager}));
+    sandbox.wait_for_record("s", "call wait");
+    let reply =
+        call(&host, "ask", json!({"method": "elicitation/create", "params": {"message": "Delete all?"}}));
+    assert_has(text_of(&reply), r#""action":"decline""#);
+}
+
+#[test]
+fn a_jobs_late_question_is_put_to_the_host_that_waits_for_it() {
+    for era in ERAS {
+        let sandbox = Sandbox::with_server(json!({"holdWhile": "hold"}), json!({}))
+            .set("MCP_ON_DEMAND_GATEWAY_WAIT", "2s");
+        sandbox.write("hold", "");
+        let host = Host::connect(&sandbox, None, era, json!({"elicitation": {}}));
+        let handle =
+            call(&host, "ask", json!({"method": "elicitation/create", "params": {"message": "Now?"}}));
+        sandbox.remove("hold");
+        sandbox.wait_for_record("s", "call ask");
+        let (question, reply) =
+            host.call_answering("job", json!({"id": quoted_id(&handle)}), json!({"action": "accept"}));
+        assert_eq!(question["params"]["message"], "s: Now?");
+        assert_has(text_of(&reply), r#""action":"accept""#);
+    }
+}
+
+#[test]
+fn a_request_beyond_the_limits_is_refused_by_its_id_and_a_ping_starts_no_daemon() {
+    let sandbox = Sandbox::plain()
+        .set("MCP_ON_DEMAND_MAX_REQUEST_SIZE", "16KiB")
+        .set("MCP_ON_DEMAND_MAX_JSON_DEPTH", 8);
+    let host = connect(&sandbox, ERAS[0]);
+    assert_has(call(&host, "echo", json!({"a": [[[[[[[[1]]]]]]]]})).to_string(), "max_json_depth");
+    assert_has(call(&host, "echo", json!({"a": "x".repeat(20_000)})).to_string(), "max_request_size");
+    host.write(
+        json!({"method": "ping", "params": {"id": 5, "a": "x".repeat(20_000)}, "jsonrpc": "2.0", "id": 99}),
+    );
+    assert_has(host.response(99).to_string(), "max_request_size");
+    sandbox.run(&["shutdown"]).ok();
+    assert_eq!((&host.request("ping", json!({}))["result"], sandbox.session()), (&json!({}), None));
 }

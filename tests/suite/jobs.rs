@@ -106,3 +106,34 @@ fn files_of_format_1_are_read_until_they_expire() {
     assert_eq!(sandbox.run(&["job", "list"]).ok().stdout, "No jobs\n");
     assert!(!result.exists());
 }
+
+#[test]
+fn a_job_saves_its_result_once_when_it_ends() {
+    let sandbox = Sandbox::plain();
+    let started =
+        sandbox.run(&["call", "s", "echo", r#"{"a":1}"#, "--detach", "--save", "out", "--text"]).ok();
+    let (id, content) = (started.stdout.trim(), || std::fs::read_to_string(sandbox.path("out")).unwrap());
+    wait_until("the job", || state(&sandbox, id) == "done");
+    assert_has(content(), r#"{"a":1}"#);
+    let path = sandbox.write("out", "edited");
+    assert_eq!(sandbox.run(&["job", "result", id]).ok().stdout.trim(), path.to_str().unwrap());
+    assert_eq!(sandbox.run(&["job", "result", id, "--jq", ".a"]).ok().stdout, "1\n");
+    assert_eq!(content(), "edited");
+}
+
+#[test]
+fn a_cancelled_workflow_keeps_the_steps_that_ran() {
+    let sandbox = Sandbox::plain();
+    let steps = json!([{"tool": "echo", "args": {"first": 1}}, {"tool": "wait"}]);
+    sandbox.write(
+        ".mcp-on-demand/workflows/w.json",
+        json!({"version": 1, "description": "d", "mcpName": "s", "toolCalls": steps}).to_string(),
+    );
+    let id = sandbox.run(&["run", "w", "--detach"]).ok().stdout.trim().to_owned();
+    sandbox.wait_for_record("s", "call wait");
+    sandbox.run(&["job", "cancel", &id]).ok();
+    let error =
+        sandbox.run(&["job", "result", &id]).fails(5, "stopped at step 1 (wait): It was cancelled").stderr;
+    assert_has(sandbox.run(&["result", result_id(&error)]).ok().stdout, r#"{"first":1}"#);
+    assert_eq!(state(&sandbox, &id), "cancelled");
+}

@@ -60,7 +60,7 @@ fn tokens_saved_follow_what_was_handed_out() {
     let expect =
         |name: &str, value: f64| wait_until(name, || sandbox.metric(name, &[("server", "s")]) == Some(value));
     sandbox.run(&["call", "s", "echo"]).ok();
-    let saved = wait_for("the count", || sandbox.metric("context_tokens_saved", &[]));
+    let saved = wait_for("the count", || sandbox.metric("context_tokens_saved", &[]).filter(|it| *it > 0.0));
 
     let tools = sandbox.run(&["start", "s"]).ok().json()["tools"].to_string();
     let tokens = tokens(&tools) as f64;
@@ -120,4 +120,28 @@ fn savings_that_had_to_be_estimated_are_marked() {
     let estimated = sandbox.metric("result_tokens_estimated_total", &[("kind", "text")]).unwrap();
     assert_eq!(sandbox.metric("result_tokens_saved_total", &[("kind", "text")]), Some(estimated));
     assert_has(sandbox.run(&["status"]).ok().stdout, &format!("({estimated} of these estimated)"));
+}
+
+#[test]
+fn a_servers_series_start_at_zero_and_go_with_its_entry() {
+    let sandbox = Sandbox::plain();
+    let of_s = |name| sandbox.metric(name, &[("server", "s")]);
+    for name in [
+        "cold_starts_total",
+        "session_cpu_seconds_total",
+        "call_queue_wait_seconds_count",
+        "session_stops_total",
+    ] {
+        assert_eq!(of_s(name), Some(0.0), "{name}");
+    }
+    (0..2).for_each(|_| drop(sandbox.call("s", "echo", json!({}))));
+    assert_eq!((of_s("cold_starts_total"), of_s("call_queue_wait_seconds_count")), (Some(1.0), Some(2.0)));
+    wait_until("CPU time", || {
+        sandbox.call("s", "big", json!({"bytes": 1_000_000}));
+        of_s("session_cpu_seconds_total") > Some(0.0)
+    });
+
+    sandbox.configure(json!({"broken": {"args": []}}));
+    wait_until("the series to go", || !sandbox.get("/metrics", &[]).1.contains("server=\"s\""));
+    assert_has(sandbox.get("/metrics", &[]).1, "\nmcp_on_demand_config_errors 1\n");
 }

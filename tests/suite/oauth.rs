@@ -282,3 +282,16 @@ fn tokens_follow_neither_an_edited_url_nor_a_reused_name() {
     setup.sandbox.run(&["add", "r", "--force", "-H", "Authorization: Bearer mine", &setup.web.url()]).ok();
     setup.call("echo").fails(6, "Check the headers in its entry");
 }
+
+#[test]
+fn on_a_shared_daemon_a_login_serves_only_its_caller() {
+    let Setup { web, state, sandbox } = Setup::new();
+    let team = Team::around(sandbox, "");
+    let (first, second) = (Setup { web, state, sandbox: team.member("first") }, team.member("second"));
+    first.log_in(&[]);
+    first.call("echo").ok();
+    second.run(&["call", "r", "echo"]).fails(6, "login r");
+    second.run(&["logout", "r"]);
+    team.member("admin").run(&["call", "r", "echo"]).fails(6, "login r");
+    first.run(&["restart", "r"]).ok();
+}

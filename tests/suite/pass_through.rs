@@ -233,3 +233,47 @@ fn list_changes_and_log_messages_pass() {
         assert_eq!(heard, ["error"]);
     }
 }
+
+#[test]
+fn a_question_outlasts_the_hosts_other_calls_and_ends_with_its_own() {
+    let sandbox = sandbox_in(ERAS[0], json!({}));
+    let host = connect(&sandbox, ERAS[0]);
+    let other = host.send("tools/call", json!({"name": "wait", "arguments": {"until": sandbox.path("go")}}));
+    sandbox.wait_for_record("s", "call wait");
+    let ask = json!({"name": "ask", "arguments": {"method": "elicitation/create"}});
+    let (asking, question) = (host.send("tools/call", ask.clone()), host.hear("elicitation/create"));
+    sandbox.release("go");
+    host.response(other);
+    host.write(json!({"id": question["id"], "result": {"action": "accept"}}));
+    assert_eq!(host.response(asking)["result"]["structuredContent"]["result"]["action"], "accept");
+
+    let unwanted = host.send("tools/call", ask);
+    let question = wait_for("another question", || host.heard("elicitation/create").into_iter().nth(1));
+    host.write(json!({"method": "notifications/cancelled", "params": {"requestId": unwanted}}));
+    assert_eq!(host.hear("notifications/cancelled")["params"]["requestId"], question["id"]);
+}
+
+#[test]
+fn no_host_changes_the_roots_that_an_entry_names() {
+    for server_era in ERAS {
+        let sandbox = sandbox_in(server_era, json!({"roots": ["/usr"]}));
+        for era in ERAS {
+            let reply = connect(&sandbox, era).call("ask", json!({"method": "roots/list"}));
+            assert_eq!(reply["result"]["structuredContent"]["result"]["roots"][0]["uri"], "file:///usr");
+        }
+    }
+}
+
+#[test]
+fn an_older_host_is_spared_structured_results_that_are_not_objects() {
+    let tool =
+        json!({"name": "result", "inputSchema": {"type": "object"}, "outputSchema": {"type": "array"}});
+    let sandbox = Sandbox::with_tools(json!([tool]));
+    for (era, is_kept) in ERAS.into_iter().zip([false, true]) {
+        let host = connect(&sandbox, era);
+        let listed = &host.request("tools/list", json!({}))["result"]["tools"][0];
+        assert_eq!((&listed["name"], listed["outputSchema"].is_object()), (&tool["name"], is_kept));
+        let reply = host.call("result", json!({"result": {"content": [], "structuredContent": [1]}}));
+        assert_eq!(reply["result"]["structuredContent"].is_array(), is_kept);
+    }
+}

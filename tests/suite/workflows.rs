@@ -176,3 +176,15 @@ fn a_server_named_workflows_keeps_its_name() {
         ("2\n", 1)
     );
 }
+
+#[test]
+fn a_server_does_not_go_idle_between_the_steps_of_a_batch() {
+    let sandbox = Sandbox::new();
+    let brief = sandbox.scripted("brief", json!({}), json!({"idleTimeout": "50ms", "maxConcurrency": 1}));
+    sandbox.configure(json!({"brief": brief, "s": sandbox.scripted("s", json!({}), json!({}))}));
+    let steps =
+        json!([{"tool": "echo"}, {"mcpName": "s", "tool": "wait", "args": {"ms": 400}}, {"tool": "echo"}]);
+    sandbox.run(&["batch", "brief", &steps.to_string()]).ok();
+    sandbox.wait_for_state("brief", "stopped");
+    assert_eq!(sandbox.recorded("brief", "start").len(), 1);
+}

@@ -1,20 +1,18 @@
 //! Turns a call into a job: at once, or when it has kept a host waiting too long.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
 use tokio::task::JoinHandle;
 
+use super::Job;
 use super::store::Record;
-use super::{Job, MAX_RUNNING};
-use crate::api::{self, Call, Code, Error, JobState, JobSummary};
+use crate::api::{self, Call, Code, Error, Format, JobState, JobSummary, Shaping};
 use crate::dispatch::call::{Callee, ToolResult};
+use crate::dispatch::tally::Subject;
 use crate::dispatch::{Context, Dispatcher, Host, Reply, Task};
-use crate::json::JsonText;
+use crate::json::{self, JsonText};
 use crate::render::store::new_id;
 use crate::upstream::{Aside, Respondent};
 use crate::{offload, text};
@@ -22,59 +20,15 @@ use crate::{offload, text};
 /// `None` if it was cancelled. With the notices that it earned.
 type Work = JoinHandle<(Option<Result<ToolResult, Error>>, Vec<String>)>;
 
-/// Passes questions to the host for as long as that waits on the call.
-struct Attendant {
-    host: Rc<dyn Respondent>,
-    is_present: Cell<bool>,
-    open_questions: Cell<usize>,
-    /// When the host began to wait, or last answered.
-    waits_since: Cell<Instant>,
-}
-
-struct OpenQuestion<'a>(&'a Attendant);
-
-impl<'a> OpenQuestion<'a> {
-    fn new(attendant: &'a Attendant) -> Self {
-        attendant.open_questions.update(|open| open + 1);
-        Self(attendant)
-    }
-}
-
-impl Drop for OpenQuestion<'_> {
-    fn drop(&mut self) {
-        self.0.open_questions.update(|open| open - 1);
-        self.0.waits_since.set(Instant::now());
-    }
-}
-
-impl Attendant {
-    /// How much of `patience` the host has left.
-    fn left(&self, patience: Duration) -> Duration {
-        if self.open_questions.get() > 0 {
-            patience
-        } else {
-            patience.saturating_sub(self.waits_since.get().elapsed())
-        }
-    }
-}
-
-impl Respondent for Attendant {
-    fn respond<'a>(&'a self, method: &'a str, params: &'a JsonText) -> LocalBoxFuture<'a, Option<JsonText>> {
-        async move {
-            let _open = self.is_present.get().then(|| OpenQuestion::new(self))?;
-            self.host.respond(method, params).await
-        }
-        .boxed_local()
-    }
-}
-
 impl Task<'_> {
     pub(in crate::dispatch) async fn detach(&self, callee: Callee, call: Call) -> Result<Reply, Error> {
-        if self.daemon.jobs.running.borrow().len() >= MAX_RUNNING {
-            let message = format!(
-                "{MAX_RUNNING} jobs run already. The call was not sent; wait for some, or cancel them."
-            );
-            return Err(Code::Busy.error(message));
+        self.daemon.jobs.check_room()?;
+        // Now, while the caller is still there to be asked.
+        let mut is_confirmed = false;
+        if let Callee::Tool(server) = &callee {
+            let verdict = self.early_verdict(server, &call.step.tool).await;
+            is_confirmed =
+                self.consent(server, &call.step.tool, verdict, || call.step.arguments_as_written()).await?;
         }
         let job = self.new_job(&callee, &call);
         // Before the call is sent: if the daemon then dies, the next one knows that it may have run.
@@ -83,7 +37,7 @@ impl Task<'_> {
                 "Cannot record the job: {cause}. The call was not sent; make room, or do without --detach."
             ))
         })?;
-        let id = self.daemon.adopt(job.clone(), self.begin_work(&job, callee, call, None));
+        let id = self.daemon.adopt(job.clone(), self.begin_work(&job, callee, call, false, is_confirmed));
         Ok(Reply::Either { json: api::success().with("jobId", &id), text: id })
     }
 
@@ -94,35 +48,22 @@ impl Task<'_> {
         call: Call,
         patience: Duration,
     ) -> Result<Reply, Error> {
+        self.daemon.jobs.check_room()?;
         let (job, shaping, session) =
             (self.new_job(&callee, &call), call.shaping.clone(), callee.session().to_owned());
-        let attendant = self.context.host.as_ref().and_then(|host| host.respondent.clone()).map(|host| {
-            Rc::new(Attendant {
-                host,
-                is_present: Cell::new(true),
-                open_questions: Cell::new(0),
-                waits_since: Cell::new(Instant::now()),
-            })
-        });
-        let mut work = self.begin_work(&job, callee, call, attendant.clone());
+        let mut work = self.begin_work(&job, callee, call, self.respondent().is_some(), false);
         let cancel_on_drop = job.cancel.clone().drop_guard();
-        let overdue = async {
-            let mut left = patience;
-            while !left.is_zero() {
-                tokio::time::sleep(left).await;
-                left = attendant.as_ref().map_or(Duration::ZERO, |it| it.left(patience));
-            }
-        };
         tokio::select! {
             biased;
             done = &mut work => {
                 let (outcome, notices) = done.unwrap_or_default();
+                self.last_booked.set(outcome.as_ref().and_then(|outcome| Some(outcome.as_ref().err()?.code)));
                 notices.into_iter().for_each(|notice| self.notify(Some(notice)));
                 return Ok(self.shaped(&session, outcome.unwrap_or_else(|| Err(super::cut_off()))?, &shaping).await);
             }
-            () = overdue => {}
+            () = job.attendant.attend(self.respondent(), Some(patience)) => {}
         }
-        attendant.inspect(|it| it.is_present.set(false));
+
         if let Err(cause) = self.daemon.record_job(&job, None).await {
             tracing::warn!("cannot record a job, which will not outlast the daemon: {cause}");
         }
@@ -131,15 +72,42 @@ impl Task<'_> {
         Ok(self.still_running(&job.summary()))
     }
 
-    fn new_job(&self, callee: &Callee, Call { step, shaping, .. }: &Call) -> Rc<Job> {
-        let summary = JobSummary::starting(new_id(), step.server.clone(), text::label(&step.tool));
-        let save = shaping.save.as_ref().map(|path| self.origin.cwd.join(path));
-        let record = Record::new(summary, callee.session().to_owned(), shaping.jq.clone(), save).into();
-        let (progress, cancel, ended, unsaved) = Default::default();
-        Rc::new(Job { record, progress, cancel, ended, unsaved })
+    pub(super) fn respondent(&self) -> Option<Rc<dyn Respondent>> {
+        self.context.host.as_ref()?.respondent.clone()
     }
 
-    fn begin_work(&self, job: &Job, callee: Callee, call: Call, attendant: Option<Rc<Attendant>>) -> Work {
+    /// Once, when the job ends. Returns the paths.
+    async fn save_result(&self, session: &str, result: &ToolResult, shaping: &Shaping) -> Option<String> {
+        shaping.save.as_ref().filter(|_| !result.is_error && result.unanswered.is_none())?;
+        let reply = self.shaped(session, result.clone(), shaping).await.finish(Format::Text, &[]);
+        let reply = json::members(reply.as_str())?;
+        let failure = json::member::<String>(&reply, "error");
+        self.notify(failure.clone());
+        json::member(&reply, "text").filter(|_| failure.is_none())
+    }
+
+    fn new_job(&self, callee: &Callee, Call { step, shaping, .. }: &Call) -> Rc<Job> {
+        let summary = JobSummary::starting(new_id(), step.server.clone(), text::label(&step.tool));
+
+        let record = Record::new(
+            summary,
+            self.context.caller.guest().map(str::to_owned),
+            callee.session().to_owned(),
+            shaping.jq.clone(),
+        )
+        .into();
+        let (progress, cancel, ended, unsaved, attendant) = Default::default();
+        Rc::new(Job { record, progress, cancel, ended, unsaved, attendant })
+    }
+
+    fn begin_work(
+        &self,
+        job: &Rc<Job>,
+        callee: Callee,
+        call: Call,
+        is_attended: bool,
+        is_confirmed: bool,
+    ) -> Work {
         let (progress, host) = (job.progress.clone(), self.context.host.as_ref());
         let to_host = host.map(|host| host.hear.clone());
         let hear = move |aside: Aside| {
@@ -148,21 +116,36 @@ impl Task<'_> {
             }
             to_host.iter().for_each(|hear| hear(aside.clone()));
         };
-        let respondent = attendant.map(|it| it as Rc<dyn Respondent>);
+        let respondent = is_attended.then(|| job.attendant.clone() as Rc<dyn Respondent>);
         let host = Host { party: self.party, hear: Arc::new(hear), respondent, relay: None };
-        let cancel = job.cancel.clone();
-        let context =
-            Context { cancel: cancel.clone(), events: None, host: Some(host), ..self.context.clone() };
+        let (job, cancel) = (job.clone(), job.cancel.clone());
+        let context = Context {
+            cancel: cancel.clone(),
+            events: None,
+            host: Some(host),
+            is_confirmed: is_confirmed || self.context.is_confirmed,
+            ..self.context.clone()
+        };
         let (daemon, origin, format, answers) =
             (self.daemon.clone(), self.origin.clone(), self.format, self.answers.take());
-        let under_way = daemon.actions.token();
+        let (under_way, began) = (daemon.actions.token(), Instant::now());
+        let (server, tool) = (Some(text::label(&call.step.server)), Some(text::label(&call.step.tool)));
         tokio::task::spawn_local(async move {
             let _under_way = under_way;
             let task = Task::new(&daemon, context, origin, format, answers.into());
-            (
-                cancel.run_until_cancelled(task.produce(&callee, call.step, &call.options)).await,
-                task.notices.take(),
-            )
+            let work = task.produce(&callee, call.step, &call.options);
+            let outcome = match &callee {
+                Callee::Tool(_) => cancel.run_until_cancelled(work).await,
+                // It heeds a cancellation itself, so as to keep the steps that ran.
+                Callee::Workflow(_) => Some(work.await),
+            };
+            if let Some(Ok(result)) = &outcome {
+                let saved = task.save_result(callee.session(), result, &call.shaping).await;
+                job.record.borrow_mut().saved = saved;
+            }
+            let error = outcome.as_ref().and_then(|outcome| outcome.as_ref().err());
+            task.book(Subject { action: "call", server, tool, is_notable: false }, error, began.elapsed());
+            (outcome, task.notices.take())
         })
     }
 }
@@ -210,6 +193,7 @@ impl Job {
                 let state = if is_error || unanswered.is_some() { JobState::Failed } else { JobState::Done };
                 (state, unanswered, Some(Arc::new(json)))
             }
+            Some(Err(error)) if self.cancel.is_cancelled() => (JobState::Cancelled, Some(error), None),
             Some(Err(error)) if error.code == Code::OutcomeUnknown => {
                 (JobState::OutcomeUnknown, Some(error), None)
             }

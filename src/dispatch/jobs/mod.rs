@@ -1,5 +1,6 @@
 //! Calls that run on without their caller, and the `job` action.
 
+mod attendant;
 mod detach;
 mod store;
 
@@ -13,11 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::ToolResult;
 use super::{Reply, Task};
-use crate::api::{self, Code, Error, JobCommand, JobState, JobSummary, Progress, Shaping};
+use crate::api::{self, Code, Error, Format, JobCommand, JobState, JobSummary, Progress, Shaping};
 use crate::config::{Home, Settings};
 use crate::json::JsonText;
 use crate::upstream::Aside;
-use crate::{clock, offload, text};
+use crate::{offload, text};
 use store::{JobStore, Record};
 
 const MAX_RUNNING: usize = 1024;
@@ -36,6 +37,7 @@ struct Job {
     cancel: CancellationToken,
     ended: CancellationToken,
     unsaved: RefCell<Option<Arc<JsonText>>>,
+    attendant: Rc<attendant::Attendant>,
 }
 
 impl Job {
@@ -49,8 +51,22 @@ impl Jobs {
         Self { store: JobStore::new(home, settings), running: RefCell::default() }
     }
 
-    fn in_memory(&self, id: &str) -> Option<Rc<Job>> {
-        self.running.borrow().get(id).cloned()
+    pub fn count(&self) -> usize {
+        self.running.borrow().values().filter(|job| !job.ended.is_cancelled()).count()
+    }
+
+    fn check_room(&self) -> Result<(), Error> {
+        if self.running.borrow().len() < MAX_RUNNING {
+            return Ok(());
+        }
+        Err(Code::Busy.error(format!(
+            "{MAX_RUNNING} jobs run already. The call was not sent; wait for some, or cancel them."
+        )))
+    }
+
+    /// Another caller's job is not found, here or on the disk.
+    fn in_memory(&self, id: &str, caller: Option<&str>) -> Option<Rc<Job>> {
+        self.running.borrow().get(id).filter(|job| job.record.borrow().caller.as_deref() == caller).cloned()
     }
 
     async fn prune(&self) -> Vec<String> {
@@ -59,19 +75,22 @@ impl Jobs {
         offload::always(move || store.prune(&running)).await
     }
 
-    async fn record(&self, id: &str) -> Result<Record, Error> {
-        if let Some(job) = self.in_memory(id) {
+    async fn record(&self, id: &str, caller: Option<&str>) -> Result<Record, Error> {
+        if let Some(job) = self.in_memory(id, caller) {
             let mut record = job.record.borrow().clone();
             record.summary = job.summary();
             return Ok(record);
         }
         let (store, wanted) = (self.store.clone(), id.to_owned());
-        let mut record = offload::always(move || store.record(&wanted)).await.ok_or_else(|| {
-            Code::NoSession.error(format!(
-                "There is no job {}; it may have expired. See: mcp-on-demand job list",
-                text::label(id)
-            ))
-        })?;
+        let mut record = offload::always(move || store.record(&wanted))
+            .await
+            .filter(|it| it.caller.as_deref() == caller)
+            .ok_or_else(|| {
+                Code::NoSession.error(format!(
+                    "There is no job {}; it may have expired. See: mcp-on-demand job list",
+                    text::label(id)
+                ))
+            })?;
         if record.summary.state == JobState::Running {
             (record.summary.state, record.failure) = (JobState::OutcomeUnknown, Some(cut_off()));
         }
@@ -87,34 +106,47 @@ fn cut_off() -> Error {
 
 impl Task<'_> {
     pub(super) async fn job(&self, command: JobCommand) -> Result<Reply, Error> {
-        let jobs = &self.daemon.jobs;
+        let (jobs, caller) = (&self.daemon.jobs, self.context.caller.guest());
         match command {
             JobCommand::List => self.list_jobs().await,
             JobCommand::Result { id, shaping } => self.job_result(&id, shaping, Code::Busy).await,
             JobCommand::Wait { id, patience, shaping } => {
                 self.check_filter(&shaping).await?;
-                if let Some(job) = jobs.in_memory(&id) {
+                if let Some(job) = jobs.in_memory(&id, caller) {
                     tokio::select! {
                         biased;
                         () = job.ended.cancelled() => {}
                         () = self.relay_progress(&job) => {}
-                        () = clock::expiry(patience) => {}
+                        () = job.attendant.attend(self.respondent(), patience) => {}
                     }
                 }
                 self.job_result(&id, shaping, Code::Timeout).await
             }
             JobCommand::Cancel { id } => {
-                if let Some(job) = jobs.in_memory(&id) {
+                if let Some(job) = jobs.in_memory(&id, caller) {
                     job.cancel.cancel();
                     job.ended.cancelled().await;
                 }
-                let message = match jobs.record(&id).await?.summary.state {
+                let message = match jobs.record(&id, caller).await?.summary.state {
                     JobState::Cancelled => format!("Job {id} is cancelled. It may have had effects."),
                     state => format!("Job {id} had ended already: {}", <&str>::from(state)),
                 };
                 Ok(Reply::message(&message))
             }
         }
+    }
+
+    /// For an `id` that is no stored result's. A model easily takes one kind of id for the other.
+    pub(super) async fn mistaken_job(&self, id: &str) -> Option<Error> {
+        self.daemon.jobs.record(id, self.context.caller.guest()).await.ok()?;
+        let how = if self.is_for_host() {
+            "the tool job".to_owned()
+        } else {
+            format!("mcp-on-demand job wait {id}")
+        };
+        Some(
+            Code::BadRequest.error(format!("{id} is a job. Do not call it again; get its result with {how}")),
+        )
     }
 
     async fn relay_progress(&self, job: &Job) {
@@ -126,12 +158,12 @@ impl Task<'_> {
     }
 
     async fn list_jobs(&self) -> Result<Reply, Error> {
-        let jobs = &self.daemon.jobs;
+        let (jobs, caller) = (&self.daemon.jobs, self.context.caller.guest());
         let mut ids: std::collections::BTreeSet<_> = jobs.prune().await.into_iter().collect();
         ids.extend(jobs.running.borrow().keys().cloned());
         let mut all = Vec::new();
         for id in ids {
-            all.extend(jobs.record(&id).await.map(|record| record.summary));
+            all.extend(jobs.record(&id, caller).await.map(|record| record.summary));
         }
         all.sort_by(|a, b| b.started.cmp(&a.started));
         let shown =
@@ -145,13 +177,14 @@ impl Task<'_> {
 
     /// Fails with `if_running` for one that has not ended.
     async fn job_result(&self, id: &str, shaping: Shaping, if_running: Code) -> Result<Reply, Error> {
-        let jobs = &self.daemon.jobs;
-        let job = jobs.in_memory(id);
+        let (jobs, caller) = (&self.daemon.jobs, self.context.caller.guest());
+        let job = jobs.in_memory(id, caller);
         // It has a verdict a moment before its result is on the disk.
         if let Some(job) = job.as_ref().filter(|job| job.summary().state != JobState::Running) {
             job.ended.cancelled().await;
         }
-        let Record { summary, session, jq, save, failure, signature, notices, .. } = jobs.record(id).await?;
+        let Record { summary, session, jq, saved, failure, signature, notices, .. } =
+            jobs.record(id, caller).await?;
         self.source.replace(Some(summary.mcp_name.clone()));
         match summary.state {
             JobState::Running if self.is_for_host() => return Ok(self.still_running(&summary)),
@@ -163,6 +196,11 @@ impl Task<'_> {
             }
             _ => notices.into_iter().for_each(|notice| self.notify(Some(notice))),
         }
+        let is_as_asked_before =
+            shaping.jq.is_none() && shaping.save.is_none() && self.format == Format::Text;
+        if let Some(paths) = saved.filter(|_| is_as_asked_before) {
+            return Ok(Reply::text_on(api::success(), paths, false).await);
+        }
         let (store, wanted) = (jobs.store.clone(), id.to_owned());
         let unsaved = job.and_then(|job| job.unsaved.borrow().as_deref().cloned());
         let read = move || {
@@ -172,7 +210,7 @@ impl Task<'_> {
             return Err(failure
                 .unwrap_or_else(|| Code::FileError.error(format!("The result of job {id} was deleted."))));
         };
-        let shaping = Shaping { jq: shaping.jq.or(jq), save: shaping.save.or(save), full: shaping.full };
+        let shaping = Shaping { jq: shaping.jq.or(jq), ..shaping };
         Ok(self.shaped(&session, ToolResult { signature, unanswered: failure, ..result }, &shaping).await)
     }
 

@@ -20,24 +20,28 @@ pub struct Record {
     version: u32,
     #[serde(flatten)]
     pub summary: JobSummary,
+    /// The guest whose it is.
+    pub caller: Option<String>,
     /// The name that its savings are booked under.
     pub session: String,
     /// As asked for with the call.
     pub jq: Option<String>,
-    pub save: Option<PathBuf>,
+    /// What `--save` wrote.
+    pub saved: Option<String>,
     pub failure: Option<Error>,
     pub signature: Option<String>,
     pub notices: Vec<String>,
 }
 
 impl Record {
-    pub fn new(summary: JobSummary, session: String, jq: Option<String>, save: Option<PathBuf>) -> Self {
+    pub fn new(summary: JobSummary, caller: Option<String>, session: String, jq: Option<String>) -> Self {
         Self {
             version: FORMAT_VERSION,
             summary,
+            caller,
             session,
             jq,
-            save,
+            saved: None,
             failure: None,
             signature: None,
             notices: Vec::new(),

@@ -28,8 +28,8 @@ const notices = new Map();
  * @param {Session} [session]
  */
 export function actionButton(action, server, session) {
-  const { caller, instance } = session ?? {};
-  const target = session && (caller || instance) ? `${server.name} (${sessionLabel(session)})` : server.name;
+  const { caller, instance, project } = session ?? {};
+  const target = session && sessionLabel(session) ? `${server.name} (${sessionLabel(session)})` : server.name;
   // Start and Restart are one button, so it keeps the focus when one turns into the other.
   const slot = action === "restart" ? "start" : action;
   const key = `${slot} ${target}`;
@@ -43,7 +43,7 @@ export function actionButton(action, server, session) {
     notices.delete(target);
     redraw();
     try {
-      await post({ action, mcpName: server.name, caller, instance, ...fields });
+      await post({ action, mcpName: server.name, caller, instance, cwd: project, ...fields });
       const notice = { title: `${done} ${target}` };
       notices.set(target, notice);
       setTimeout(() => notices.get(target) === notice && dismiss(target), SUCCESS_MS);

@@ -29,8 +29,10 @@ pub enum Event {
     Demand(Ticket, Demand),
     /// The caller is done, or has given up waiting.
     Released(Ticket),
-    /// A host waits to hear from it, which counts as use.
+    /// A host waits to hear from it, or a batch has more for it, which counts as use.
     Awaited,
+    /// Its room is wanted, if nobody uses it.
+    Evicted,
     Stop(Ticket),
     /// Answered like a stop, once a process that is stopping has gone, but stops nothing.
     AwaitStop(Ticket),

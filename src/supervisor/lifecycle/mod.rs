@@ -98,6 +98,7 @@ impl Lifecycle {
             Event::Demand(ticket, demand) => self.on_demand(ticket, demand, now),
             Event::Released(ticket) => self.on_released(ticket, now),
             Event::Awaited => self.last_used = now,
+            Event::Evicted => self.on_evicted(),
             Event::Stop(ticket) => self.on_stop(ticket),
             Event::AwaitStop(ticket) => self.on_await_stop(ticket),
             Event::Reconfigured(policy) => self.on_reconfigured(policy, now),
@@ -202,6 +203,17 @@ impl Lifecycle {
             self.waiting.retain(|waiter| waiter.ticket != ticket);
         }
         self.last_used = now;
+    }
+
+    fn on_evicted(&mut self) {
+        match &mut self.state {
+            _ if !self.waiting.is_empty() => {}
+            State::Ready { in_flight, .. } if in_flight.is_empty() => {
+                self.terminate(End::Evicted, Down::Dormant)
+            }
+            State::Down(down @ Down::Backoff { .. }) => *down = Down::Dormant,
+            State::Down(_) | State::Starting | State::Ready { .. } | State::Stopping { .. } => {}
+        }
     }
 
     fn on_stop(&mut self, ticket: Ticket) {

@@ -9,6 +9,7 @@ use crate::process::{self, Child, Program};
 use crate::supervisor::fault::{Fault, FaultKind};
 use crate::supervisor::link::Link;
 use crate::supervisor::session::News;
+use crate::supervisor::status::Tree;
 use crate::upstream::{Breakdown, Connection, RequestError, Terms};
 
 /// A dying process closes its pipes a moment before its exit status is known.
@@ -38,8 +39,14 @@ impl Run {
         };
         let connection = Arc::new(Connection::over_pipes(stdin, stdout, terms));
 
-        let fault =
-            self.stop.run_until_cancelled(self.live(&mut child, &connection, &prelude, start_timeout)).await;
+        let tree = Tree {
+            shim: child.shim_pid(),
+            cpu: Arc::new(self.services.metrics.cpu_meter(&self.server.name)),
+        };
+        let fault = self
+            .stop
+            .run_until_cancelled(self.live(&mut child, &tree, &connection, &prelude, start_timeout))
+            .await;
         connection.close_input();
         if let Some(mut fault) = fault {
             fault.stderr = child.stderr_tail().await;
@@ -47,20 +54,21 @@ impl Run {
             self.lose(fault, prelude);
             connection.abandon(LAST_WORDS_PATIENCE).await;
         }
-        child.stop().await;
+        tree.cpu.read(child.stop().await);
         connection.abandon(LAST_WORDS_PATIENCE).await;
     }
 
     async fn live(
         &self,
         child: &mut Child,
+        tree: &Tree,
         connection: &Arc<Connection>,
         prelude: &Prelude,
         start_timeout: impl Future<Output = Fault>,
     ) -> Fault {
-        let shim = child.shim_pid();
+        let shim = tree.shim;
         let started = tokio::select! {
-            started = self.start(child, connection, prelude) => started.map_err(start_failed),
+            started = self.start(child, tree, connection, prelude) => started.map_err(start_failed),
             fault = self.over_memory_limit(shim) => Err(fault),
             fault = start_timeout => Err(fault),
         };
@@ -78,11 +86,12 @@ impl Run {
     async fn start(
         &self,
         child: &mut Child,
+        tree: &Tree,
         connection: &Arc<Connection>,
         prelude: &Prelude,
     ) -> Result<Arc<Link>, String> {
         let pid = child.start_server().await.map_err(|ending| ending.to_string())?;
-        self.report(News::Spawned { pid, shim: child.shim_pid() });
+        self.report(News::Spawned { pid, tree: tree.clone() });
         let mut death = std::pin::pin!(death(child, connection));
         let link = tokio::select! {
             biased;
@@ -101,7 +110,7 @@ impl Run {
         };
         loop {
             tokio::time::sleep(MEMORY_INTERVAL).await;
-            if let Some(used) = process::memory::if_over(shim, limit.0).await {
+            if let Some(used) = process::usage::if_over(shim, limit.0).await {
                 return Fault::new(
                     FaultKind::MemoryLimit,
                     format!("used {}, over its memoryLimit of {limit}", Size(used)),

@@ -63,7 +63,7 @@ impl Run {
         let began = Instant::now();
         let mut start_timeout = std::pin::pin!(self.start_timeout());
         let resolved = tokio::select! {
-            resolved = process::resolve(&self.server, &self.origin, &self.services.marks) => resolved.map_err(start_failed),
+            resolved = process::resolve(&self.server, &self.origin, &self.services.marks, &self.services.confinement) => resolved.map_err(start_failed),
             fault = &mut start_timeout => Err(fault),
             () = self.stop.cancelled() => return,
         };
@@ -71,11 +71,11 @@ impl Run {
             Ok(resolved) => resolved,
             Err(fault) => return self.report(News::Lost(Arc::new(fault))),
         };
-        let board = self.services.boards.of(&self.server.name);
+        let board = self.services.boards.of(&self.server);
         let terms = Terms {
             announce: Arc::new(move |bulletin| board.post(bulletin)),
             offer: Offer { directory, roots, sampling: self.server.launch.sampling },
-            log: self.services.logs.of_server(&self.server.name, secrets.clone()),
+            log: self.services.logs.of_server(&self.server.log(), secrets.clone()),
             max_message_size: self.services.max_message_size,
         };
         let prelude = Prelude { began, warnings, hints: Vec::new(), secrets };
@@ -97,7 +97,7 @@ impl Run {
     /// Announces the link, and returns if its server stops answering.
     async fn serve(&self, link: &Arc<Link>) -> Fault {
         self.services.metrics.session_started(&self.server.name, link.start_time);
-        let board = self.services.boards.of(&self.server.name);
+        let board = self.services.boards.of(&self.server);
         *board.link.lock() = Arc::downgrade(link);
         self.report(News::Ready(link.clone()));
         tokio::select! {
@@ -130,7 +130,7 @@ impl Run {
         let catalog =
             self.services.catalogs.put(&self.server, Catalog::new(greeting.about.clone(), tools)).await;
         if known.as_ref().is_some_and(|known| known.json() != catalog.json()) {
-            self.services.boards.of(&self.server.name).post(upstream::Bulletin::ListChanged(List::Tools));
+            self.services.boards.of(&self.server).post(upstream::Bulletin::ListChanged(List::Tools));
         }
         let link = Arc::new(Link {
             server: self.server.clone(),
@@ -146,6 +146,7 @@ impl Run {
             notice: Mutex::default(),
             subscribed: tokio::sync::watch::Sender::default(),
             end: tokio::sync::SetOnce::new(),
+            holds: Arc::default(),
         });
         // So that a host can be shown all of it without another start.
         if known.is_none_or(|known| known.about.capabilities.is_null()) {

@@ -19,7 +19,7 @@ impl Run {
         if is_loopback(&endpoint.url) && endpoint.url.port() == Some(self.services.port) {
             return self.lose(start_failed("is this daemon itself; remove its entry".to_owned()), prelude);
         }
-        let connection = match Access::new(endpoint, self.services.logins.of(&self.server.name)).await {
+        let connection = match Access::new(endpoint, self.services.logins.of(&self.server.account())).await {
             Ok(access) => Arc::new(Connection::over_http(access, terms)),
             Err(cause) => return self.lose(start_failed(cause), prelude),
         };
@@ -35,7 +35,7 @@ impl Run {
                     biased;
                     fault = self.serve(&link) => fault,
                     breakdown = connection.broken() => {
-                        let is_awaited = self.services.boards.of(&self.server.name).is_awaited();
+                        let is_awaited = self.services.boards.of(&self.server).is_awaited();
                         Fault::new(if is_awaited { FaultKind::Crashed } else { FaultKind::Disconnected }, breakdown.to_string())
                     }
                 },

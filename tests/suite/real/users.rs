@@ -1,4 +1,4 @@
-//! Two Unix users on one machine. Only root can be both.
+//! Several Unix users on one machine. Only root can be them all.
 
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
@@ -61,4 +61,67 @@ fn each_user_gets_a_daemon_that_refuses_the_other() {
         second.run("./mcp-on-demand", &["shutdown"]).ok();
     }
     first.run("./mcp-on-demand", &["status"]).ok();
+}
+
+/// Users that every Debian has.
+const SERVICE: u32 = 1;
+const SERVERS: (&str, u32) = ("nobody", 65534);
+const CALLERS: [(&str, u32); 2] = [("bin", 2), ("sys", 3)];
+
+#[test]
+#[ignore = "needs root"]
+fn a_shared_daemon_knows_its_callers_by_user_and_its_servers_cannot_get_at_it() {
+    let service = User::new(SERVICE, 0);
+    let (sandbox, etc) = (&service.sandbox, Sandbox::new());
+    std::fs::set_permissions(etc.root(), PermissionsExt::from_mode(0o755)).unwrap();
+    Running::start(etc.program("cp").args([SCRIPTED_SERVER, "server"])).finish().ok();
+    let socket = sandbox.path("socket");
+    let [(first, _), (second, _)] = CALLERS;
+    let grants = [("user", first), ("group", second), ("user", "daemon"), ("user", SERVERS.0)]
+        .map(|(key, name)| format!("[[callers]]\n{key} = '{name}'\nrole = 'caller'\n"));
+    let settings = format!("shared = true\nrun_as = '{}'\nsocket = '{}'\n", SERVERS.0, socket.display());
+    etc.write("config/settings.toml", settings + &grants.concat());
+    etc.write("config/mcp-configs.json", json!({"s": {"command": etc.path("server")}}).to_string());
+
+    let mut command = sandbox.program("setpriv");
+    command.args(["--reuid=1", "--regid=1", "--clear-groups", "--inh-caps=+setuid,+setgid,+kill"]);
+    command.args(["--ambient-caps=+setuid,+setgid,+kill", "./mcp-on-demand", "manager"]);
+    let daemon = Running::start(command.env("MCP_ON_DEMAND_CONFIG", etc.path("config")));
+    wait_until("the socket", || socket.exists());
+    let user = |uid| {
+        let user = User::new(uid, 0);
+        User { sandbox: user.sandbox.set("MCP_ON_DEMAND_URL", format!("unix://{}", socket.display())), uid }
+    };
+    let pid = |user: &User| {
+        let reply = user.run("./mcp-on-demand", &["call", "s", "info"]).ok().json();
+        reply["result"]["structuredContent"]["pid"].as_u64().unwrap() as u32
+    };
+    let [first, second] = CALLERS.map(|(_, uid)| user(uid));
+    let firsts = pid(&first);
+    second.run("./mcp-on-demand", &["stop", "s"]).fails(1, "No active session");
+    second.run("./mcp-on-demand", &["shutdown"]).fails(6, "may not");
+    assert_ne!(pid(&second), firsts);
+    assert_eq!(first.curl(&[&sandbox.url(), "-d", r#"{"action":"list"}"#]), "200");
+    for uid in [0, SERVICE, SERVERS.1, 61003] {
+        user(uid).run("./mcp-on-demand", &["list"]).fails(6, "does not know you");
+    }
+
+    let status = std::fs::read_to_string(format!("/proc/{firsts}/status")).unwrap();
+    let none = "0000000000000000";
+    assert_has(&status, &format!("Uid:{}\n", format!("\t{}", SERVERS.1).repeat(4)));
+    for line in [
+        format!("CapInh:\t{none}\nCapPrm:\t{none}\nCapEff:\t{none}"),
+        format!("CapAmb:\t{none}\nNoNewPrivs:\t1"),
+    ] {
+        assert_has(&status, &line);
+    }
+    let as_server = user(SERVERS.1);
+    for path in [sandbox.home.join("audit.jsonl"), format!("/proc/{}/environ", daemon.pid()).into()] {
+        assert_has(as_server.run("cat", &[path.to_str().unwrap()]).stderr, "Permission denied");
+    }
+    let private = format!("text=file://{}", sandbox.home.join("session.json").display());
+    first.run("./mcp-on-demand", &["call", "s", "echo", &private]).fails(1, "Permission denied");
+
+    os::signal(daemon.pid(), rustix::process::Signal::KILL);
+    os::wait_for_end(&[firsts]);
 }

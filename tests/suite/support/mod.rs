@@ -5,6 +5,7 @@ mod http;
 pub mod os;
 mod outcome;
 mod sandbox;
+mod team;
 mod terminal;
 pub mod web;
 
@@ -15,6 +16,7 @@ pub use http::{agent, post_to, sample};
 pub use outcome::{Outcome, Running};
 pub use sandbox::{BINARY, SCRIPTED_SERVER, Sandbox};
 pub use serde_json::{Value, json};
+pub use team::Team;
 pub use terminal::Terminal;
 
 /// Generous, because only a failing test ever waits this long.

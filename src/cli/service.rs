@@ -1,0 +1,96 @@
+//! `service install` and `service uninstall`.
+
+use std::process::ExitCode;
+
+use sha2::{Digest, Sha256};
+
+use super::console::Console;
+use super::output;
+use crate::api::{Code, Error};
+use crate::config::{self, Home};
+use crate::platform::files;
+use crate::platform::service::{Definition, Manager, Service};
+
+#[derive(clap::Subcommand)]
+pub enum ServiceCommand {
+    /// Run the daemon from now on, and at each login, with your PATH
+    Install {
+        /// Print the service's file, and install nothing
+        #[arg(long)]
+        print: bool,
+        /// [default: this system's]
+        #[arg(long)]
+        manager: Option<Manager>,
+    },
+    /// Stop the service and remove it
+    Uninstall,
+}
+
+impl ServiceCommand {
+    pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
+        match self {
+            Self::Install { print, manager } => install(console, manager.unwrap_or(Manager::NATIVE), print),
+            Self::Uninstall => uninstall(console),
+        }
+    }
+}
+
+fn install(console: &Console, manager: Manager, only_prints: bool) -> Result<ExitCode, Error> {
+    let (home, failed) = (&console.client.home, |cause: &dyn std::fmt::Display| {
+        Code::Unavailable.error(format!(
+            "Cannot install the service: {cause}. Commands still start the daemon by themselves."
+        ))
+    });
+    let user_home = std::env::home_dir().ok_or_else(|| failed(&"there is no home folder"))?;
+    let name = match home.path() {
+        usual if usual == user_home.join(Home::USUAL_NAME) => "mcp-on-demand".to_owned(),
+        other => format!(
+            "mcp-on-demand-{}",
+            hex::encode(&Sha256::digest(other.as_os_str().as_encoded_bytes())[..4])
+        ),
+    };
+    let service = Service::new(manager, name, &user_home);
+    let program = std::env::current_exe().map_err(|cause| failed(&cause))?;
+    let mut env = vec![
+        ("PATH", std::env::var("PATH").unwrap_or_default()),
+        (Home::VARIABLE, home.path().to_string_lossy().into_owned()),
+    ];
+    env.extend(
+        (home.config() != home.path())
+            .then(|| (Home::CONFIG_VARIABLE, home.config().to_string_lossy().into_owned())),
+    );
+    let stop_time = console.client.settings.longest_shutdown(home);
+    let text = service.text(&Definition { program: &program.to_string_lossy(), env: &env, stop_time });
+    if only_prints {
+        return output::text(&text).map(|_| ExitCode::SUCCESS);
+    }
+
+    let is_update = config::service::installed(home).is_some();
+    files::write_for_user(&service.file, text.as_bytes()).map_err(|cause| failed(&cause))?;
+    console.client.shut_down(false)?;
+    if let Err(cause) = service.enable() {
+        if !is_update {
+            let _ = (service.disable(), std::fs::remove_file(&service.file));
+        }
+        return Err(failed(&cause));
+    }
+    config::service::record(home, &service)?;
+    console.say(&format!("Installed and started {}", service.file.display()))
+}
+
+fn uninstall(console: &Console) -> Result<ExitCode, Error> {
+    let home = &console.client.home;
+    let Some(service) = config::service::installed(home) else {
+        return console.say("No service is installed");
+    };
+    if let Err(cause) = service.disable() {
+        output::notice(&format!("{cause}. Its file is removed all the same."));
+    }
+    std::fs::remove_file(&service.file).and_then(|()| std::fs::remove_file(home.service())).map_err(
+        |cause| {
+            Code::FileError
+                .error(format!("Cannot remove {}: {cause}. Delete it by hand.", service.file.display()))
+        },
+    )?;
+    console.say(&format!("Removed {}", service.file.display()))
+}

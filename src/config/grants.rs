@@ -1,0 +1,99 @@
+//! The callers that the settings name, and those that `tokens.json` does.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Home, document};
+use crate::api::units::Size;
+use crate::api::{self, Caller, Code, Error, Role};
+use crate::json::JsonText;
+use crate::platform::files;
+
+const FORMAT_VERSION: u32 = 1;
+
+/// One `[[callers]]` of the settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grant {
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub name: Option<String>,
+    pub token_sha256: Option<String>,
+    pub role: Role,
+    pub servers: Option<Vec<String>>,
+}
+
+impl Grant {
+    pub fn check(&self) -> Result<(), String> {
+        let is_hash = |hash: &str| hex::decode(hash).is_ok_and(|bytes| bytes.len() == 32);
+        match (&self.user, &self.group, &self.name, &self.token_sha256) {
+            (Some(_), None, None, None) | (None, Some(_), None, None) => Ok(()),
+            (None, None, Some(name), Some(_)) if !api::is_plain_name(name) => {
+                Err(format!("a name is {}", api::PLAIN_NAME))
+            }
+            (None, None, Some(_), Some(hash)) if !is_hash(hash) => {
+                Err("token_sha256 is 64 hex digits".to_owned())
+            }
+            (None, None, Some(_), Some(_)) => Ok(()),
+            _ => Err("each has a user, a group, or a name and a token_sha256".to_owned()),
+        }
+    }
+
+    pub fn to(&self, name: &str) -> Caller {
+        Caller { name: name.to_owned(), role: self.role, servers: self.servers.clone() }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Token {
+    #[serde(flatten)]
+    pub caller: Caller,
+    pub sha256: String,
+    /// Both in RFC 3339.
+    pub created: String,
+    pub expires: Option<String>,
+}
+
+impl Token {
+    /// A token is 256 random bits, so a slow hash would add nothing.
+    pub fn hash(secret: &str) -> String {
+        hex::encode(Sha256::digest(secret))
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expires
+            .as_ref()
+            .is_some_and(|time| !humantime::parse_rfc3339(time).is_ok_and(|time| time > SystemTime::now()))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    version: u32,
+    tokens: Vec<Token>,
+}
+
+pub fn load_tokens(home: &Home) -> Result<Vec<Token>, Error> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        Code::BadConfig.error(format!(
+            "Cannot read {}: {cause}. Mend it, or delete it and create the tokens again.",
+            home.tokens().display()
+        ))
+    };
+    let Some(content) = document::read(&home.tokens(), Size(u64::MAX)).map_err(|cause| unreadable(&cause))?
+    else {
+        return Ok(Vec::new());
+    };
+    match serde_json::from_slice::<File>(&content).map_err(|cause| unreadable(&cause))? {
+        File { version: FORMAT_VERSION, tokens } => Ok(tokens),
+        _ => Err(unreadable(&"it is from a newer version")),
+    }
+}
+
+pub fn save_tokens(home: &Home, tokens: Vec<Token>) -> Result<(), Error> {
+    let content = JsonText::of(&File { version: FORMAT_VERSION, tokens });
+    files::write_atomically(&home.tokens(), content.as_str().as_bytes())
+        .map_err(|cause| home.unusable(&cause))
+}

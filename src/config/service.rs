@@ -1,0 +1,32 @@
+//! `service.json`, which tells the CLI that a service manager starts this folder's daemon.
+
+use serde::{Deserialize, Serialize};
+
+use super::Home;
+use crate::api::Error;
+use crate::json::JsonText;
+use crate::platform::files;
+use crate::platform::service::Service;
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct File<S> {
+    version: u32,
+    #[serde(flatten)]
+    service: S,
+}
+
+/// `None` too if the service's own file was deleted by hand.
+pub fn installed(home: &Home) -> Option<Service> {
+    let file: File<Service> =
+        serde_json::from_slice(&files::read_bounded(&home.service(), 1 << 16).ok()?).ok()?;
+    file.service.file.exists().then_some(file.service)
+}
+
+pub fn record(home: &Home, service: &Service) -> Result<(), Error> {
+    home.create()?;
+    let content = JsonText::of(&File { version: FORMAT_VERSION, service });
+    files::write_atomically(&home.service(), content.as_str().as_bytes())
+        .map_err(|cause| home.unusable(&cause))
+}

@@ -1,0 +1,70 @@
+//! Whose session a server's definition stands for.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::Server;
+use super::clients::PROJECT_FILES;
+use super::servers::project_suffix;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Shared,
+    Project,
+    /// A personal daemon's owner is its only caller until they name others, so there it is one for all.
+    #[default]
+    Caller,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tenant {
+    /// `None` for the owner, or for all.
+    pub caller: Option<String>,
+    /// A directory in its project.
+    pub directory: Option<PathBuf>,
+    pub instance: Option<String>,
+}
+
+impl Server {
+    /// The same definition, for the session that its scope gives to `asker`.
+    pub fn for_tenant(self: Arc<Self>, asker: &Tenant) -> Arc<Self> {
+        let tenant = Tenant {
+            caller: asker.caller.clone().filter(|_| self.scope != Scope::Shared || asker.instance.is_some()),
+            directory: asker.directory.as_deref().filter(|_| self.scope == Scope::Project).map(project_root),
+            instance: asker.instance.clone(),
+        };
+        if tenant == self.tenant { self } else { Arc::new(Self { tenant, ..(*self).clone() }) }
+    }
+
+    /// Names its session.
+    pub fn session(&self) -> String {
+        let project = self.tenant.directory.as_deref().map(project_suffix).unwrap_or_default();
+        let instance = self.tenant.instance.as_ref().map(|label| format!("#{label}")).unwrap_or_default();
+        self.log() + &project + &instance
+    }
+
+    /// Names its log, which one caller's sessions share.
+    pub fn log(&self) -> String {
+        self.tenant
+            .caller
+            .as_ref()
+            .map_or_else(|| self.name.clone(), |caller| format!("{}~{caller}", self.name))
+    }
+
+    /// Names its login, and so its catalog too: what a server lists may depend on the account.
+    pub fn account(&self) -> String {
+        if self.scope == Scope::Shared { self.name.clone() } else { self.log() }
+    }
+}
+
+/// The nearest folder with a repository or a project's config, and else the directory itself.
+fn project_root(directory: &Path) -> PathBuf {
+    let home = std::env::home_dir();
+    let is_root =
+        |folder: &&Path| [".git"].iter().chain(&PROJECT_FILES).any(|mark| folder.join(mark).exists());
+    let mut folders = directory.ancestors().filter(|folder| Some(*folder) != home.as_deref());
+    folders.find(is_root).unwrap_or(directory).to_owned()
+}

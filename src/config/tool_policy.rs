@@ -1,0 +1,58 @@
+//! Which of a server's tools may be called, and which only once someone confirms.
+
+use serde::Deserialize;
+use serde_json::Value;
+use wildmatch::WildMatch;
+
+use super::keys::key;
+use crate::json::{self, Members};
+
+/// The strictest wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    #[default]
+    Allow,
+    Confirm,
+    Deny,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ToolPolicy {
+    allow: Option<Vec<String>>,
+    deny: Vec<String>,
+    confirm: Vec<String>,
+    /// For those that the server does not mark read-only.
+    mutating: Verdict,
+}
+
+impl ToolPolicy {
+    pub fn read(entry: &Value, mutating: Verdict) -> Result<Self, String> {
+        let globs = |name| key::<Vec<String>>(entry, name, "a list of names");
+        let (deny, confirm) =
+            (globs("denyTools")?.unwrap_or_default(), globs("confirmTools")?.unwrap_or_default());
+        Ok(Self { allow: globs("allowTools")?, deny, confirm, mutating })
+    }
+
+    pub fn only(mutating: Verdict) -> Self {
+        Self { mutating, ..Self::default() }
+    }
+
+    /// Without the tool's `definition` it is the least that can be said.
+    pub fn verdict(&self, tool: &str, definition: Option<&str>) -> Verdict {
+        let matches = |globs: &Vec<String>| globs.iter().any(|glob| WildMatch::new(glob).matches(tool));
+        let by_name =
+            match (self.allow.as_ref().is_none_or(matches) && !matches(&self.deny), matches(&self.confirm)) {
+                (false, _) => Verdict::Deny,
+                (true, true) => Verdict::Confirm,
+                (true, false) => Verdict::Allow,
+            };
+        let is_mutating =
+            self.mutating > by_name && definition.is_some_and(|tool| is_read_only(tool) != Some(true));
+        if is_mutating { self.mutating } else { by_name }
+    }
+}
+
+fn is_read_only(tool: &str) -> Option<bool> {
+    json::member(&json::member::<Members>(&json::members(tool)?, "annotations")?, "readOnlyHint")
+}

@@ -1,0 +1,37 @@
+//! What must hold before a daemon serves others. A server that can read and write files must not
+//! be a way into it.
+
+use crate::api::{Code, Error};
+use crate::config::{Home, Settings};
+use crate::platform::accounts::{self, Account};
+use crate::platform::peer;
+
+pub fn check(home: &Home, settings: &Settings) -> Result<(), Error> {
+    let refuse = |why: String| Err(Code::BadConfig.error(format!("A shared daemon does not start: {why}.")));
+    if !settings.shared {
+        return Ok(());
+    }
+    // Whoever can write a folder above can put another in its place.
+    let folders = home.config().ancestors().take(2).map(ToOwned::to_owned);
+    let workflows =
+        std::fs::read_dir(home.workflows()).into_iter().flatten().flatten().map(|file| file.path());
+    let mut config =
+        [home.settings(), home.servers(), home.workflows()].into_iter().chain(workflows).chain(folders);
+    if let Some(path) =
+        config.find(|path| accounts::can_write(path)).filter(|_| !settings.allow_writable_config)
+    {
+        return refuse(format!(
+            "it can write {}. Point {} at a folder that it can only read, or set allow_writable_config",
+            path.display(),
+            Home::CONFIG_VARIABLE
+        ));
+    }
+    match settings.run_as.as_deref().map(|name| (name, Account::named(name))) {
+        Some((name, None)) => refuse(format!("run_as names {name}, and there is no such user")),
+        Some((_, Some(account))) if account.id != peer::own_user() => Ok(()),
+        _ if settings.allow_same_user => Ok(()),
+        _ => refuse(
+            "its servers could read its files. Set run_as to another user, or set allow_same_user".to_owned(),
+        ),
+    }
+}

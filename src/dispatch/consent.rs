@@ -1,0 +1,91 @@
+//! Holds a call to its server's tool policy.
+
+use super::Task;
+use super::interview::Interview;
+use crate::api::{Assigned, Code, Error, Step};
+use crate::config::{Server, Verdict};
+use crate::json::JsonText;
+use crate::text;
+
+const LONGEST_PREVIEW: usize = 2000;
+
+impl Step {
+    /// As the caller wrote them, before any file is read.
+    pub(super) fn arguments_as_written(&self) -> JsonText {
+        let assigned = self.assignments.iter().map(|assignment| match &assignment.value {
+            Assigned::Text(text) | Assigned::FileText(text) => (assignment.key.as_str(), JsonText::of(text)),
+            Assigned::Json(json) => (assignment.key.as_str(), json.clone()),
+        });
+        let (given, assigned) =
+            (crate::json::members(self.args.as_str()).unwrap_or_default(), assigned.collect::<Vec<_>>());
+        let given = given.iter().map(|(key, value)| (key.as_str(), value.get()));
+        JsonText::object(given.chain(assigned.iter().map(|(key, value)| (*key, value.as_str()))))
+    }
+}
+
+impl Task<'_> {
+    /// As far as it can be told without starting the server.
+    pub(super) async fn early_verdict(&self, server: &Server, tool: &str) -> Verdict {
+        if server.tools == Default::default() {
+            return Verdict::Allow;
+        }
+        let catalog = self.daemon.services.catalogs.get(server).await;
+        server
+            .tools
+            .verdict(tool, catalog.as_ref().and_then(|catalog| catalog.get(tool)).map(|tool| tool.json))
+    }
+
+    /// Fails for a step that needs a confirmation which nobody can give, so that those before it do not run in vain.
+    pub(super) async fn check_ahead(&self, server: &Server, tool: &str) -> Result<(), Error> {
+        if !self.can_be_asked() && self.early_verdict(server, tool).await == Verdict::Confirm {
+            self.consent(server, tool, Verdict::Confirm, JsonText::empty_object).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether it took a confirmation, and so needs none again.
+    pub(super) async fn consent(
+        &self,
+        server: &Server,
+        tool: &str,
+        verdict: Verdict,
+        arguments: impl FnOnce() -> JsonText,
+    ) -> Result<bool, Error> {
+        let names = || (text::label(server.plain_name()), text::label(tool));
+        let (name, tool) = match verdict {
+            Verdict::Allow => return Ok(false),
+            Verdict::Confirm if self.context.is_confirmed => return Ok(true),
+            Verdict::Confirm => names(),
+            Verdict::Deny => {
+                let (name, tool) = names();
+                let keys = "allowTools, denyTools, mutatingTools";
+                return Err(Code::Denied
+                    .error(format!("The config of {name} forbids {tool} ({keys}). Use another tool.")));
+            }
+        };
+        let arguments = arguments();
+        // Values are cut one by one, so that a long one cannot push another out of sight.
+        let members = crate::json::members(arguments.as_str()).unwrap_or_default();
+        let each = (LONGEST_PREVIEW / members.len().max(1)).max(100);
+        let lines = members
+            .iter()
+            .map(|(key, value)| format!("\n{}: {}", text::label(key), text::shorten(value.get(), each)));
+        let message = format!("Call {tool} of {name}?{}", lines.collect::<String>());
+        match Interview::new(self, "mcp-on-demand").confirm(&message).await {
+            Some(true) => Ok(true),
+            Some(false) => {
+                Err(Code::Denied.error(format!("The user declined {tool} of {name}. It was not called.")))
+            }
+            None => {
+                let how = match (self.is_for_host(), self.can_be_asked()) {
+                    (_, true) => "Nobody answered; call it again when the user is there",
+                    (true, false) => "This host cannot ask its user; have them run it from a terminal",
+                    (false, false) => "Ask the user, and if they agree add --confirm",
+                };
+                Err(Code::ConfirmationRequired.error(format!(
+                    "{tool} of {name} needs the user's confirmation, and was not called. {how}."
+                )))
+            }
+        }
+    }
+}

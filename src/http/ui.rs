@@ -1,0 +1,52 @@
+//! The status page's files. They hold no data: the page asks the API, as any other caller does.
+
+use actix_web::http::header;
+use actix_web::{HttpRequest, HttpResponse};
+
+/// Only our own files run, and no string can become markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'";
+
+macro_rules! embedded {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("ui/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = embedded![
+    "index.html",
+    "style.css",
+    "icon.svg",
+    "activity.js",
+    "api.js",
+    "calls.js",
+    "chart.js",
+    "controls.js",
+    "dom.js",
+    "format.js",
+    "health.js",
+    "main.js",
+    "parts.js",
+    "servers.js",
+    "state.js",
+    "tools.js",
+    "trouble.js",
+    "verdict.js",
+];
+
+pub async fn serve(request: HttpRequest) -> HttpResponse {
+    let wanted = request.match_info().get("file").filter(|name| !name.is_empty()).unwrap_or("index.html");
+    let Some((name, text)) = FILES.iter().find(|(name, _)| *name == wanted) else {
+        return super::elsewhere(request).await;
+    };
+    let kind = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    HttpResponse::Ok()
+        .content_type(kind)
+        .insert_header((header::CONTENT_SECURITY_POLICY, POLICY))
+        .insert_header((header::CACHE_CONTROL, "no-cache"))
+        .body(*text)
+}

@@ -1,0 +1,128 @@
+//! The last hour of calls, for the status page and `status`, which have no Prometheus to ask.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::{Duration, SystemTime};
+
+use crate::api::Traffic;
+
+const MINUTES: u64 = 60;
+const RECENT_CALLS: usize = 200;
+/// Each bucket ends this much above the one before, so a percentile is within 5% of the truth.
+const BUCKET_RATIO: f64 = 1.1;
+
+#[derive(Default)]
+pub struct History {
+    /// By their start in seconds since 1970, and then by server.
+    minutes: VecDeque<(u64, HashMap<String, Totals>)>,
+    /// Newest first.
+    pub recent: VecDeque<Recent>,
+}
+
+pub struct Recent {
+    pub time: SystemTime,
+    pub caller: String,
+    pub server: String,
+    pub tool: String,
+    pub outcome: &'static str,
+    pub duration: Duration,
+}
+
+#[derive(Clone, Default)]
+pub struct Totals {
+    errors: u64,
+    pub tokens_saved: u64,
+    by_duration: BTreeMap<u8, u64>,
+}
+
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}
+
+impl History {
+    pub fn add(&mut self, call: Recent) {
+        let totals = self.current(&call.server);
+        totals.errors += u64::from(!matches!(call.outcome, "ok" | "cancelled"));
+        *totals
+            .by_duration
+            .entry((call.duration.as_micros().max(1) as f64).log(BUCKET_RATIO) as u8)
+            .or_default() += 1;
+        self.recent.truncate(RECENT_CALLS - 1);
+        self.recent.push_front(call);
+    }
+
+    pub fn current(&mut self, server: &str) -> &mut Totals {
+        let minute = now() / 60 * 60;
+        if self.minutes.back().is_none_or(|(last, _)| *last != minute) {
+            self.minutes
+                .retain(|(start, _)| (minute.saturating_sub(60 * (MINUTES - 1))..minute).contains(start));
+            self.minutes.push_back((minute, HashMap::new()));
+        }
+        let last = self.minutes.len() - 1;
+        self.minutes[last].1.entry(server.to_owned()).or_default()
+    }
+
+    /// The totals of the servers that are `wanted`: by minute, and by server.
+    pub fn sums(&self, wanted: impl Fn(&str) -> bool) -> (BTreeMap<u64, Totals>, HashMap<String, Totals>) {
+        let (mut by_minute, mut by_server) = (BTreeMap::<_, Totals>::new(), HashMap::<_, Totals>::new());
+        for (minute, servers) in self.minutes.iter().filter(|(start, _)| start + 60 * MINUTES > now()) {
+            for (server, totals) in servers.iter().filter(|(server, _)| wanted(server)) {
+                by_minute.entry(*minute).or_default().add(totals);
+                by_server.entry(server.clone()).or_default().add(totals);
+            }
+        }
+        (by_minute, by_server)
+    }
+}
+
+impl Totals {
+    fn add(&mut self, other: &Self) {
+        (self.errors, self.tokens_saved) =
+            (self.errors + other.errors, self.tokens_saved + other.tokens_saved);
+        other
+            .by_duration
+            .iter()
+            .for_each(|(bucket, count)| *self.by_duration.entry(*bucket).or_default() += count);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let calls = self.by_duration.values().sum();
+        let percentile = |percent: u64| {
+            let mut below = 0;
+            let (bucket, _) = self.by_duration.iter().find(|(_, count)| {
+                below += *count;
+                below * 100 >= calls * percent
+            })?;
+            Some(BUCKET_RATIO.powf(f64::from(*bucket) + 0.5).round() / 1000.0)
+        };
+        Traffic { calls, errors: self.errors, p50_ms: percentile(50), p95_ms: percentile(95) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_within_five_percent_from_microseconds_to_hours() {
+        for unit in [Duration::from_micros(10), Duration::from_millis(7), Duration::from_mins(1)] {
+            let mut history = History::default();
+            for times in 1..=100 {
+                let [caller, server, tool] = ["c", "s", "t"].map(str::to_owned);
+                let outcome = if times % 10 == 0 { "timeout" } else { "ok" };
+                history.add(Recent {
+                    time: SystemTime::now(),
+                    caller,
+                    server,
+                    tool,
+                    outcome,
+                    duration: unit * times,
+                });
+            }
+            let traffic = history.sums(|_| true).1["s"].traffic();
+            assert_eq!((traffic.calls, traffic.errors), (100, 10));
+            for (found, times) in [(traffic.p50_ms, 50.0), (traffic.p95_ms, 95.0)] {
+                assert!((found.unwrap() / (unit.as_secs_f64() * 1000.0 * times) - 1.0).abs() < 0.051);
+            }
+        }
+    }
+}

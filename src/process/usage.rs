@@ -1,0 +1,54 @@
+//! Measures the memory and CPU time of servers' process trees.
+
+use std::time::{Duration, Instant};
+
+use crate::offload;
+use crate::platform::processes::{self, Table};
+use crate::sync::Mutex;
+
+/// Reading every process is the costly part, so measurements close in time share one reading.
+const TABLE_LIFE: Duration = Duration::from_millis(400);
+static TABLE: Mutex<Option<(Instant, Table)>> = Mutex::new(None);
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub memory: u64,
+    pub cpu: Duration,
+}
+
+/// Of all that runs under each of the `shims`.
+pub async fn of_trees(shims: Vec<Option<u32>>) -> Vec<Usage> {
+    let pids: Vec<_> = shims.iter().flatten().copied().collect();
+    if pids.is_empty() {
+        return vec![Usage::default(); shims.len()];
+    }
+    offload::always(move || {
+        let mut cached = TABLE.lock();
+        let fresh = cached
+            .as_ref()
+            .filter(|(read, _)| read.elapsed() < TABLE_LIFE)
+            .map(|(_, table)| table.descendants_of_each(&pids));
+        let trees = fresh.filter(|trees| trees.iter().all(|tree| !tree.is_empty()));
+        let mut trees = trees
+            .unwrap_or_else(|| cached.insert((Instant::now(), Table::read())).1.descendants_of_each(&pids))
+            .into_iter();
+        let measure = |shim: Option<u32>| {
+            let (shim, tree) = (shim?, trees.next()?);
+            let cpu = processes::cpu_time([shim].into_iter().chain(tree.iter().map(|process| process.pid)));
+            Some(Usage { memory: processes::memory(&tree), cpu })
+        };
+        shims.into_iter().map(measure).map(Option::unwrap_or_default).collect()
+    })
+    .await
+}
+
+/// The memory of one if it is over `limit`. The quick figure counts pages that forks share once for each,
+/// so the exact one, which is slow to read, has to confirm it.
+pub async fn if_over(shim: u32, limit: u64) -> Option<u64> {
+    if of_trees(vec![Some(shim)]).await.iter().all(|usage| usage.memory <= limit) {
+        return None;
+    }
+    let exact =
+        offload::always(move || processes::proportional_memory(&Table::read().descendants(shim))).await;
+    (exact > limit).then_some(exact)
+}

@@ -1,0 +1,52 @@
+//! The table of `status`.
+
+use crate::api::units::Size;
+use crate::api::{ServerHealth, SessionState};
+use crate::text;
+
+/// Servers with nothing to report are left out: every line costs its reader tokens.
+pub fn health(servers: &[ServerHealth]) -> Option<String> {
+    let is_quiet = |it: &ServerHealth| {
+        it.state == SessionState::Stopped
+            && it.traffic.calls == 0
+            && it.problem.is_none()
+            && it.sessions.is_empty()
+    };
+    let header = ["SERVER", "STATE", "CALLS/1H", "ERRORS", "P50", "P95", "MEMORY", "RESTARTS", "LAST ERROR"]
+        .map(str::to_owned);
+    let rows: Vec<_> =
+        [header].into_iter().chain(servers.iter().filter(|it| !is_quiet(it)).map(row)).collect();
+    let widths: [_; 9] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; 9]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
+            .trim_end()
+            .to_owned()
+    };
+    (rows.len() > 1).then(|| rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+}
+
+fn row(server: &ServerHealth) -> [String; 9] {
+    let time = |millis: Option<f64>| match millis {
+        None => "-".to_owned(),
+        Some(millis @ ..10.0) => format!("{millis:.1}ms"),
+        Some(millis @ ..1000.0) => format!("{millis:.0}ms"),
+        Some(millis) => format!("{:.1}s", millis / 1000.0),
+    };
+    let last_error =
+        server.sessions.iter().max_by_key(|it| &it.last_error_at).and_then(|it| it.last_error.as_ref());
+    [
+        text::label(&server.name),
+        server.state.name().to_owned(),
+        server.traffic.calls.to_string(),
+        server.traffic.errors.to_string(),
+        time(server.traffic.p50_ms),
+        time(server.traffic.p95_ms),
+        if server.memory_bytes == 0 { "-".to_owned() } else { Size(server.memory_bytes).to_string() },
+        server.restarts.to_string(),
+        server.problem.as_ref().or(last_error).map(|error| text::label(error)).unwrap_or_default(),
+    ]
+}
