@@ -25,6 +25,8 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Entry {
     /// `None` for one who was not identified.
     pub caller: Option<String>,
+    pub acting_for: Option<String>,
+    pub instance: Option<String>,
     pub door: &'static str,
     pub action: &'static str,
     pub server: Option<String>,
@@ -123,5 +125,7 @@ fn line(time: SystemTime, entry: Entry) -> JsonText {
         .with("tool", &entry.tool)
         .with("outcome", &entry.outcome)
         .with("durationMs", &(entry.duration.as_micros() as f64 / 1000.0));
+    let line = entry.acting_for.iter().fold(line, |line, name| line.with("for", name));
+    let line = entry.instance.iter().fold(line, |line, label| line.with("instance", label));
     entry.arguments.iter().fold(line, |line, arguments| line.with_json("args", arguments))
 }

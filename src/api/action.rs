@@ -154,6 +154,8 @@ pub struct Step {
     /// An object.
     pub args: JsonText,
     pub assignments: Vec<Assignment>,
+    /// What confirmations and the audit log get in place of `args`, if those hold a file's text already.
+    pub shown: Option<JsonText>,
 }
 
 /// An argument as it was written on a command line.

@@ -46,7 +46,7 @@ impl Code {
 
     /// `message` says what happened and what to do next.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { message: message.into(), code: self, question: None, rejection: None }
+        Error { message: message.into(), code: self, question: None, rejection: None, common_log_from: None }
     }
 }
 
@@ -62,6 +62,9 @@ pub struct Error {
     /// The server's own error behind it, for a host that uses the server as itself.
     #[serde(skip)]
     pub rejection: Option<Box<Rejection>>,
+    /// Where the message begins to quote the log of a session that is not one guest's own.
+    #[serde(skip)]
+    pub common_log_from: Option<usize>,
 }
 
 /// A JSON-RPC error.

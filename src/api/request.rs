@@ -257,6 +257,7 @@ impl<'a> Fields<'a> {
 
     fn step(&self, server: String, tool_key: &str) -> Result<Step, Error> {
         Ok(Step {
+            shown: None,
             server,
             tool: self.required(tool_key)?,
             args: self.object("args")?.unwrap_or_else(JsonText::empty_object),

@@ -23,7 +23,7 @@ const UNUSED_FILE_LIFE: std::time::Duration = std::time::Duration::from_hours(30
 
 pub struct Catalogs {
     folder: PathBuf,
-    /// By account, each with the fingerprint of the definition that it was listed under.
+    /// By [`Server::log`], each with the fingerprint of the definition that it was listed under.
     by_server: Mutex<HashMap<String, (String, Arc<Catalog>)>>,
     /// For servers that hide tools: the catalog and filter that the last view was made from, and that view.
     views: Mutex<HashMap<String, View>>,
@@ -39,7 +39,7 @@ impl Catalogs {
 
     pub fn in_memory(&self, server: &Server) -> Option<Arc<Catalog>> {
         let by_server = self.by_server.lock();
-        let (fingerprint, catalog) = by_server.get(&server.account())?;
+        let (fingerprint, catalog) = by_server.get(&server.log())?;
         (*fingerprint == server.fingerprint).then(|| catalog.clone())
     }
 
@@ -48,7 +48,7 @@ impl Catalogs {
         if let Some(catalog) = self.in_memory(server) {
             return Some(catalog);
         }
-        let (path, fingerprint) = (self.path(&server.account()), server.fingerprint.clone());
+        let (path, fingerprint) = (self.path(&server.log()), server.fingerprint.clone());
         let stored = offload::always(move || read(&path, &fingerprint)).await?;
         // The server may have started meanwhile, and its word is newer.
         self.in_memory(server).or_else(|| Some(self.remember(server, stored)))
@@ -74,7 +74,7 @@ impl Catalogs {
             .lists
             .iter()
             .fold(content, |content, (list, items)| content.with_json(list.member(), items));
-        let path = self.path(&server.account());
+        let path = self.path(&server.log());
         if let Err(cause) =
             offload::always(move || files::write_cache(&path, content.as_str().as_bytes())).await
         {
@@ -89,7 +89,7 @@ impl Catalogs {
             return catalog;
         }
         let mut views = self.views.lock();
-        if let Some((whole, filter, view)) = views.get(&server.account())
+        if let Some((whole, filter, view)) = views.get(&server.log())
             && Arc::ptr_eq(whole, &catalog)
             && *filter == server.tools
         {
@@ -102,7 +102,7 @@ impl Catalogs {
             lists: catalog.lists.clone(),
             ..Catalog::new(catalog.about.clone(), tools.collect())
         });
-        views.insert(server.account(), (catalog, server.tools.clone(), view.clone()));
+        views.insert(server.log(), (catalog, server.tools.clone(), view.clone()));
         view
     }
 
@@ -132,7 +132,7 @@ impl Catalogs {
     fn remember(&self, server: &Server, catalog: Catalog) -> Arc<Catalog> {
         let catalog = Arc::new(catalog);
         self.ledger.catalog(&server.name, catalog.json.clone());
-        self.by_server.lock().insert(server.account(), (server.fingerprint.clone(), catalog.clone()));
+        self.by_server.lock().insert(server.log(), (server.fingerprint.clone(), catalog.clone()));
         catalog
     }
 
@@ -147,7 +147,7 @@ fn path_in(folder: &Path, server: &str) -> PathBuf {
 
 /// Straight from the disk, for use without a daemon.
 pub fn cached(home: &Home, server: &Server) -> Option<Catalog> {
-    read(&path_in(&home.catalogs(), &server.account()), &server.fingerprint)
+    read(&path_in(&home.catalogs(), &server.log()), &server.fingerprint)
 }
 
 fn read(path: &Path, fingerprint: &str) -> Option<Catalog> {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::console::{Console, Order};
 use super::{afar, arguments, question};
 use crate::api::units::Limit;
-use crate::api::{Error, Format};
+use crate::api::{Code, Error, Format};
 
 #[derive(clap::Args)]
 pub struct Call {

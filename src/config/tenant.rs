@@ -43,20 +43,26 @@ impl Server {
     pub fn session(&self) -> String {
         let project = self.tenant.directory.as_deref().map(project_suffix).unwrap_or_default();
         let instance = self.tenant.instance.as_ref().map(|label| format!("#{label}")).unwrap_or_default();
-        self.log() + &project + &instance
+        self.log().replace('#', "##") + &project + &instance
     }
 
-    /// Names its log, which one caller's sessions share.
+    /// Names its log and its catalog, which one caller's sessions share. A separator in the server's
+    /// own name is doubled, so that it cannot pass for another's session.
     pub fn log(&self) -> String {
-        self.tenant
-            .caller
-            .as_ref()
-            .map_or_else(|| self.name.clone(), |caller| format!("{}~{caller}", self.name))
+        self.name_for(self.tenant.caller.as_deref())
     }
 
-    /// Names its login, and so its catalog too: what a server lists may depend on the account.
+    /// Names its login.
     pub fn account(&self) -> String {
-        if self.scope == Scope::Shared { self.name.clone() } else { self.log() }
+        self.name_for(self.tenant.caller.as_deref().filter(|_| self.scope != Scope::Shared))
+    }
+
+    fn name_for(&self, caller: Option<&str>) -> String {
+        let name = self.name.replace('~', "~~");
+        match caller {
+            Some(caller) => format!("{name}~{caller}"),
+            None => name,
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! What must hold before a daemon serves others. A server that can read and write files must not
 //! be a way into it.
 
+use std::path::PathBuf;
+
 use crate::api::{Code, Error};
-use crate::config::{Home, Settings};
+use crate::config::{Home, ServerStore, Settings};
 use crate::platform::accounts::{self, Account};
 use crate::platform::peer;
 
@@ -12,16 +14,22 @@ pub fn check(home: &Home, settings: &Settings) -> Result<(), Error> {
         return Ok(());
     }
     // Whoever can write a folder above can put another in its place.
-    let folders = home.config().ancestors().take(2).map(ToOwned::to_owned);
+    let above = home.config().ancestors().skip(1).filter(|folder| !accounts::guards_its_entries(folder));
+    let folders = [home.config()].into_iter().chain(above).map(ToOwned::to_owned);
+    let mut store = ServerStore::new(home, settings);
+    store.refresh(None);
+    let users =
+        store.users().into_iter().chain(settings.run_as.clone()).filter_map(|name| Account::named(&name));
+    let users: Vec<_> = users.filter(|user| !user.is_root()).collect();
+    let is_writable =
+        |path: &PathBuf| accounts::can_write(path) || users.iter().any(|user| user.could_write(path));
     let workflows =
         std::fs::read_dir(home.workflows()).into_iter().flatten().flatten().map(|file| file.path());
     let mut config =
         [home.settings(), home.servers(), home.workflows()].into_iter().chain(workflows).chain(folders);
-    if let Some(path) =
-        config.find(|path| accounts::can_write(path)).filter(|_| !settings.allow_writable_config)
-    {
+    if let Some(path) = config.find(is_writable).filter(|_| !settings.allow_writable_config) {
         return refuse(format!(
-            "it can write {}. Point {} at a folder that it can only read, or set allow_writable_config",
+            "it or a server could write {}. Point {} at a folder that they cannot, or set allow_writable_config",
             path.display(),
             Home::CONFIG_VARIABLE
         ));

@@ -1,5 +1,7 @@
 //! Calls in order. Whatever ends a batch, the results so far are kept.
 
+use futures_util::future::OptionFuture;
+
 use super::call::ToolResult;
 use super::{Reply, Task, references};
 use crate::api::{self, Batch, CallOptions, Code, Error, Format, Step};
@@ -42,7 +44,8 @@ impl Run {
 
 impl Task<'_> {
     pub(super) async fn batch(&self, batch: Batch) -> Result<Reply, Error> {
-        let checked = references::check(&batch.steps, self.daemon.settings.jq_timeout.0).await;
+        let checked =
+            self.filtering(references::check(&batch.steps, self.daemon.settings.jq_timeout.0)).await;
         checked.map_err(|error| error.code.error(format!("{error} Nothing ran.")))?;
         let full = batch.full;
         let run = self.run_batch(batch).await?;
@@ -128,8 +131,13 @@ impl Task<'_> {
             return self.run_step(&server, step, options).await;
         }
         // Files first: what a server returned must never be read as a reference to one.
-        let args = self.with_files(step.args, options).await?.json;
-        step.args = references::fill(&args, &run.input(), settings.jq_timeout.0).await?;
+        let (with_files, input) = (self.with_files(step.args.clone(), options).await?.json, run.input());
+        let fill = async |args| self.filtering(references::fill(args, &input, settings.jq_timeout.0)).await;
+        let (sent, shown) = (
+            fill(&with_files).await?,
+            OptionFuture::from((with_files != step.args).then(|| fill(&step.args))).await,
+        );
+        (step.args, step.shown) = (sent, shown.transpose()?);
         self.run_step(&server, step, &CallOptions { file_refs: false, ..options.clone() }).await
     }
 

@@ -107,6 +107,7 @@ impl Task<'_> {
     ) -> Result<ToolResult, Error> {
         let verdict = self.early_verdict(server, tool).await;
         let mut is_confirmed = self.consent(server, tool, verdict, || step.arguments_as_written()).await?;
+        let written = (server.tools != Default::default()).then(|| step.arguments_as_written());
         // Without assignments no schema is needed, so a missing file need not start the server.
         let mut ready = None;
         if step.assignments.is_empty() {
@@ -121,8 +122,7 @@ impl Task<'_> {
                 // Again, by what the server says of the tool now.
                 let verdict = server.tools.verdict(tool, catalog.get(tool).map(|tool| tool.json));
                 if verdict == Verdict::Deny || !is_confirmed {
-                    let arguments =
-                        || ready.as_ref().map_or_else(|| step.arguments_as_written(), |it| it.json.clone());
+                    let arguments = || written.clone().unwrap_or_else(JsonText::empty_object);
                     is_confirmed = self.consent(server, tool, verdict, arguments).await?;
                 }
                 let catalog = self.daemon.services.catalogs.visible(server, catalog);

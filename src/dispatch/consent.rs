@@ -16,8 +16,10 @@ impl Step {
             Assigned::Text(text) | Assigned::FileText(text) => (assignment.key.as_str(), JsonText::of(text)),
             Assigned::Json(json) => (assignment.key.as_str(), json.clone()),
         });
-        let (given, assigned) =
-            (crate::json::members(self.args.as_str()).unwrap_or_default(), assigned.collect::<Vec<_>>());
+        let (given, assigned) = (
+            crate::json::members(self.shown.as_ref().unwrap_or(&self.args).as_str()).unwrap_or_default(),
+            assigned.collect::<Vec<_>>(),
+        );
         let given = given.iter().map(|(key, value)| (key.as_str(), value.get()));
         JsonText::object(given.chain(assigned.iter().map(|(key, value)| (*key, value.as_str()))))
     }

@@ -15,7 +15,7 @@ use crate::{jq, offload};
 impl Task<'_> {
     pub(super) async fn check_filter(&self, shaping: &Shaping) -> Result<(), Error> {
         let Some(filter) = &shaping.jq else { return Ok(()) };
-        let checked = jq::check(filter, self.daemon.settings.jq_timeout.0).await;
+        let checked = self.filtering(jq::check(filter, self.daemon.settings.jq_timeout.0)).await;
         checked.map_err(|error| error.code.error(format!("{error} The call was not sent.")))
     }
 
@@ -132,9 +132,14 @@ impl Task<'_> {
     }
 
     pub(super) async fn filter(&self, filter: &str, stored: &Stored) -> Result<Stored, Error> {
-        let text =
-            jq::apply(filter, &stored.text, stored.structured.as_ref(), self.daemon.settings.jq_timeout.0)
-                .await?;
+        let text = self
+            .filtering(jq::apply(
+                filter,
+                &stored.text,
+                stored.structured.as_ref(),
+                self.daemon.settings.jq_timeout.0,
+            ))
+            .await?;
         Ok(Stored { server: stored.server.clone(), text, structured: None })
     }
 

@@ -173,9 +173,10 @@ impl Dispatcher {
         self.reload(context.cwd.as_deref()).await;
         let origin = self.origin(&context);
         let task = Task::new(self, context, origin, format, answers);
-        let outcome = task.context.cancel.run_until_cancelled(perform(&task)).await?;
-        task.book(subject, outcome.as_ref().err(), began.elapsed());
-        Some(outcome)
+        let outcome = task.context.cancel.run_until_cancelled(perform(&task)).await;
+        let outcome = outcome.map(|outcome| outcome.map_err(|error| task.context.discreet(error)));
+        task.book(subject, outcome.as_ref().map(|outcome| outcome.as_ref().err()), began.elapsed());
+        outcome
     }
 
     /// A guest's server gets nothing of the guest's: neither directory nor environment.

@@ -95,7 +95,7 @@ impl Task<'_> {
         match relay {
             Relay::List(list) => Ok(JsonText::empty_object().with_json(list.member(), &self.relay_list(&server, list).await?)),
             Relay::Call { tool, args } => {
-                let step = Step { server: name.to_owned(), tool, args, assignments: Vec::new() };
+                let step = Step { server: name.to_owned(), tool, args, assignments: Vec::new(), shown: None };
                 Ok(self.run_step(&server, step, &OPTIONS).await?.json)
             }
             Relay::Other { method, params } => {

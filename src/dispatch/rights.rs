@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Context, Dispatcher, Task};
@@ -16,14 +17,18 @@ use crate::{clock, text};
 
 /// How much each guest may use at once.
 #[derive(Default)]
-pub struct Shares(RefCell<HashMap<GuestAndSession, Weak<Semaphore>>>);
+pub struct Shares(RefCell<HashMap<(String, Pool), Weak<Semaphore>>>);
 
-/// Without a session, it is the guest's share of the whole daemon.
-type GuestAndSession = (String, Option<String>);
+#[derive(PartialEq, Eq, Hash)]
+enum Pool {
+    Calls,
+    Filters,
+    SlotsOf(String),
+}
 
 impl Shares {
-    fn of(&self, guest: &str, session: Option<String>, size: usize) -> Arc<Semaphore> {
-        let (mut shares, key) = (self.0.borrow_mut(), (guest.to_owned(), session));
+    fn of(&self, guest: &str, pool: Pool, size: usize) -> Arc<Semaphore> {
+        let (mut shares, key) = (self.0.borrow_mut(), (guest.to_owned(), pool));
         shares.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let share = Arc::new(Semaphore::new(size.clamp(1, Semaphore::MAX_PERMITS)));
             shares.retain(|_, share| share.strong_count() > 0);
@@ -69,6 +74,10 @@ impl Context {
             Action::Shutdown => (Role::Admin, "shut the daemon down"),
         };
         self.caller.needs(role, what)?;
+        // These reach every server.
+        if role == Role::Admin && self.caller.servers.is_some() && !matches!(action, Action::Doctor { .. }) {
+            return Err(self.caller.refusal(&format!("{what} while limited to some servers")));
+        }
         let shaping = match action {
             Action::Call(call) | Action::Run(Some(call)) | Action::Prompt(call) => Some(&call.shaping),
             Action::Read(read) => Some(&read.shaping),
@@ -106,6 +115,14 @@ impl Context {
         self.caller.needs(role, &format!("operate {}, which is shared", text::label(&server.name)))
     }
 
+    /// The stderr of a session that all share may hold what others did.
+    pub(super) fn discreet(&self, mut error: Error) -> Error {
+        if let Some(length) = error.common_log_from.take().filter(|_| self.caller.role < Role::Admin) {
+            error.message.truncate(length);
+        }
+        error
+    }
+
     pub(super) fn may_log_in(&self, server: &Server) -> Result<(), Error> {
         let role = if server.scope == Scope::Shared { Role::Admin } else { Role::Caller };
         self.caller
@@ -114,6 +131,10 @@ impl Context {
 }
 
 impl Dispatcher {
+    pub fn may_read_log(&self, name: &str, context: &Context) -> bool {
+        self.server_for(name, context).is_ok_and(|server| context.may_operate(&server).is_ok())
+    }
+
     pub(super) fn server_for(&self, name: &str, context: &Context) -> Result<Arc<Server>, Error> {
         if !context.caller.may_use(&text::composed(name)) {
             return Err(context.caller.refusal(&format!("use {}", text::label(name))));
@@ -168,6 +189,13 @@ impl Task<'_> {
         server.iter().try_for_each(|server| self.context.may_operate(server)).map(|()| server)
     }
 
+    /// Filters run a few at a time for all callers, so a guest queues behind their own first.
+    pub(super) async fn filtering<T>(&self, work: impl Future<Output = T>) -> T {
+        let share = self.context.caller.guest().map(|guest| self.daemon.shares.of(guest, Pool::Filters, 2));
+        let _turn = OptionFuture::from(share.map(Semaphore::acquire_owned)).await;
+        work.await
+    }
+
     /// A guest has only so many calls under way, and only half the slots of a session that all share.
     pub(super) async fn take_turn(
         &self,
@@ -181,7 +209,7 @@ impl Task<'_> {
             Code::Busy.error(format!("You have {why}. The call was not sent; try again later."))
         };
         let most = self.daemon.settings.max_calls_per_caller;
-        let overall = shares.of(guest, None, most).try_acquire_owned();
+        let overall = shares.of(guest, Pool::Calls, most).try_acquire_owned();
         let overall = overall.map_err(|_| {
             busy(format!("{} under way (the setting max_calls_per_caller)", text::count(most, "call")))
         })?;
@@ -189,7 +217,7 @@ impl Task<'_> {
             return Ok(vec![overall]);
         }
         tokio::select! {
-            Ok(turn) = shares.of(guest, Some(server.session()), server.policy.max_concurrency / 2).acquire_owned() => Ok(vec![overall, turn]),
+            Ok(turn) = shares.of(guest, Pool::SlotsOf(server.session()), server.policy.max_concurrency / 2).acquire_owned() => Ok(vec![overall, turn]),
             () = clock::expiry(patience) => Err(busy(format!("your share of {}'s maxConcurrency in use", text::label(&server.name)))),
         }
     }

@@ -61,10 +61,15 @@ impl Task<'_> {
         let _turn = self.take_turn(server, deadlines.silence.or(deadlines.total)).await?;
         for _ in 0..if server.is_remote() { MAX_REMOTE_MISSES } else { MAX_MISSES } {
             self.check_continuity(server)?;
-            let lease = self.daemon.sessions.lease(server, &self.origin, demand).await?;
+            let lease = self
+                .daemon
+                .sessions
+                .lease(server, &self.origin, demand)
+                .await
+                .map_err(|it| self.context.discreet(it))?;
             self.check_continuity(server)?;
             self.daemon.services.metrics.call_waited(&server.name, began.elapsed(), !lease.was_ready);
-            let outcome = attempt(&lease.link, deadlines).await;
+            let outcome = attempt(&lease.link, deadlines).await.map_err(|it| self.context.discreet(it));
             if let Some(outcome) = outcome.transpose() {
                 self.last_links.borrow_mut().insert(server.name.clone(), lease.link.hold());
                 self.notify(lease.link.take_notice());
@@ -229,10 +234,10 @@ pub async fn explain(error: RequestError, server: &Server, subject: &str, link: 
     match &error {
         RequestError::NotSent | RequestError::Lost => {
             let end = link.end().await;
-            let stderr = if let End::Fault(fault) = &end { fault.evidence() } else { String::new() };
-            Code::OutcomeUnknown.error(format!(
-                "{name} {end} while running {tool}. The call was not repeated; check its effects before you retry.{stderr}"
-            ))
+            let error = Code::OutcomeUnknown.error(format!(
+                "{name} {end} while running {tool}. The call was not repeated; check its effects before you retry."
+            ));
+            if let End::Fault(fault) = &end { fault.add_evidence(error, server) } else { error }
         }
         RequestError::Silent(_) => Code::Timeout
             .error(format!("Timed out: {name} {error} during {tool}. {cancelled} To wait longer, raise --timeout or callTimeout.")),

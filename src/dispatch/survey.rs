@@ -42,7 +42,8 @@ impl Stage {
     fn is_spent(&self) -> bool {
         match self {
             Self::Pending | Self::Overdue => false,
-            Self::Failed(_, when) => when.elapsed() > FAILURE_MEMORY,
+            // Being busy was that caller's limit, not the server's fault.
+            Self::Failed(error, when) => error.code == Code::Busy || when.elapsed() > FAILURE_MEMORY,
             Self::Listed(_) => true,
         }
     }
@@ -117,7 +118,7 @@ impl Task<'_> {
         if total > 0 {
             self.daemon.surveys.by_server.borrow_mut().retain(|_, (_, stage)| !stage.borrow().is_spent());
             let everyones = services.servers.lock().everyones();
-            services.catalogs.keep_only(everyones.iter().map(|server| server.name.clone()).collect()).await;
+            services.catalogs.keep_only(everyones.iter().map(|server| server.log()).collect()).await;
         }
         let workflows = self.workflows().await;
         workflows.problems().for_each(|problem| self.notify(Some(problem.clone())));
@@ -144,14 +145,14 @@ impl Task<'_> {
 
     fn join_or_begin(&self, server: &Arc<Server>) -> watch::Receiver<Stage> {
         let mut by_server = self.daemon.surveys.by_server.borrow_mut();
-        if let Some((fingerprint, stage)) = by_server.get(&server.account())
+        if let Some((fingerprint, stage)) = by_server.get(&server.log())
             && *fingerprint == server.fingerprint
             && !stage.borrow().is_spent()
         {
             return stage.clone();
         }
         let (report, stage) = watch::channel(Stage::Pending);
-        by_server.insert(server.account(), (server.fingerprint.clone(), stage.clone()));
+        by_server.insert(server.log(), (server.fingerprint.clone(), stage.clone()));
 
         let (sessions, server, origin) = (self.daemon.sessions.clone(), server.clone(), self.origin.clone());
         let (turns, patience) = (self.daemon.surveys.turns.clone(), self.daemon.settings.listing_wait.0);

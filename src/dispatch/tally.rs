@@ -64,7 +64,14 @@ impl Subject {
 
 impl Context {
     fn entry(&self, action: &'static str) -> Entry {
-        Entry { caller: Some(self.caller.name.clone()), door: self.door.into(), action, ..Entry::default() }
+        Entry {
+            caller: Some(self.caller.name.clone()),
+            door: self.door.into(),
+            action,
+            acting_for: self.acting_for.as_deref().map(text::label),
+            instance: self.instance.clone(),
+            ..Entry::default()
+        }
     }
 }
 
@@ -107,20 +114,21 @@ impl Task<'_> {
         Tally { task: self, record: services.metrics.call_began(&server.name), entry }
     }
 
-    /// For an action as a whole, unless its `error` is that of a call which is booked already.
+    /// For an action as a whole, unless its error is that of a call which is booked already. Without
+    /// an `ending`, its caller hung up.
     pub(super) fn book(
         &self,
         Subject { action, server, tool, is_notable }: Subject,
-        error: Option<&Error>,
+        ending: Option<Option<&Error>>,
         duration: Duration,
     ) {
         let (services, code) = (
             &self.daemon.services,
-            error.map(|error| error.code).filter(|code| Some(*code) != self.last_booked.get()),
+            ending.flatten().map(|error| error.code).filter(|code| Some(*code) != self.last_booked.get()),
         );
         let refusal = code.and_then(Refusal::of).inspect(|refusal| services.metrics.refused(*refusal));
         if is_notable || refusal.is_some() || (code.is_some() && tool.is_some()) {
-            let outcome = code.map_or("ok", <&str>::from);
+            let outcome = code.map_or(if ending.is_some() { "ok" } else { "cancelled" }, <&str>::from);
             services.audit.record(Entry { server, tool, outcome, duration, ..self.context.entry(action) });
         }
     }

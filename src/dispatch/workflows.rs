@@ -28,11 +28,22 @@ pub fn means_workflows(name: &str, error: &Error) -> bool {
 /// The folder as it last was.
 pub struct Workflows {
     files: Vec<(PathBuf, Option<Stamp>)>,
-    entries: IndexMap<String, Result<Rc<Workflow>, String>>,
+    entries: IndexMap<String, Entry>,
     pub catalog: Arc<Catalog>,
 }
 
+/// Or why its file cannot be used.
+type Entry = Result<Rc<Workflow>, String>;
+
 impl Workflows {
+    fn of(files: Vec<(PathBuf, Option<Stamp>)>, entries: IndexMap<String, Entry>) -> Rc<Self> {
+        let usable = entries
+            .iter()
+            .filter_map(|(name, entry)| Some((name.clone(), JsonText::of(&entry.as_ref().ok()?.definition))));
+        let catalog = Arc::new(Catalog::new(About::default(), usable.collect()));
+        Rc::new(Self { files, entries, catalog })
+    }
+
     pub fn server() -> Arc<Server> {
         Arc::new(Server {
             name: WORKFLOWS.to_owned(),
@@ -55,7 +66,23 @@ impl Workflows {
 }
 
 impl Task<'_> {
+    /// Those whose servers this caller may use.
     pub(super) async fn workflows(&self) -> Rc<Workflows> {
+        let (all, caller) = (self.all_workflows().await, &self.context.caller);
+        let is_theirs = |entry: &Entry| match entry {
+            Ok(workflow) => workflow.batch.steps.iter().all(|step| caller.may_use(&step.server)),
+            Err(_) => caller.servers.is_none(),
+        };
+        if all.entries.values().all(is_theirs) {
+            return all;
+        }
+        Workflows::of(
+            Vec::new(),
+            all.entries.clone().into_iter().filter(|(_, entry)| is_theirs(entry)).collect(),
+        )
+    }
+
+    async fn all_workflows(&self) -> Rc<Workflows> {
         let folder = std::fs::read_dir(self.daemon.home.workflows()).into_iter().flatten().flatten();
         let paths = folder
             .filter(|file| !file.file_name().as_encoded_bytes().starts_with(b"."))
@@ -81,11 +108,7 @@ impl Task<'_> {
             });
             entries.insert(name, entry);
         }
-        let usable = entries
-            .iter()
-            .filter_map(|(name, entry)| Some((name.clone(), JsonText::of(&entry.as_ref().ok()?.definition))));
-        let catalog = Arc::new(Catalog::new(About::default(), usable.collect()));
-        let workflows = Rc::new(Workflows { files, entries, catalog });
+        let workflows = Workflows::of(files, entries);
         *loaded = is_final.then(|| workflows.clone());
         workflows
     }

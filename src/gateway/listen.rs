@@ -26,7 +26,11 @@ impl Drop for Ear {
 }
 
 /// `filter` and `id` are those of a `subscriptions/listen`. Without them it hears all.
-fn bulletins(host: Rc<Host>, interest: Rc<Interest>, subscription: Option<(Value, Value)>) -> Replies {
+fn bulletins(
+    log_reader: Option<Rc<Host>>,
+    interest: Rc<Interest>,
+    subscription: Option<(Value, Value)>,
+) -> Replies {
     interest.change(|wish| wish.streams += 1);
     let (receiver, ear) = (interest.board.read(), Ear(interest));
     let bulletins = stream::unfold(receiver, async |mut receiver| match receiver.recv().await {
@@ -57,7 +61,9 @@ fn bulletins(host: Rc<Host>, interest: Rc<Interest>, subscription: Option<(Value
                     ("notifications/resources/updated".to_owned(), JsonText::empty_object().with("uri", &uri))
                 })?
             }
-            Bulletin::Log(params) => (!host.is_modern && host.wants_log(&params))
+            Bulletin::Log(params) => log_reader
+                .as_ref()
+                .is_some_and(|host| host.wants_log(&params))
                 .then(|| ("notifications/message".to_owned(), params))?,
         };
         if let Some((_, id)) = &subscription {
@@ -78,10 +84,13 @@ pub async fn open(
     server: &str,
     context: Context,
 ) -> Result<Replies, Rejection> {
+    let may_read_log = dispatcher.may_read_log(server, &context);
     let interest = PassThrough { dispatcher, host: &host, server, context }.interest().await?;
     let ended = dispatcher.shutdown.child_token();
     host.stream.replace(ended.clone()).cancel();
-    Ok(bulletins(host, interest, None).take_until(ended.cancelled_owned()).boxed_local())
+    Ok(bulletins(may_read_log.then_some(host), interest, None)
+        .take_until(ended.cancelled_owned())
+        .boxed_local())
 }
 
 /// The newer era's. It starts the server only if it subscribes to a resource.
@@ -107,7 +116,7 @@ pub async fn subscribe(
     let mut heard = stream::pending().boxed_local();
     if let Some(server) = &host.server {
         let pass = PassThrough { dispatcher, host: &host, server, context };
-        heard = bulletins(host.clone(), pass.interest().await?, Some((filter.clone(), id.clone())));
+        heard = bulletins(None, pass.interest().await?, Some((filter.clone(), id.clone())));
         let mut uris = Vec::new();
         for uri in wanted["resourceSubscriptions"].as_array().into_iter().flatten().filter_map(Value::as_str)
         {

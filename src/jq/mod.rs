@@ -65,6 +65,8 @@ pub fn says_nothing(output: &str) -> bool {
 }
 
 async fn within(limit: Duration, job: [&str; 3], mode: Mode) -> Result<String, Error> {
+    let busy = |_| Code::Busy.error("Too many jq filters are running. Try again later.");
+    let _turn = tokio::time::timeout(limit.saturating_mul(4), RUNNING.acquire()).await.map_err(busy)?;
     let output = tokio::time::timeout(limit, ask(job, mode)).await.map_err(|_| {
         Code::Timeout.error(format!(
             "The jq filter ran for over {} (the setting jq_timeout). Simplify it.",
@@ -90,7 +92,6 @@ async fn within(limit: Duration, job: [&str; 3], mode: Mode) -> Result<String, E
 }
 
 async fn ask(job: [&str; 3], mode: Mode) -> io::Result<std::process::Output> {
-    let _turn = RUNNING.acquire().await;
     let mut command = Command::from(own_process::helper(role::JQ));
     let mut helper = command
         .stdin(Stdio::piped())

@@ -1,8 +1,10 @@
 //! Unix users, and giving up privileges.
 
 use std::ffi::CString;
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,6 +43,17 @@ impl Account {
 
     pub fn is_in(&self, group: &str) -> bool {
         Group::from_name(group).ok().flatten().is_some_and(|group| self.groups.contains(&group.gid.into()))
+    }
+
+    /// By its owner and mode.
+    pub fn could_write(&self, path: &Path) -> bool {
+        let is_mounted_read_only =
+            rustix::fs::access(path, rustix::fs::Access::WRITE_OK) == Err(rustix::io::Errno::ROFS);
+        let grants = |it: Metadata| {
+            it.uid() == self.id
+                || it.mode() & if self.groups.contains(&it.gid()) { 0o020 } else { 0o002 } != 0
+        };
+        !is_mounted_read_only && path.metadata().is_ok_and(grants)
     }
 
     pub fn is_root(&self) -> bool {
@@ -92,4 +105,9 @@ pub fn can_write(path: &Path) -> bool {
         Err(rustix::io::Errno::ROFS) => false,
         Err(_) => is_ours,
     }
+}
+
+/// Whether it is a folder like `/tmp`, in which nobody but root can replace what is another's.
+pub fn guards_its_entries(folder: &Path) -> bool {
+    folder.metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o1000 != 0)
 }

@@ -15,6 +15,7 @@ use crate::text;
 const ORPHANED_STOP_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub fn run() -> io::Result<()> {
+    own_process::close_inherited_files();
     own_process::set_name(c"mcp-shim");
     own_process::leave_session();
     own_process::adopt_orphans()?;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::api::Error;
+use crate::config::Server;
 use crate::upstream::HttpError;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,10 +61,14 @@ impl Fault {
         Arc::new(Self::new(FaultKind::Internal, "was ended after an internal error of the daemon"))
     }
 
-    /// The hints and the last lines of stderr, to close a message with.
-    pub fn evidence(&self) -> String {
-        let stderr = (!self.stderr.is_empty()).then(|| format!("Its stderr ends:\n{}", self.stderr));
-        self.hints.iter().chain(&stderr).map(|line| format!("\n{line}")).collect()
+    /// Closes `error` with the hints and the last lines of stderr.
+    pub fn add_evidence(&self, mut error: Error, server: &Server) -> Error {
+        error.message.extend(self.hints.iter().map(|hint| format!("\n{hint}")));
+        if !self.stderr.is_empty() {
+            error.common_log_from = server.tenant.caller.is_none().then_some(error.message.len());
+            error.message += &format!("\nIts stderr ends:\n{}", self.stderr);
+        }
+        error
     }
 }
 

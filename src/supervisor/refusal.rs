@@ -17,17 +17,15 @@ impl Refusal {
             Self::Failed { fault, retry_in } if fault.refusal.is_some() => {
                 HttpError::Throttled(*retry_in).explain(server.plain_name())
             }
-            Self::StartFailed(fault) => Code::StartFailed.error(format!(
-                "{name} did not start: it {}. Fix that, then run: mcp-on-demand start {word}{}",
+            Self::StartFailed(fault) => fault.add_evidence(Code::StartFailed.error(format!(
+                "{name} did not start: it {}. Fix that, then run: mcp-on-demand start {word}",
                 fault.cause,
-                fault.evidence()
-            )),
-            Self::Failed { fault, retry_in } => Code::StartFailed.error(format!(
-                "{name} keeps failing; last time it {}. Call again in {}, or fix it and run: mcp-on-demand restart {word}{}",
+            )), server),
+            Self::Failed { fault, retry_in } => fault.add_evidence(Code::StartFailed.error(format!(
+                "{name} keeps failing; last time it {}. Call again in {}, or fix it and run: mcp-on-demand restart {word}",
                 fault.cause,
                 show(Duration::from_secs_f64(retry_in.as_secs_f64().ceil())),
-                fault.evidence()
-            )),
+            )), server),
             Self::QueueFull => Code::Busy.error(format!(
                 "{name} has {} waiting already (the setting max_waiting_calls). The call was not sent; try again later.",
                 text::count(server.policy.max_waiting, "call")

@@ -46,6 +46,7 @@ fn every_call_and_refusal_has_one_line_and_no_argument() {
             "admin api stop s ok",
         ]
     );
+    assert_eq!(lines[6]["for"], "first");
     let first = &lines[0];
     assert_eq!(
         (&first["version"], &first["tool"], &first["args"]),

@@ -145,3 +145,59 @@ fn a_guest_of_a_personal_daemon_does_not_see_the_owners_sessions() {
     sandbox.pid_of("s");
     assert_has(sandbox.post_raw(&[("authorization", &bearer)], r#"{"action":"list"}"#).1, r#""details":[]"#);
 }
+
+#[test]
+fn a_common_session_gives_away_no_stderr_and_takes_no_private_tools() {
+    let team = Team::with("");
+    for (who, server, is_shown) in
+        [("first", "common", false), ("admin", "common", true), ("first", "s", true)]
+    {
+        let error = team.member(who).run(&["call", server, "crash"]).fails(5, "not repeated").stderr;
+        assert_eq!(error.contains("about to crash"), is_shown, "{error}");
+    }
+    let first = team.member("first");
+    first.run(&["call", "common", "add_tool", "name=mine", "--instance", "a"]).ok();
+    first.run(&["call", "common", "mine", "--instance", "a"]).ok();
+    team.member("admin").run(&["stop", "common"]);
+    assert!(!team.member("second").run(&["tools", "common"]).ok().stdout.contains("mine"));
+}
+
+#[test]
+fn no_servers_name_passes_for_anothers_session() {
+    let sandbox = Sandbox::new();
+    let entry = |name: &str| {
+        (
+            name.to_owned(),
+            sandbox.scripted(
+                name,
+                json!({}),
+                json!({"scope": if name == "s" { "caller" } else { "shared" }}),
+            ),
+        )
+    };
+    sandbox.configure(["s", "s~first", "s~first#a"].into_iter().map(entry).collect());
+    let team = Team::around(sandbox, "");
+    team.pid("first", "s~first");
+    team.pid("first", "s~first#a");
+    team.pid("first", "s");
+    team.member("first").run(&["call", "s", "info", "--instance", "a"]).ok();
+    assert_eq!(team.sandbox.recorded("s", "start").len(), 2);
+}
+
+#[test]
+fn a_confirmation_shows_no_file_that_a_workflow_reads() {
+    let sandbox = Sandbox::with_server(json!({}), json!({"confirmTools": ["echo"]}));
+    sandbox.write(".mcp-on-demand/workflows/key", "the key's text");
+    let step = json!({"tool": "echo", "args": {"key": "file://./key", "n": {"$jq": "1 + 1"}}});
+    sandbox.write(
+        ".mcp-on-demand/workflows/w.json",
+        json!({"description": "d", "mcpName": "s", "toolCalls": [step]}).to_string(),
+    );
+    let team = Team::around(sandbox, "");
+    let member = team.member("first");
+    let host = Host::connect(&member, None, ERAS[0], json!({"elicitation": {}}));
+    let (question, reply) =
+        host.call_answering("call", json!({"server": "workflows", "tool": "w"}), json!({"action": "accept"}));
+    assert_has(question["params"]["message"].as_str().unwrap(), "key: \"file://./key\"\nn: 2");
+    assert_has(text_of(&reply), "the key's text");
+}

@@ -293,5 +293,5 @@ fn on_a_shared_daemon_a_login_serves_only_its_caller() {
     second.run(&["call", "r", "echo"]).fails(6, "login r");
     second.run(&["logout", "r"]);
     team.member("admin").run(&["call", "r", "echo"]).fails(6, "login r");
-    first.run(&["restart", "r"]).ok();
+    first.sandbox.run(&["restart", "r"]).ok();
 }

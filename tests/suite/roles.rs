@@ -134,7 +134,15 @@ fn a_caller_neither_sees_nor_reaches_servers_outside_their_grant() {
     {
         limited.run(args).fails(6, "may not use");
     }
-    assert_ne!(limited.run(&["run", "w"]).status, Some(0));
+    limited.run(&["run", "w"]).fails(1, "There is no workflow w");
+    let token = team
+        .member("admin")
+        .run(&["token", "create", "deputy", "--role", "admin", "--servers", "demo"])
+        .ok()
+        .stdout;
+    team.member(token.trim())
+        .run(&["token", "create", "unlimited"])
+        .fails(6, "while limited to some servers");
     assert_has(
         Host::connect(&limited, Some("common"), ERAS[0], json!({})).greeting.to_string(),
         "may not use",

@@ -143,7 +143,7 @@ impl Task<'_> {
                 let saved = task.save_result(callee.session(), result, &call.shaping).await;
                 job.record.borrow_mut().saved = saved;
             }
-            let error = outcome.as_ref().and_then(|outcome| outcome.as_ref().err());
+            let error = outcome.as_ref().map(|outcome| outcome.as_ref().err());
             task.book(Subject { action: "call", server, tool, is_notable: false }, error, began.elapsed());
             (outcome, task.notices.take())
         })

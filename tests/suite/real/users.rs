@@ -86,7 +86,13 @@ fn a_shared_daemon_knows_its_callers_by_user_and_its_servers_cannot_get_at_it() 
     let mut command = sandbox.program("setpriv");
     command.args(["--reuid=1", "--regid=1", "--clear-groups", "--inh-caps=+setuid,+setgid,+kill"]);
     command.args(["--ambient-caps=+setuid,+setgid,+kill", "./mcp-on-demand", "manager"]);
-    let daemon = Running::start(command.env("MCP_ON_DEMAND_CONFIG", etc.path("config")));
+    command.env("MCP_ON_DEMAND_CONFIG", etc.path("config"));
+    for (path, owner) in [("config/mcp-configs.json", SERVERS.1), ("", SERVICE)] {
+        chown(etc.path(path), Some(owner), None).unwrap();
+        Running::start(&mut command).finish().fails(1, "it or a server could write");
+        chown(etc.path(path), Some(0), None).unwrap();
+    }
+    let daemon = Running::start(&mut command);
     wait_until("the socket", || socket.exists());
     let user = |uid| {
         let user = User::new(uid, 0);
