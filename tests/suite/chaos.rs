@@ -82,7 +82,7 @@ fn run(calls: usize, kills: usize, longest: Duration) -> (Footprint, Footprint) 
     chaos.check_against_records(&outcomes);
     assert!(stops.iter().all(|(_, count)| *count > 0.0) && tally["ok"] > outcomes.len() / 2);
     assert_eq!((total("calls_total", ""), total("calls_in_flight", "")), (outcomes.len() as f64, 0.0));
-    assert!(!metrics.contains("internal"), "the daemon hit a bug of its own");
+    assert_eq!(total("session_stops_total", "internal"), 0.0, "the daemon hit a bug of its own");
     (warm, end)
 }
 

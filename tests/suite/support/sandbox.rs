@@ -180,6 +180,10 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         // Killing the daemon is enough: the shims end the rest.
-        let _ = self.command(&["shutdown", "--force"]).env("MCP_ON_DEMAND_PORT", "0").output();
+        let _ = self
+            .command(&["shutdown", "--force"])
+            .env("MCP_ON_DEMAND_PORT", "0")
+            .env_remove("MCP_ON_DEMAND_URL")
+            .output();
     }
 }
