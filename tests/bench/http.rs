@@ -1,0 +1,82 @@
+//! A kept-alive HTTP client, as light as one can be: it shares the cores with what it measures.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::child::{self, Call};
+
+pub struct Client {
+    stream: TcpStream,
+    server: &'static str,
+    buffer: Vec<u8>,
+}
+
+fn request(server: &str, call: Call) -> String {
+    let (tool, args) = (call.tool(), call.arguments());
+    let body = format!(r#"{{"action":"call","mcpName":"{server}","toolName":"{tool}","args":{args}}}"#);
+    format!("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+}
+
+/// Where the body lies, once the head is there.
+fn body_span(received: &[u8]) -> Option<std::ops::Range<usize>> {
+    let mut headers = [httparse::EMPTY_HEADER; 16];
+    let mut response = httparse::Response::new(&mut headers);
+    let httparse::Status::Complete(start) = response.parse(received).unwrap() else { return None };
+    let length = response.headers.iter().find(|header| header.name == "content-length").unwrap();
+    Some(start..start + str::from_utf8(length.value).unwrap().parse::<usize>().unwrap())
+}
+
+impl Client {
+    pub fn connect(port: u16, server: &'static str) -> Self {
+        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self { stream, server, buffer: vec![0; 4096] }
+    }
+
+    pub fn call(&mut self, call: Call) -> &[u8] {
+        self.stream.write_all(request(self.server, call).as_bytes()).unwrap();
+        let mut received = 0;
+        let span = loop {
+            let size = self.stream.read(&mut self.buffer[received..]).unwrap();
+            assert!(size > 0, "the connection closed");
+            received += size;
+            if let Some(span) = body_span(&self.buffer[..received]) {
+                break span;
+            }
+        };
+        self.buffer.resize(self.buffer.len().max(span.end), 0);
+        self.stream.read_exact(&mut self.buffer[received..span.end]).unwrap();
+        &self.buffer[span]
+    }
+}
+
+/// Calls a second, of `clients` that each send one after another.
+pub fn rate(port: u16, clients: usize, period: Duration, call: impl Fn(usize) -> Call) -> f64 {
+    let began = Instant::now();
+    let client = async |first: usize| {
+        let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let (mut received, mut count) = (Vec::with_capacity(4096), 0);
+        while began.elapsed() < period {
+            let call = call(first + count * clients);
+            stream.write_all(request("s", call).as_bytes()).await.unwrap();
+            received.clear();
+            let span = loop {
+                assert!(stream.read_buf(&mut received).await.unwrap() > 0, "the connection closed");
+                if let Some(span) = body_span(&received).filter(|span| span.end <= received.len()) {
+                    break span;
+                }
+            };
+            child::check(&received[span], &call.result());
+            count += 1;
+        }
+        count
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let all: futures_util::stream::FuturesUnordered<_> = (0..clients).map(client).collect();
+    let counts: Vec<usize> = runtime.block_on(futures_util::StreamExt::collect(all));
+    counts.iter().sum::<usize>() as f64 / began.elapsed().as_secs_f64()
+}

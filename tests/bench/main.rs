@@ -1,0 +1,36 @@
+//! The benchmark. `run` starts it, and `docs/benchmark.md` has its method. It shares no code with the product.
+
+mod api;
+mod child;
+mod cli;
+mod contenders;
+mod footprint;
+mod http;
+mod large;
+mod report;
+mod system;
+
+const PARTS: [(&str, fn()); 5] = [
+    ("cli", cli::measure),
+    ("api", api::measure),
+    ("large", large::measure),
+    ("footprint", footprint::measure),
+    ("scale", footprint::at_scale),
+];
+
+fn main() {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.first().map(String::as_str) {
+        Some(child::ROLE) => return child::serve(),
+        Some(contenders::BARE_ROLE) => return contenders::serve_bare(),
+        _ => {}
+    }
+    let names = PARTS.map(|(name, _)| name);
+    assert!(args.iter().all(|arg| names.contains(&arg.as_str())), "the parts are {names:?}");
+    report::header();
+    for (name, measure) in PARTS {
+        if args.is_empty() || args.iter().any(|arg| arg == name) {
+            measure();
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Samples, and the table that they are printed in.
+
+use std::time::Instant;
+
+#[derive(Default)]
+pub struct Samples(pub Vec<f64>);
+
+impl Samples {
+    /// Adds how long `work` took, in milliseconds.
+    pub fn time<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let outcome = work();
+        self.0.push(began.elapsed().as_secs_f64() * 1000.0);
+        outcome
+    }
+
+    pub fn percentile(&self, percent: usize) -> f64 {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted[((sorted.len() - 1) * percent + 50) / 100]
+    }
+
+    pub fn median(&self) -> f64 {
+        self.percentile(50)
+    }
+
+    /// Prints them, and returns the median.
+    pub fn show(&self, what: &str, unit: &str) -> f64 {
+        let [low, median, high] = [10, 50, 90].map(|percent| figure(self.percentile(percent)));
+        println!("| {what} | {median} {unit} | {low}–{high} ({}) | |", self.0.len());
+        self.median()
+    }
+}
+
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+pub fn header() {
+    println!("| | Median | p10–p90 (samples) | Target |\n| --- | --- | --- | --- |");
+}
+
+pub fn show(what: &str, value: f64, unit: &str) {
+    println!("| {what} | {} {unit} | | |", figure(value));
+}
+
+pub fn judge(what: &str, value: f64, unit: &str, target: Target) {
+    let (is_met, target) = match target {
+        Target::AtMost(most) => (value <= most, format!("≤ {most}")),
+        Target::AtLeast(least) => (value >= least, format!("≥ {least}")),
+    };
+    println!(
+        "| **{what}** | **{} {unit}** | | {target}: {} |",
+        figure(value),
+        if is_met { "met" } else { "MISSED" }
+    );
+}
+
+/// To three digits.
+fn figure(value: f64) -> String {
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
+    if value == 0.0 { "0".to_owned() } else { format!("{value:.decimals$}") }
+}
