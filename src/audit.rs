@@ -2,9 +2,9 @@
 //! which are counted, and never a call.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, SystemTime};
 
+use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::sync::oneshot;
 
 use crate::config::{Home, Settings};
@@ -42,20 +42,20 @@ enum Order {
 }
 
 pub struct Audit {
-    orders: Option<SyncSender<Order>>,
+    orders: Option<Sender<Order>>,
     keeps_arguments: bool,
     metrics: Arc<Metrics>,
 }
 
 impl Audit {
     pub fn start(home: &Home, settings: &Settings, metrics: Arc<Metrics>) -> std::io::Result<Self> {
-        let (orders, queue) = sync_channel(QUEUE);
+        let (orders, queue) = channel(QUEUE);
         let (file, max_size, counters) =
             (LogFile::at(home.audit(), OLD_FILES), settings.audit_max_size.0, metrics.clone());
         if settings.audit {
             std::thread::Builder::new()
                 .name("audit".to_owned())
-                .spawn(move || write(&queue, &file, max_size, &counters))?;
+                .spawn(move || write(queue, &file, max_size, &counters))?;
         }
         Ok(Self {
             orders: settings.audit.then_some(orders),
@@ -94,13 +94,13 @@ impl Audit {
     }
 }
 
-fn write(queue: &Receiver<Order>, file: &LogFile, max_size: u64, metrics: &Metrics) {
-    while let Ok(first) = queue.recv() {
+fn write(mut queue: Receiver<Order>, file: &LogFile, max_size: u64, metrics: &Metrics) {
+    while let Some(first) = queue.blocking_recv() {
         if matches!(first, Order::Write(..)) {
             std::thread::sleep(GATHERING);
         }
         let (mut lines, mut count, mut waiting) = (String::new(), 0, Vec::new());
-        for order in [first].into_iter().chain(queue.try_iter().take(QUEUE)) {
+        for order in [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE)) {
             match order {
                 Order::Write(time, entry) => {
                     (lines, count) = (lines + line(time, *entry).as_str() + "\n", count + 1)

@@ -3,27 +3,27 @@
 //!
 //! # Code map
 //!
-//! A module imports only from lines above its own.
+//! A module imports only from lines above its own, and a test holds it to that.
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `text`, `json`, `lines`, `clock`, `offload`, `sync`, `role`, `secrets`, `testing` | Small tools that know nothing of MCP |
-//! | `api` | Wire types and error codes |
+//! | `text`, `json`, `clock`, `offload`, `sync`, `role`, `testing` | Small tools that know nothing of MCP |
+//! | `api`, `secrets` | Wire types and error codes; redaction |
 //! | `platform` | All that depends on the operating system |
-//! | `config` | The state folder, settings, server definitions, other clients' dialects, trust |
-//! | `logs`, `metrics`, `audit` | What the daemon tells of itself |
-//! | `tokens` | Token counts, from a helper process |
+//! | `config`, `lines`, `demo` | Settings, server definitions, dialects, trust; bounded lines; the built-in server |
+//! | `client` | The CLI's connection, and auto-start |
+//! | `logs`, `metrics` | What the daemon tells of itself |
+//! | `audit`, `tokens` | The audit log; token counts, from a helper process |
 //! | `process` | A server's process tree, and the shim |
 //! | `upstream` | The MCP client |
 //! | `catalog`, `schema`, `jq` | Cached tool lists and search; typing arguments; filters, in a helper process |
 //! | `render` | Lean forms of tools and results, the result store, skills |
 //! | `supervisor` | The pure lifecycle, session actors, the supervisor actor |
 //! | `dispatch` | One action in, one reply out: rights, policy, jobs, workflows |
-//! | `client` | The CLI's connection, and auto-start |
 //! | `gateway` | The MCP door |
-//! | `http`, `bridge` | The HTTP door; a stdio host's way to it |
-//! | `daemon`, `demo` | The daemon's life; the built-in server |
-//! | `cli` | The commands |
+//! | `http`, `bridge` | The HTTP door and the status page; a stdio host's way to that door |
+//! | `daemon` | The daemon's life |
+//! | `cli`, `fuzzing` | The commands; the parsers, for the fuzz targets |
 //!
 //! # Invariants
 //!

@@ -1,5 +1,9 @@
 //! Cuts a byte stream into lines without ever holding more than one of bounded length.
 
+use crate::platform::own_process;
+
+/// From here on, faulting a line's pages in one by one would cost more than reading it.
+const LONG: usize = 1 << 20;
 /// How much is kept of each end of a line that is too long.
 const EDGE: usize = 4096;
 
@@ -39,6 +43,11 @@ impl Splitter {
         pieces
     }
 
+    /// How much of an unfinished line it has.
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
     /// Ends the current line. An empty one is no piece.
     pub fn finish(&mut self) -> Option<Piece> {
         let held = std::mem::take(&mut self.held);
@@ -50,6 +59,9 @@ impl Splitter {
     }
 
     fn hold(&mut self, bytes: &[u8]) -> Option<Piece> {
+        if self.held.len() + bytes.len() > self.held.capacity().max(LONG) {
+            own_process::reserve_in_huge_pages(&mut self.held, 16 * LONG);
+        }
         self.held.extend_from_slice(bytes);
         let overflows = !self.is_skipping && self.held.len() > self.limit;
         let piece = overflows.then(|| Piece::Overlong { head: self.held[..self.limit.min(EDGE)].to_vec() });

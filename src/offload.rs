@@ -1,7 +1,7 @@
 //! Keeps work on large payloads off the one thread that serves every call.
 
 /// Below this, handing work to another thread costs more than the work.
-const LARGE: usize = 256 * 1024;
+pub const LARGE: usize = 256 * 1024;
 
 /// Runs `work` on another thread.
 pub async fn always<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -79,6 +79,7 @@ fn label(text: &str) -> Result<String, String> {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Call a tool, starting its server if need be
     #[command(after_help = CALL_EXAMPLES)]

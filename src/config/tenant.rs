@@ -41,9 +41,13 @@ impl Server {
 
     /// Names its session.
     pub fn session(&self) -> String {
-        let project = self.tenant.directory.as_deref().map(project_suffix).unwrap_or_default();
-        let instance = self.tenant.instance.as_ref().map(|label| format!("#{label}")).unwrap_or_default();
-        self.log().replace('#', "##") + &project + &instance
+        let mut name = self.log();
+        if name.contains('#') {
+            name = name.replace('#', "##");
+        }
+        name.extend(self.tenant.directory.as_deref().map(project_suffix));
+        name.extend(self.tenant.instance.iter().flat_map(|label| ["#", label]));
+        name
     }
 
     /// Names its log and its catalog, which one caller's sessions share. A separator in the server's

@@ -17,18 +17,21 @@ pub enum Verdict {
     Deny,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ToolPolicy {
-    allow: Option<Vec<String>>,
-    deny: Vec<String>,
-    confirm: Vec<String>,
+    allow: Option<Vec<WildMatch>>,
+    deny: Vec<WildMatch>,
+    confirm: Vec<WildMatch>,
     /// For those that the server does not mark read-only.
     mutating: Verdict,
 }
 
+impl Eq for ToolPolicy {}
+
 impl ToolPolicy {
     pub fn read(entry: &Value, mutating: Verdict) -> Result<Self, String> {
-        let globs = |name| key::<Vec<String>>(entry, name, "a list of names");
+        let compile = |globs: Vec<String>| globs.iter().map(|glob| WildMatch::new(glob)).collect();
+        let globs = |name| key(entry, name, "a list of names").map(|globs| globs.map(compile));
         let (deny, confirm) =
             (globs("denyTools")?.unwrap_or_default(), globs("confirmTools")?.unwrap_or_default());
         Ok(Self { allow: globs("allowTools")?, deny, confirm, mutating })
@@ -38,9 +41,19 @@ impl ToolPolicy {
         Self { mutating, ..Self::default() }
     }
 
+    /// Whether a verdict may depend on what the server says of a tool.
+    pub fn reads_definitions(&self) -> bool {
+        self.mutating != Verdict::Allow
+    }
+
+    /// Whether some definition of `tool` would make it need a confirmation.
+    pub fn may_ask(&self, tool: &str) -> bool {
+        self.mutating == Verdict::Confirm || self.verdict(tool, None) == Verdict::Confirm
+    }
+
     /// Without the tool's `definition` it is the least that can be said.
     pub fn verdict(&self, tool: &str, definition: Option<&str>) -> Verdict {
-        let matches = |globs: &Vec<String>| globs.iter().any(|glob| WildMatch::new(glob).matches(tool));
+        let matches = |globs: &Vec<WildMatch>| globs.iter().any(|glob| glob.matches(tool));
         let by_name =
             match (self.allow.as_ref().is_none_or(matches) && !matches(&self.deny), matches(&self.confirm)) {
                 (false, _) => Verdict::Deny,

@@ -35,7 +35,7 @@ impl Task<'_> {
             );
         }
         let (cwd, limit) = (
-            options.file_base.as_ref().unwrap_or(&self.origin.cwd).clone(),
+            options.file_base.clone().unwrap_or_else(|| self.origin.directory().to_owned()),
             self.daemon.settings.max_request_size,
         );
         let read = offload::always(move || mentions.expand(&json, &cwd, limit));

@@ -1,5 +1,7 @@
 //! Calls in order. Whatever ends a batch, the results so far are kept.
 
+use std::pin::pin;
+
 use futures_util::future::OptionFuture;
 
 use super::call::ToolResult;
@@ -89,8 +91,8 @@ impl Task<'_> {
         let mut run = Run { steps: Vec::new(), failure: None, params: batch.params, names_servers };
         for (index, step) in batch.steps.into_iter().enumerate() {
             let (server, tool) = (step.server.clone(), step.tool.clone());
-            let outcome =
-                self.context.cancel.run_until_cancelled(self.next_step(step, &batch.options, &run)).await;
+            let cancel = self.context.cancel.clone().unwrap_or_default();
+            let outcome = cancel.run_until_cancelled(pin!(self.next_step(step, &batch.options, &run))).await;
             let cancelled =
                 || Err(Code::OutcomeUnknown.error("It was cancelled, and that step may have had effects."));
             let error = match outcome.unwrap_or_else(cancelled) {

@@ -47,21 +47,23 @@ impl Task<'_> {
     pub(super) async fn callee(&self, step: &Step) -> Result<Callee, Error> {
         match self.server(&step.server) {
             Err(error) if means_workflows(&step.server, &error) => {
-                self.workflow(&step.tool).await.map(Callee::Workflow)
+                Box::pin(self.workflow(&step.tool)).await.map(Callee::Workflow)
             }
             server => server.map(Callee::Tool),
         }
     }
 
     pub(super) async fn call(&self, callee: Callee, call: Call) -> Result<Reply, Error> {
-        self.check_filter(&call.shaping).await?;
+        if call.shaping.jq.is_some() {
+            Box::pin(self.check_filter(&call.shaping)).await?;
+        }
         match call.detach {
             Detach::Never => {
                 let result = self.produce(&callee, call.step, &call.options).await?;
                 Ok(self.shaped(callee.session(), result, &call.shaping).await)
             }
-            Detach::Now => self.detach(callee, call).await,
-            Detach::After(patience) => self.call_or_detach(callee, call, patience).await,
+            Detach::Now => Box::pin(self.detach(callee, call)).await,
+            Detach::After(patience) => Box::pin(self.call_or_detach(callee, call, patience)).await,
         }
     }
 
@@ -107,7 +109,7 @@ impl Task<'_> {
     ) -> Result<ToolResult, Error> {
         let verdict = self.early_verdict(server, tool).await;
         let mut is_confirmed = self.consent(server, tool, verdict, || step.arguments_as_written()).await?;
-        let written = (server.tools != Default::default()).then(|| step.arguments_as_written());
+        let written = server.tools.may_ask(tool).then(|| step.arguments_as_written());
         // Without assignments no schema is needed, so a missing file need not start the server.
         let mut ready = None;
         if step.assignments.is_empty() {
@@ -131,8 +133,14 @@ impl Task<'_> {
                 let arguments = match ready.take() {
                     Some(arguments) => arguments,
                     None => {
-                        self.with_assignments(&server.name, tool, &step.args, &step.assignments, options)
-                            .await?
+                        Box::pin(self.with_assignments(
+                            &server.name,
+                            tool,
+                            &step.args,
+                            &step.assignments,
+                            options,
+                        ))
+                        .await?
                     }
                 };
                 let params =
@@ -149,7 +157,7 @@ impl Task<'_> {
                     {
                         ready = Some(arguments);
                         link.connection.suspect_tool_change();
-                        link.catalog().await;
+                        Box::pin(link.catalog()).await;
                     }
                     result => return self.conclude(result, server, tool, arguments, link).await.map(Some),
                 }
@@ -174,13 +182,15 @@ impl Task<'_> {
             Err(_) => None,
         };
         let signature = match blames_arguments.filter(|_| self.context.relayed().is_none()) {
-            Some(is_blamed) => self.signature_if_misused(&server.name, tool, arguments.json, is_blamed).await,
+            Some(is_blamed) => {
+                Box::pin(self.signature_if_misused(&server.name, tool, arguments.json, is_blamed)).await
+            }
             None => None,
         };
         match result {
             Ok(result) => Ok(ToolResult { signature, ..result }),
             Err(error) => {
-                let mut error = explain(error, server, tool.name, link).await;
+                let mut error = Box::pin(explain(error, server, tool.name, link)).await;
                 error.message.extend(signature.map(|signature| format!("\n{signature}")));
                 Err(error)
             }
@@ -228,14 +238,17 @@ impl ToolResult {
     }
 
     pub fn read(json: JsonText, unanswered: Option<Error>) -> Result<Self, RequestError> {
-        let malformed = || RequestError::Malformed("the result is not an object".to_owned());
-        let members = json::members(json.as_str()).ok_or_else(malformed)?;
-        Ok(Self {
-            is_error: json::member(&members, "isError") == Some(true),
-            json,
-            signature: None,
-            unanswered,
-        })
+        if !json.as_str().starts_with('{') {
+            return Err(RequestError::Malformed("the result is not an object".to_owned()));
+        }
+        // Searching is far quicker than parsing, and nearly always settles it.
+        let text = json.as_str();
+        let is_true = |at: usize| {
+            text[at..].split_once(':').is_some_and(|(_, rest)| rest.trim_start().starts_with("true"))
+        };
+        let is_error = memchr::memmem::find_iter(text.as_bytes(), br#""isError""#).any(is_true)
+            && json::members(text).is_some_and(|members| json::member(&members, "isError") == Some(true));
+        Ok(Self { is_error, json, signature: None, unanswered })
     }
 
     /// The `outcome` label of `calls_total`.
@@ -250,6 +263,11 @@ impl ToolResult {
     /// The start of the reply that carries it.
     pub fn verdict(&self) -> JsonText {
         self.unanswered.as_ref().map_or_else(crate::api::success, Error::reply)
+    }
+
+    pub fn into_reply(self) -> JsonText {
+        let reply = self.verdict().around("result", self.json);
+        self.signature.iter().fold(reply, |reply, signature| reply.with("signature", signature))
     }
 
     pub fn added_to(&self, reply: JsonText) -> JsonText {

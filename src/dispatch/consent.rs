@@ -28,10 +28,10 @@ impl Step {
 impl Task<'_> {
     /// As far as it can be told without starting the server.
     pub(super) async fn early_verdict(&self, server: &Server, tool: &str) -> Verdict {
-        if server.tools == Default::default() {
-            return Verdict::Allow;
+        if !server.tools.reads_definitions() {
+            return server.tools.verdict(tool, None);
         }
-        let catalog = self.daemon.services.catalogs.get(server).await;
+        let catalog = Box::pin(self.daemon.services.catalogs.get(server)).await;
         server
             .tools
             .verdict(tool, catalog.as_ref().and_then(|catalog| catalog.get(tool)).map(|tool| tool.json))
@@ -73,7 +73,7 @@ impl Task<'_> {
             .iter()
             .map(|(key, value)| format!("\n{}: {}", text::label(key), text::shorten(value.get(), each)));
         let message = format!("Call {tool} of {name}?{}", lines.collect::<String>());
-        match Interview::new(self, "mcp-on-demand").confirm(&message).await {
+        match Box::pin(Interview::new(self, "mcp-on-demand").confirm(&message)).await {
             Some(true) => Ok(true),
             Some(false) => {
                 Err(Code::Denied.error(format!("The user declined {tool} of {name}. It was not called.")))

@@ -26,8 +26,8 @@ pub struct Context {
     /// Tools that need a confirmation have it.
     pub is_confirmed: bool,
     pub reads_our_files: bool,
-    /// Fires when the caller hangs up.
-    pub cancel: CancellationToken,
+    /// A job's. Any other action is cancelled by being dropped.
+    pub cancel: Option<CancellationToken>,
     /// Where events go if the reply is streamed.
     pub events: Option<mpsc::Sender<Event>>,
     /// Takes the place of `events`.
@@ -76,7 +76,7 @@ impl Context {
             acting_for: None,
             is_confirmed: false,
             reads_our_files: is_owner,
-            cancel: CancellationToken::new(),
+            cancel: None,
             events: None,
             host: None,
         }

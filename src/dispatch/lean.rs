@@ -22,20 +22,23 @@ impl Task<'_> {
     pub(super) async fn shaped(&self, server: &str, result: ToolResult, shaping: &Shaping) -> Reply {
         if result.unanswered.is_some() && self.format == Format::Text {
             // The filter and the file were meant for the result that an answer would bring.
-            return self
-                .lean_call(server, result, &Shaping { jq: None, save: None, full: shaping.full })
-                .await;
+            return Box::pin(self.lean_call(
+                server,
+                result,
+                &Shaping { jq: None, save: None, full: shaping.full },
+            ))
+            .await;
         }
         if result.unanswered.is_none()
             && (self.format == Format::Text || shaping.jq.is_some() || shaping.save.is_some())
         {
-            return self.lean_call(server, result, shaping).await;
+            return Box::pin(self.lean_call(server, result, shaping)).await;
         }
-        Reply::Json(offload::if_large(result.json.size(), move || result.added_to(result.verdict())).await)
+        Reply::Json(offload::if_large(result.json.size(), move || result.into_reply()).await)
     }
 
     async fn lean_call(&self, server: &str, result: ToolResult, shaping: &Shaping) -> Reply {
-        let target = shaping.save.as_ref().map(|path| self.origin.cwd.join(path));
+        let target = shaping.save.as_ref().map(|path| self.origin.directory().join(path));
         let mut flat = match self.flatten(server, &result.json, target.clone(), 0).await {
             Ok(flat) => flat,
             Err(cause) => return self.unshaped(&cause, result.verdict().with_json("result", &result.json)),

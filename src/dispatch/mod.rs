@@ -26,10 +26,11 @@ mod send;
 mod sessions;
 mod survey;
 mod tally;
+mod task;
 mod workflows;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -39,13 +40,13 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Action, Answer, Code, Error, Format, Health, Request, SessionState};
+use crate::api::{Action, Health, Request, SessionState};
 use crate::catalog::search::Index;
 use crate::config::{Home, Settings};
 use crate::json::JsonText;
 use crate::process::Origin;
 use crate::render::store::ResultStore;
-use crate::supervisor::{self, Hold, Services, Sessions};
+use crate::supervisor::{self, Services, Sessions};
 pub use context::{Context, Door, Host, Relayed};
 use interview::OpenQuestions;
 use jobs::Jobs;
@@ -53,6 +54,7 @@ pub use relay::Relay;
 use reply::Reply;
 use survey::Surveys;
 use tally::Subject;
+use task::Task;
 
 pub struct Dispatcher {
     pub settings: Settings,
@@ -73,33 +75,13 @@ pub struct Dispatcher {
     home: Home,
     address: SocketAddr,
     started: Instant,
-    launch_directory: PathBuf,
+    launch_directory: Arc<Path>,
+    scratch: Arc<Path>,
     /// The environment that the owner last called from.
     owner_env: RefCell<Option<Arc<JsonText>>>,
     actions: TaskTracker,
     /// Once this fires no action is accepted, and the daemon drains and exits.
     pub shutdown: CancellationToken,
-}
-
-/// One action under way.
-struct Task<'a> {
-    daemon: &'a Rc<Dispatcher>,
-    context: Context,
-    format: Format,
-    origin: Origin,
-    /// Tells this caller's requests from others' at a server.
-    party: u64,
-    /// Those that no question has used yet.
-    answers: RefCell<VecDeque<Answer>>,
-    has_answers: bool,
-    is_interactive: Cell<bool>,
-    notices: RefCell<Vec<String>>,
-    /// By session, the process that served this action's last call there.
-    last_links: RefCell<HashMap<String, Hold>>,
-    /// The server behind a stored result or a job, for a host to be told.
-    source: RefCell<Option<String>>,
-    /// The error of the last call, which needs no second line in the audit log.
-    last_booked: Cell<Option<Code>>,
 }
 
 impl Dispatcher {
@@ -127,66 +109,49 @@ impl Dispatcher {
             services,
             address,
             started: Instant::now(),
-            launch_directory,
+            launch_directory: launch_directory.into(),
+            scratch: home.scratch().into(),
             owner_env: RefCell::default(),
             actions: TaskTracker::new(),
             shutdown: CancellationToken::new(),
         }
     }
 
-    /// `None` if the caller hung up first. Their calls are then cancelled at the server.
-    pub async fn dispatch(self: &Rc<Self>, request: Request, context: Context) -> Option<JsonText> {
+    /// Dropping the future cancels the action, and its calls at their servers.
+    pub async fn dispatch(self: &Rc<Self>, request: Request, context: Context) -> JsonText {
         let Request { action, format, answers, interactive, .. } = request;
         let permission = context.permits(&action);
-        if self.shutdown.is_cancelled() && matches!(action, Action::Shutdown) && permission.is_ok() {
-            return Some(Reply::message("Shutting down").finish(format, &[]));
+        if self.shutdown.is_cancelled() {
+            let is_granted = matches!(action, Action::Shutdown) && permission.is_ok();
+            let reply =
+                if is_granted { Reply::message("Shutting down") } else { supervisor::shutting_down().into() };
+            return reply.finish(format, &[]);
         }
         // A desktop host's environment is a poor one, so only a shell's serves later requests.
         if let Some(env) = context.env.as_ref().filter(|_| context.door == Door::Api) {
             self.owner_env.replace(Some(env.clone()));
         }
-        let (subject, afterword) = (Subject::of(&action), RefCell::default());
-        let perform = async |task: &Task| {
-            task.is_interactive.set(interactive);
-            let reply = async { task.perform(permission.map(|()| action)?).await }.await;
-            afterword.replace((task.notices.take(), task.source.take().filter(|_| task.is_for_host())));
-            reply
+        let task = Task::new(self, Subject::of(&action), context, format, answers);
+        task.is_interactive.set(interactive);
+        self.reload(task.context.cwd.as_deref()).await;
+        let outcome = match permission {
+            Ok(()) => task.perform(action).await,
+            Err(refusal) => Err(refusal),
         };
-        let reply =
-            self.as_task(context, subject, format, answers, perform).await?.unwrap_or_else(Reply::from);
-        let (notices, source): (Vec<_>, Option<_>) = afterword.take();
-        Some(source.iter().fold(reply.finish(format, &notices), |reply, name| reply.with("source", name)))
-    }
-
-    async fn as_task<T>(
-        self: &Rc<Self>,
-        context: Context,
-        subject: Subject,
-        format: Format,
-        answers: Vec<Answer>,
-        perform: impl AsyncFnOnce(&Task) -> Result<T, Error>,
-    ) -> Option<Result<T, Error>> {
-        if self.shutdown.is_cancelled() {
-            return Some(Err(supervisor::shutting_down()));
-        }
-        let (_under_way, began) = (self.actions.token(), Instant::now());
-        self.reload(context.cwd.as_deref()).await;
-        let origin = self.origin(&context);
-        let task = Task::new(self, context, origin, format, answers);
-        let outcome = task.context.cancel.run_until_cancelled(perform(&task)).await;
-        let outcome = outcome.map(|outcome| outcome.map_err(|error| task.context.discreet(error)));
-        task.book(subject, outcome.as_ref().map(|outcome| outcome.as_ref().err()), began.elapsed());
-        outcome
+        let reply = task.end(outcome).unwrap_or_else(Reply::from).finish(format, &task.notices.take());
+        let source = task.source.take().filter(|_| task.is_for_host());
+        source.iter().fold(reply, |reply, name| reply.with("source", name))
     }
 
     /// A guest's server gets nothing of the guest's: neither directory nor environment.
     fn origin(&self, context: &Context) -> Origin {
         if context.caller.guest().is_some() || context.acting_for.is_some() {
-            return Origin { cwd: self.scratch(), env: Vec::new() };
+            return Origin::anywhere(self.scratch.clone(), self.scratch.clone(), None);
         }
-        Origin {
-            cwd: context.cwd.clone().unwrap_or_else(|| self.default_directory()),
-            env: context.env.clone().or_else(|| self.owner_env.borrow().clone()).into_iter().collect(),
+        let env = context.env.clone().or_else(|| self.owner_env.borrow().clone());
+        match &context.cwd {
+            Some(cwd) => Origin::at(cwd, env),
+            None => Origin::anywhere(self.launch_directory.clone(), self.scratch.clone(), env),
         }
     }
 
@@ -196,17 +161,6 @@ impl Dispatcher {
         if has_changed {
             self.sessions.reconcile().await;
         }
-    }
-
-    /// The launch directory may be long gone. An empty one then serves, and not its parent, which
-    /// would widen the reach of a server that is given `.`.
-    fn default_directory(&self) -> PathBuf {
-        if self.launch_directory.is_dir() { self.launch_directory.clone() } else { self.scratch() }
-    }
-
-    fn scratch(&self) -> PathBuf {
-        let _ = std::fs::create_dir(self.home.scratch());
-        self.home.scratch()
     }
 
     pub async fn health(&self) -> Health {
@@ -236,89 +190,5 @@ impl Dispatcher {
 
     pub async fn stop_sessions(&self) {
         self.sessions.close().await;
-    }
-}
-
-impl<'a> Task<'a> {
-    fn new(
-        daemon: &'a Rc<Dispatcher>,
-        context: Context,
-        origin: Origin,
-        format: Format,
-        answers: Vec<Answer>,
-    ) -> Self {
-        // At the gateway each call has answers of its own, and may go on as a job without its host.
-        let shared = context.host.as_ref().filter(|host| host.relay.is_some()).map(|host| host.party);
-        let party = shared.unwrap_or_else(|| daemon.parties.replace(daemon.parties.get() + 1));
-        let (has_answers, answers) = (!answers.is_empty(), RefCell::new(answers.into()));
-        let (is_interactive, notices, last_links, source, last_booked) = Default::default();
-        Self {
-            daemon,
-            context,
-            format,
-            origin,
-            party,
-            answers,
-            has_answers,
-            is_interactive,
-            notices,
-            last_links,
-            source,
-            last_booked,
-        }
-    }
-
-    /// It has no shell, and does show images.
-    fn is_for_host(&self) -> bool {
-        self.context.door == Door::Mcp
-    }
-
-    async fn perform(&self, action: Action) -> Result<Reply, Error> {
-        match action {
-            Action::Start(start) => self.start(start).await,
-            Action::Call(call) => self.call(self.callee(&call.step).await?, call).await,
-            Action::Run(Some(call)) => {
-                self.call(call::Callee::Workflow(self.workflow(&call.step.tool).await?), call).await
-            }
-            Action::Run(None) => self.list_workflows().await,
-            Action::Job(command) => self.job(command).await,
-            Action::Batch(batch) => self.batch(batch).await,
-            Action::Resources(listing) => self.resources(listing).await,
-            Action::Read(read) => self.read(read).await,
-            Action::Prompts(listing) => self.prompts(listing).await,
-            Action::Prompt(prompt) => self.prompt(prompt).await,
-            Action::Answer { id } => self.answer(&id),
-            Action::Login { server, login } => Box::pin(self.login(&server, login)).await,
-            Action::Logout { server } => self.logout(&server).await,
-            Action::Stop { server } => self.stop(&server).await,
-            Action::Restart { server } => self.restart(&server).await,
-            Action::Servers => self.servers().await,
-            Action::Tools { server } => self.tools(&server).await,
-            Action::Describe { server, tool } => self.describe(&server, &tool).await,
-            Action::Search(search) => self.search(search).await,
-            Action::Result(excerpt) => self.excerpt(excerpt).await,
-            Action::Doctor { server } => self.doctor(server.as_deref()).await,
-            Action::Skill(skill) => self.skill(skill).await,
-            Action::List => Ok(self.list().await),
-            Action::Status => Ok(self.status().await),
-            Action::Logs(logs) => self.logs(logs).await,
-            Action::Overview { with_tools } => Ok(self.overview(with_tools).await),
-            Action::Token(command) => self.token(command),
-            Action::Shutdown => {
-                tracing::info!(caller = self.context.caller.name, "asked to shut down");
-                self.daemon.shutdown.cancel();
-                Ok(Reply::message("Shutting down"))
-            }
-        }
-    }
-
-    fn results(&self) -> ResultStore {
-        self.daemon.results.of(self.context.caller.guest())
-    }
-
-    fn notify(&self, notice: Option<String>) {
-        let mut notices = self.notices.borrow_mut();
-        let notice = notice.filter(|notice| !notices.contains(notice));
-        notices.extend(notice);
     }
 }

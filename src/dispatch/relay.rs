@@ -11,7 +11,7 @@ use crate::api::{CallOptions, Code, Error, Format, Role, Step};
 use crate::catalog::Catalog;
 use crate::config::Server;
 use crate::json::JsonText;
-use crate::supervisor::Board;
+use crate::supervisor::{self, Board};
 use crate::upstream::{Aside, List, RequestError};
 use crate::{clock, text};
 
@@ -35,13 +35,12 @@ pub enum Relay {
 const OPTIONS: CallOptions = CallOptions { timeout: None, file_refs: false, file_base: None };
 
 impl Dispatcher {
-    /// `None` if the host hung up first.
     pub async fn relay(
         self: &Rc<Self>,
         name: &str,
         relay: Relay,
         context: Context,
-    ) -> Option<Result<JsonText, Error>> {
+    ) -> Result<JsonText, Error> {
         let (action, tool, role) = match &relay {
             Relay::List(list) => (list.method(), None, Role::Viewer),
             Relay::Call { tool, .. } => ("call", Some(text::label(tool)), Role::Caller),
@@ -49,31 +48,33 @@ impl Dispatcher {
             Relay::Subscribed { .. } => ("resources/subscribe", None, Role::Caller),
         };
         let subject = Subject { action, server: Some(text::label(name)), tool, is_notable: false };
-        let perform = async |task: &Task| {
-            task.context.caller.needs(role, "call or read")?;
-            let outcome = task.relay(name, relay).await;
-            // The result is the server's own, so what we have to add goes the way of its log.
-            for notice in task.notices.take() {
-                let params =
-                    JsonText::empty_object().with("level", &"notice").with("logger", &"mcp-on-demand");
-                task.context.hearing()(Aside::Log(params.with("data", &notice)));
-            }
-            outcome
+        let task = self.begin(subject, context).await?;
+        let outcome = match task.context.caller.needs(role, "call or read") {
+            Ok(()) => task.relay(name, relay).await,
+            Err(refusal) => Err(refusal),
         };
-        self.as_task(context, subject, Format::Json, Vec::new(), perform).await
+        // The result is the server's own, so what we have to add goes the way of its log.
+        for notice in task.notices.take() {
+            let params = JsonText::empty_object().with("level", &"notice").with("logger", &"mcp-on-demand");
+            task.context.hearing()(Aside::Log(params.with("data", &notice)));
+        }
+        task.end(outcome)
+    }
+
+    async fn begin(self: &Rc<Self>, subject: Subject, context: Context) -> Result<Task<'_>, Error> {
+        if self.shutdown.is_cancelled() {
+            return Err(supervisor::shutting_down());
+        }
+        let task = Task::new(self, subject, context, Format::Json, Vec::new());
+        self.reload(task.context.cwd.as_deref()).await;
+        Ok(task)
     }
 
     /// What a server says of itself. Only one that was never seen is started for it, and stopped again.
-    pub async fn introduce(
-        self: &Rc<Self>,
-        name: &str,
-        context: Context,
-    ) -> Option<Result<Arc<Catalog>, Error>> {
+    pub async fn introduce(self: &Rc<Self>, name: &str, context: Context) -> Result<Arc<Catalog>, Error> {
         let subject = Subject { action: "initialize", server: Some(text::label(name)), ..Subject::default() };
-        self.as_task(context, subject, Format::Json, Vec::new(), async |task| {
-            task.profile(&task.server(name)?).await
-        })
-        .await
+        let task = self.begin(subject, context).await?;
+        task.end(async { task.profile(&task.server(name)?).await }.await)
     }
 
     /// As far as they are known without asking the server.

@@ -71,11 +71,13 @@ impl Task<'_> {
             self.daemon.services.metrics.call_waited(&server.name, began.elapsed(), !lease.was_ready);
             let outcome = attempt(&lease.link, deadlines).await.map_err(|it| self.context.discreet(it));
             if let Some(outcome) = outcome.transpose() {
-                self.last_links.borrow_mut().insert(server.name.clone(), lease.link.hold());
+                let mut holds = self.holds.borrow_mut();
+                holds.retain(|hold| hold.server() != server.name);
+                holds.push(lease.link.hold());
                 self.notify(lease.link.take_notice());
                 return outcome;
             }
-            if lease.link.end().await == End::Stopped {
+            if Box::pin(lease.link.end()).await == End::Stopped {
                 return Err(Refusal::Stopped.explain(server));
             }
         }
@@ -86,7 +88,13 @@ impl Task<'_> {
 
     /// A batch's later steps count on the state that its earlier ones built.
     fn check_continuity(&self, server: &Server) -> Result<(), Error> {
-        match self.last_links.borrow().get(&server.name).and_then(|hold| hold.link.ended()) {
+        match self
+            .holds
+            .borrow()
+            .iter()
+            .find(|hold| hold.server() == server.name)
+            .and_then(|hold| hold.link.ended())
+        {
             // Held, it goes idle only with an idleTimeout of zero, which says that it keeps no state.
             None | Some(End::Idle) => Ok(()),
             Some(end) => Err(Code::Unavailable.error(format!(
@@ -128,7 +136,7 @@ impl Task<'_> {
                 request(round.iter().fold(errand.params, |params, (key, value)| params.with_json(key, value)))
                     .await
             }
-            (Era::Discover, None) => round_trips(link, &errand, deadlines, behalf).await,
+            (Era::Discover, None) => Box::pin(round_trips(link, &errand, deadlines, behalf)).await,
         };
         self.notify(was_declined.load(Ordering::Relaxed).then(|| {
             let name = text::label(&server.name);

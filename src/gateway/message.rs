@@ -74,7 +74,7 @@ impl Message {
             _ => Rejection::new(PARSE_ERROR, "The message is not a JSON object."),
         })?;
         let present = |key| members.get(key).copied().filter(|raw| raw.get() != "null");
-        let params = present("params").map_or(Some(Members::new()), |raw| json::members(raw.get()));
+        let params = present("params").map_or(Some(Members::default()), |raw| json::members(raw.get()));
         let params = params.ok_or_else(|| invalid("params must be an object."))?;
         match (json::member::<String>(&members, "method"), present("id").map(JsonText::from)) {
             (_, Some(id)) if id.as_str().starts_with(['{', '[', 't', 'f']) => {

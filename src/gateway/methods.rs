@@ -44,8 +44,7 @@ pub async fn about(dispatcher: &Rc<Dispatcher>, host: &Host, context: Context) -
         let info = json!({"name": "mcp-on-demand", "version": api::version()});
         return Ok(About { info, capabilities: json!({"tools": {}}), ..About::default() });
     };
-    let catalog =
-        dispatcher.introduce(server, context).await.unwrap_or_else(|| Err(supervisor::shutting_down()));
+    let catalog = dispatcher.introduce(server, context).await;
     let mut about = catalog.map_err(rejection)?.about.clone();
     let theirs = std::mem::replace(&mut about.capabilities, json!({"tools": {}}));
     for name in
@@ -181,9 +180,6 @@ impl PassThrough<'_> {
     }
 
     async fn relay(&self, relay: Relay) -> Result<JsonText, api::Error> {
-        self.dispatcher
-            .relay(self.server, relay, self.context.clone())
-            .await
-            .unwrap_or_else(|| Err(supervisor::shutting_down()))
+        self.dispatcher.relay(self.server, relay, self.context.clone()).await
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::exchange::Outcome;
 use super::message::{self, Params};
-use crate::api::{self, Action, Code, Detach, Error, Format, JobCommand, Rejection, Request};
+use crate::api::{Action, Code, Detach, Error, Format, JobCommand, Rejection, Request};
 use crate::dispatch::{Context, Dispatcher};
 use crate::json::{self, JsonText};
 use crate::upstream::INVALID_PARAMS;
@@ -84,7 +84,7 @@ pub async fn call(dispatcher: &Rc<Dispatcher>, mut params: Params, context: Cont
         Action::Job(JobCommand::Wait { patience, .. }) => *patience = Some(wait),
         _ => {}
     }
-    let reply = dispatcher.dispatch(request, context).await.unwrap_or_else(api::success);
+    let reply = dispatcher.dispatch(request, context).await;
     Ok(offload::if_large(reply.size(), move || result(&reply, server)).await)
 }
 

@@ -87,7 +87,9 @@ impl Access {
         let guest = match (peer, token) {
             _ if self.is_owner(peer, token) => return Ok(self.owner.clone()),
             (_, Some(token)) => daemon.caller_with_token(token),
-            (Peer::Local(Some(user)) | Peer::Tcp(Some(user)), None) => daemon.caller_with_user(user).await,
+            (Peer::Local(Some(user)) | Peer::Tcp(Some(user)), None) => {
+                Box::pin(daemon.caller_with_user(user)).await
+            }
             (Peer::Local(None) | Peer::Tcp(None) | Peer::Far, None) => None,
         };
         guest.ok_or_else(|| {

@@ -1,9 +1,14 @@
 //! `POST /`: identify the caller, read one action, dispatch it.
 
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::intake::{self, Rejection};
 use super::stall::Activity;
@@ -53,22 +58,22 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
         request.acting_for.take().filter(|name| Some(name.as_str()) != context.caller.guest());
     (context.is_confirmed, context.events) = (request.confirm, events);
     context.reads_our_files &= !request.inline_media;
-    let cancel = context.cancel.clone();
-    // In a task of its own, an action runs on while its reply streams, and a panic ends only it.
+    let Some(queue) = queue else {
+        let _busy = busy;
+        let reply = AssertUnwindSafe(pin!(door.dispatcher.dispatch(request, context))).catch_unwind().await;
+        return json(StatusCode::OK, reply.unwrap_or_else(|_| stream::internal_error()));
+    };
     let follows_log = matches!(request.action, Action::Logs(_)) && context.caller.guest().is_some();
-    let revoked = follows_log.then(|| intake::loses_access(door.clone(), http));
+    let revoked = follows_log.then(|| Box::pin(intake::loses_access(door.clone(), http)));
+    // In a task of its own, an action runs on while its reply streams.
     let action = tokio::task::spawn_local(async move {
         tokio::select! {
             biased;
             reply = door.dispatcher.dispatch(request, context) => reply,
-            Some(error) = OptionFuture::from(revoked.map(Box::pin)) => Some(error.reply()),
+            Some(error) = OptionFuture::from(revoked) => error.reply(),
         }
     });
-    let mut pending = Pending { action, _cancel_on_drop: cancel.drop_guard(), _busy: busy };
-    match queue {
-        Some(events) => stream::respond(pending, events).await,
-        None => json(StatusCode::OK, pending.reply().await),
-    }
+    stream::respond(Pending { action: AbortOnDropHandle::new(action), _busy: busy }, queue).await
 }
 
 fn parse(body: &[u8], max_depth: usize) -> Result<Request, Rejection> {

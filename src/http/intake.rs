@@ -106,7 +106,7 @@ async fn makes_way(door: &Door, http: &HttpRequest) -> bool {
     let versions = semver::Version::parse(theirs).ok().zip(semver::Version::parse(api::version()).ok());
     let makes_way = door.is_replaceable
         && versions.is_some_and(|(theirs, ours)| theirs > ours)
-        && door.dispatcher.is_idle().await;
+        && Box::pin(door.dispatcher.is_idle()).await;
     if makes_way {
         tracing::info!(version = theirs, "making way for a newer version");
         door.dispatcher.shutdown.cancel();

@@ -133,7 +133,7 @@ async fn respond(
             return response
                 .status(status)
                 .content_type(header::ContentType::json())
-                .body(json.into_string());
+                .body(super::body(json.into_string()));
         }
         first => event(first.flatten()),
     };

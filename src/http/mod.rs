@@ -116,8 +116,13 @@ async fn elsewhere(request: HttpRequest) -> HttpResponse {
     response
 }
 
-fn json(status: StatusCode, body: JsonText) -> HttpResponse {
-    HttpResponse::build(status).content_type(header::ContentType::json()).body(body.into_string())
+/// Without spare capacity, or actix would copy it.
+fn body(text: String) -> web::Bytes {
+    text.into_bytes().into_boxed_slice().into()
+}
+
+fn json(status: StatusCode, json: JsonText) -> HttpResponse {
+    HttpResponse::build(status).content_type(header::ContentType::json()).body(body(json.into_string()))
 }
 
 fn refuse(status: StatusCode, error: &Error) -> HttpResponse {

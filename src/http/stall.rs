@@ -2,8 +2,8 @@
 //! reading its reply, or that never finishes a body which we refused.
 
 use std::cell::Cell;
-use std::io;
-use std::pin::Pin;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::clock;
+
+const SLICE: usize = 512 * 1024;
 
 pub struct Activity {
     actions: Cell<usize>,
@@ -49,6 +51,7 @@ impl Drop for Busy {
 /// A stream that records when it was last written to.
 pub struct Watched<S> {
     stream: S,
+    owes_turn: bool,
     pub peer: super::Peer,
     pub activity: Rc<Activity>,
 }
@@ -57,6 +60,7 @@ impl<S> Watched<S> {
     pub fn new(stream: S, peer: super::Peer) -> Self {
         Self {
             stream,
+            owes_turn: false,
             peer,
             activity: Rc::new(Activity { actions: Cell::new(0), last: Cell::new(Instant::now()) }),
         }
@@ -79,9 +83,32 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes));
+        self.as_mut().poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    /// A large reply goes out in slices, with everyone else's turn between them.
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if std::mem::take(&mut self.owes_turn) && pin!(tokio::task::yield_now()).poll(context).is_pending() {
+            return Poll::Pending;
+        }
+        let stream = Pin::new(&mut self.stream);
+        let written = ready!(match parts {
+            [first, ..] if parts.len() == 1 || parts.iter().any(|part| part.len() > SLICE) => {
+                stream.poll_write(context, &first[..first.len().min(SLICE)])
+            }
+            _ => stream.poll_write_vectored(context, parts),
+        })?;
+        self.owes_turn = written >= SLICE;
         self.activity.last.set(Instant::now());
-        Poll::Ready(written)
+        Poll::Ready(Ok(written))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

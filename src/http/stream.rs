@@ -6,8 +6,7 @@ use actix_web::HttpResponse;
 use actix_web::web::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tokio_util::sync::DropGuard;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::stall::Busy;
 use crate::api::{self, Code, Event};
@@ -15,19 +14,15 @@ use crate::json::JsonText;
 
 /// An action under way. actix drops this when the caller hangs up.
 pub struct Pending {
-    pub action: JoinHandle<Option<JsonText>>,
-    pub _cancel_on_drop: DropGuard,
+    pub action: AbortOnDropHandle<JsonText>,
     pub _busy: Option<Busy>,
 }
 
-impl Pending {
-    pub async fn reply(&mut self) -> JsonText {
-        (&mut self.action).await.ok().flatten().unwrap_or_else(|| {
-            Code::OutcomeUnknown
-                .error("The daemon hit an internal error. Check the action's effects, and see: mcp-on-demand logs")
-                .reply()
-        })
-    }
+/// The reply of an action that panicked.
+pub fn internal_error() -> JsonText {
+    Code::OutcomeUnknown
+        .error("The daemon hit an internal error. Check the action's effects, and see: mcp-on-demand logs")
+        .reply()
 }
 
 /// What is left of a stream.
@@ -50,11 +45,11 @@ pub async fn respond(pending: Pending, events: mpsc::Receiver<Event>) -> HttpRes
 }
 
 async fn next_line(mut pending: Pending, mut events: mpsc::Receiver<Event>) -> (Bytes, Rest) {
-    let line = |json: JsonText| Bytes::from(json.into_string() + "\n");
+    let line = |json: JsonText| super::body(json.into_string() + "\n");
     let event = tokio::select! {
         biased;
         Some(event) = events.recv() => event,
-        reply = pending.reply() => return (line(reply), None),
+        reply = &mut pending.action => return (line(reply.unwrap_or_else(|_| internal_error())), None),
         () = tokio::time::sleep(api::HEARTBEAT) => Event::Heartbeat,
     };
     (line(JsonText::of(&event)), Some((pending, events)))

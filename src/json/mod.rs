@@ -13,7 +13,7 @@ pub use lexer::{Kind, Token, tokens};
 pub use repair::{repair, repair_surrogates};
 
 /// An object's members, each still text.
-pub type Members<'a> = IndexMap<String, &'a RawValue>;
+pub type Members<'a> = IndexMap<String, &'a RawValue, foldhash::fast::RandomState>;
 
 /// One valid JSON value on one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +73,23 @@ impl JsonText {
         let separator = if self.0.len() > 1 { ",\"" } else { "\"" };
         self.0.extend([separator, key, "\":", &value.0, "}"]);
         self
+    }
+
+    /// [`Self::with_json`] in the memory of `value`, for one that may be large.
+    #[must_use]
+    pub fn around(self, key: &'static str, mut value: JsonText) -> Self {
+        let head = self.with_json(key, &Self(String::new()));
+        value.0.reserve_exact(head.size());
+        value.0.insert_str(0, &head.0[..head.size() - 1]);
+        value.0.push('}');
+        value
+    }
+
+    /// The value at `span` of `text`, in the same memory. The caller has checked it.
+    pub fn cut_from(mut text: String, span: std::ops::Range<usize>) -> Self {
+        text.truncate(span.end);
+        text.drain(..span.start);
+        Self::trusted(text)
     }
 
     pub fn as_str(&self) -> &str {

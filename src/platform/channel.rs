@@ -13,7 +13,9 @@ use rustix::net::{
 
 pub use std::os::unix::net::UnixStream as ShimEnd;
 pub use tokio::net::UnixStream as DaemonEnd;
-pub use tokio::net::unix::pipe::{Receiver as Output, Sender as Input};
+pub use tokio::net::unix::pipe::Sender as Input;
+
+pub use super::output::Output;
 
 pub struct ServerPipes {
     pub stdin: Input,
@@ -38,8 +40,8 @@ pub fn attach(shim: &mut Command) -> io::Result<(DaemonEnd, ServerPipes)> {
     ours.set_nonblocking(true)?;
     let pipes = ServerPipes {
         stdin: Input::from_owned_fd(stdin.into())?,
-        stdout: Output::from_owned_fd(stdout.into())?,
-        stderr: Output::from_owned_fd(stderr.into())?,
+        stdout: Output::new(stdout.into())?,
+        stderr: Output::new(stderr.into())?,
     };
     Ok((DaemonEnd::from_std(ours)?, pipes))
 }

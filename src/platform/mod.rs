@@ -5,6 +5,7 @@ pub mod browser;
 pub mod channel;
 pub mod files;
 pub mod lock;
+mod output;
 pub mod own_process;
 pub mod peer;
 pub mod processes;

@@ -93,14 +93,35 @@ pub fn return_large_allocations() {
     // SAFETY: it only sets a tunable, and takes no pointers.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 * 1024);
+        // Or the heap would shrink and grow again with each wave of calls.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1024 * 1024);
     }
+}
+
+/// Reserves at least `more` bytes. None of them takes memory before it is written.
+#[expect(unsafe_code, reason = "madvise has no safe wrapper")]
+pub fn reserve_in_huge_pages(buffer: &mut Vec<u8>, more: usize) {
+    buffer.reserve(more);
+    let lead = buffer.as_ptr().addr() % rustix::param::page_size();
+    // SAFETY: this advice changes how pages are backed and never what they hold. It covers the pages that the buffer
+    // touches, whole, so that the allocator's mapping stays in one piece and can grow without a copy.
+    unsafe {
+        libc::madvise(
+            buffer.as_mut_ptr().wrapping_sub(lead).cast(),
+            buffer.capacity() + lead,
+            libc::MADV_HUGEPAGE,
+        )
+    };
 }
 
 /// The variables whose name and value are text.
 pub fn environment() -> std::collections::BTreeMap<String, String> {
-    std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .collect()
+    variables(|_| true).collect()
+}
+
+pub fn variables(is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = (String, String)> {
+    let wanted = std::env::vars_os().filter(move |(name, _)| is_wanted(name.as_encoded_bytes()));
+    wanted.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
 
 /// Stdout without the standard library's line buffer.

@@ -7,7 +7,9 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 pub type UserId = u32;
 
 pub fn own_user() -> UserId {
-    rustix::process::geteuid().as_raw()
+    static OWN: std::sync::LazyLock<UserId> =
+        std::sync::LazyLock::new(|| rustix::process::geteuid().as_raw());
+    *OWN
 }
 
 pub fn local_socket_user(stream: &super::socket::Accepted) -> Option<UserId> {

@@ -1,7 +1,7 @@
 //! The directory and variables that a server starts with.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use wildmatch::WildMatch;
@@ -26,12 +26,29 @@ const USUAL: &[&str] = &[
 /// Where the owner was when they called.
 #[derive(Clone, Debug)]
 pub struct Origin {
-    pub cwd: PathBuf,
+    cwd: Arc<Path>,
+    /// An empty folder for when `cwd` is gone. Its parent would widen the reach of a server that is given `.`.
+    spare: Option<Arc<Path>>,
     /// Objects of strings, each laid over those before. Without any, the daemon's own environment serves.
     pub env: Vec<Arc<JsonText>>,
 }
 
 impl Origin {
+    pub fn at(cwd: &Path, env: Option<Arc<JsonText>>) -> Self {
+        Self { cwd: cwd.into(), spare: None, env: env.into_iter().collect() }
+    }
+
+    /// For a caller who named no directory.
+    pub fn anywhere(usual: Arc<Path>, spare: Arc<Path>, env: Option<Arc<JsonText>>) -> Self {
+        Self { cwd: usual, spare: Some(spare), env: env.into_iter().collect() }
+    }
+
+    /// It looks at the disk, which most calls need not.
+    pub fn directory(&self) -> &Path {
+        let spare = self.spare.as_ref().filter(|_| !self.cwd.is_dir());
+        spare.inspect(|spare| drop(std::fs::create_dir(spare))).unwrap_or(&self.cwd)
+    }
+
     pub(super) fn variables(&self) -> BTreeMap<String, String> {
         let layers = self
             .env

@@ -101,7 +101,7 @@ pub async fn resolve(
         .as_ref()
         .or(server.tenant.directory.as_ref())
         .or(users_home.as_ref())
-        .unwrap_or(&origin.cwd);
+        .map_or(origin.directory(), |it| it.as_ref());
     let mut resolver = Resolver {
         server,
         marks,
@@ -125,7 +125,7 @@ pub async fn resolve(
     }
     let directory = match &launch.cwd {
         Some(cwd) => resolver.path(cwd, "cwd").await?,
-        None => workspace.clone(),
+        None => workspace.to_owned(),
     };
     for (name, value) in &env {
         // A proxy's address is a usual variable, and may still hold a password.

@@ -14,6 +14,7 @@ use super::{Services, shutting_down};
 use crate::api::{Code, Error, SessionState};
 use crate::config::Server;
 use crate::process::Origin;
+use crate::sync::Mutex;
 use crate::text;
 
 /// Callers make up the names of instances, so only this many that have no process are remembered.
@@ -21,8 +22,24 @@ const MAX_SPENT: usize = 1024;
 
 pub struct Supervisor {
     services: Arc<Services>,
-    sessions: IndexMap<String, (Addr<Session>, Arc<Standing>)>,
+    sessions: IndexMap<String, Entry>,
+    roll: Arc<Roll>,
     is_closed: bool,
+}
+
+/// The supervisor's list of its sessions, for callers to read: one that runs needs no word with the supervisor.
+#[derive(Default)]
+pub struct Roll(Mutex<foldhash::HashMap<String, Entry>>);
+
+type Entry = (Addr<Session>, Arc<Standing>);
+
+impl Roll {
+    pub fn enter(&self, server: &Server) -> Option<(Addr<Session>, Presence)> {
+        let roll = self.0.lock();
+        let (session, standing) =
+            roll.get(&server.session()).filter(|(it, standing)| it.connected() && standing.takes_room())?;
+        Some((session.clone(), standing.enter()))
+    }
 }
 
 /// The server's session, made if need be.
@@ -62,16 +79,11 @@ impl Actor for Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(services: Arc<Services>) -> Self {
-        Self { services, sessions: IndexMap::new(), is_closed: false }
+    pub fn new(services: Arc<Services>, roll: Arc<Roll>) -> Self {
+        Self { services, roll, sessions: IndexMap::new(), is_closed: false }
     }
 
-    fn living_session(
-        &mut self,
-        server: Arc<Server>,
-        origin: Origin,
-        context: &Context<Self>,
-    ) -> (Addr<Session>, Arc<Standing>) {
+    fn living_session(&mut self, server: Arc<Server>, origin: Origin, context: &Context<Self>) -> Entry {
         let name = server.session();
         let (standing, predecessor) = match self.sessions.get(&name) {
             Some(living) if living.0.connected() => return living.clone(),
@@ -88,6 +100,7 @@ impl Supervisor {
         let session =
             Session::new(supervisor, self.services.clone(), standing.clone(), server, origin, predecessor)
                 .start();
+        self.roll.0.lock().insert(name.clone(), (session.clone(), standing.clone()));
         self.sessions.insert(name, (session.clone(), standing.clone()));
         (session, standing)
     }
@@ -101,7 +114,10 @@ impl Supervisor {
         let spent =
             || self.sessions.iter().filter_map(|(name, (_, standing))| Some((since(standing)?, name)));
         if self.sessions.len() > MAX_SPENT && spent().count() > MAX_SPENT {
-            spent().min().map(|(_, name)| name.clone()).map(|name| self.sessions.shift_remove(&name));
+            spent()
+                .min()
+                .map(|(_, name)| name.clone())
+                .map(|name| (self.roll.0.lock().remove(&name), self.sessions.shift_remove(&name)));
         }
     }
 
@@ -181,6 +197,7 @@ impl Handler<Close> for Supervisor {
 
     fn handle(&mut self, _: Close, _: &mut Context<Self>) -> Self::Result {
         self.is_closed = true;
+        self.roll.0.lock().clear();
         self.sessions.values().map(|(session, _)| session.clone()).collect()
     }
 }

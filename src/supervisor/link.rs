@@ -45,6 +45,12 @@ pub struct Hold {
     _counted: Arc<()>,
 }
 
+impl Hold {
+    pub fn server(&self) -> &str {
+        &self.link.server.name
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Listing {
     pub catalog: Arc<Catalog>,
@@ -66,7 +72,7 @@ impl Link {
     async fn list_unless(&self, is_good: impl Fn(&Listing, u64) -> bool) -> Arc<Catalog> {
         let changes = || *self.connection.tool_changes().borrow();
         let is_current = || is_good(&self.listing.lock(), changes());
-        let relist = async {
+        let relist = async || {
             let _one_at_a_time = self.relisting.lock().await;
             let changes_seen = changes();
             if !is_current()
@@ -78,7 +84,7 @@ impl Link {
             }
         };
         if !is_current() {
-            let _ = tokio::time::timeout(self.list_patience, relist).await;
+            let _ = tokio::time::timeout(self.list_patience, Box::pin(relist())).await;
         }
         self.last_catalog()
     }

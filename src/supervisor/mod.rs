@@ -30,7 +30,7 @@ use crate::process::{Confinement, Marks, Origin};
 use crate::sync::Mutex;
 use crate::tokens::Ledger;
 use crate::upstream::oauth::Logins;
-use actor::{Close, Find, Open, Reconcile, Statuses, Supervisor};
+use actor::{Close, Find, Open, Reconcile, Roll, Statuses, Supervisor};
 pub use board::{Board, Boards, Interest};
 pub use fault::End;
 use lifecycle::Ticket;
@@ -61,7 +61,10 @@ pub struct Services {
 
 /// The way in to the supervisor.
 #[derive(Clone)]
-pub struct Sessions(Addr<Supervisor>);
+pub struct Sessions {
+    supervisor: Addr<Supervisor>,
+    roll: Arc<Roll>,
+}
 
 /// The use of a ready process. While a call holds one, the session is not idle.
 pub struct Lease {
@@ -87,15 +90,19 @@ impl Drop for Claim {
 
 impl Sessions {
     pub fn start(services: Arc<Services>) -> Self {
-        Self(Supervisor::new(services).start())
+        let roll = Arc::<Roll>::default();
+        Self { supervisor: Supervisor::new(services, roll.clone()).start(), roll }
     }
 
     /// Waits for the server to be ready, starting it if need be.
     pub async fn lease(&self, server: &Arc<Server>, origin: &Origin, demand: Demand) -> Result<Lease, Error> {
         // Nothing was sent yet, so if the actor dies its replacement can be asked.
         for _ in 0..2 {
-            let open = Open { server: server.clone(), origin: origin.clone() };
-            let (session, _presence) = self.0.send(open).await.map_err(|_| shutting_down())??;
+            let open = || self.supervisor.send(Open { server: server.clone(), origin: origin.clone() });
+            let (session, _presence) = match self.roll.enter(server) {
+                Some(running) => running,
+                None => open().await.map_err(|_| shutting_down())??,
+            };
             let claim = Claim { session, ticket: next_ticket(), _presence };
             let (reply, granted) = oneshot::channel();
             let (ticket, server, origin) = (claim.ticket, server.clone(), origin.clone());
@@ -124,7 +131,7 @@ impl Sessions {
 
     /// Returns once the server's whole tree is gone, with whether it had a session.
     pub async fn stop(&self, server: &Server) -> bool {
-        match self.0.send(Find(server.session())).await {
+        match self.supervisor.send(Find(server.session())).await {
             Ok(Some(session)) => stop(session).await,
             Ok(None) | Err(_) => false,
         }
@@ -132,16 +139,16 @@ impl Sessions {
 
     /// Has every session compare its definition with the config.
     pub async fn reconcile(&self) {
-        let _ = self.0.send(Reconcile).await;
+        let _ = self.supervisor.send(Reconcile).await;
     }
 
     pub async fn statuses(&self) -> Vec<Status> {
-        self.0.send(Statuses).await.unwrap_or_default()
+        self.supervisor.send(Statuses).await.unwrap_or_default()
     }
 
     /// Stops every session, for good.
     pub async fn close(&self) {
-        let sessions = self.0.send(Close).await.unwrap_or_default();
+        let sessions = self.supervisor.send(Close).await.unwrap_or_default();
         futures_util::future::join_all(sessions.into_iter().map(stop)).await;
     }
 }

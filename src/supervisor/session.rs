@@ -1,11 +1,11 @@
 //! The actor for one server: it feeds the lifecycle events and carries out its effects.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use actix::WeakAddr;
 use actix::prelude::*;
+use foldhash::HashMap;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -215,8 +215,8 @@ impl Session {
             process: None,
             last_end: predecessor,
             last_era: None,
-            demands: HashMap::new(),
-            stops: HashMap::new(),
+            demands: HashMap::default(),
+            stops: HashMap::default(),
             timer: None,
         }
     }
@@ -226,7 +226,8 @@ impl Session {
     /// directory had to change because it is gone.
     fn adopt_origin(&mut self, origin: Origin, demand: Demand) -> bool {
         let is_active = self.lifecycle.state().is_active();
-        let is_gone = !is_active && self.origin.cwd != origin.cwd && !self.origin.cwd.is_dir();
+        let is_gone =
+            !is_active && self.origin.directory() != origin.directory() && !self.origin.directory().is_dir();
         let starts_anew = demand == Demand::Restart || (demand == Demand::Start && !is_active);
         if starts_anew || is_gone || !self.lifecycle.is_under_way() {
             self.origin = origin;

@@ -94,7 +94,7 @@ impl Connection {
                     let _ = writer.breakdown.set(Breakdown::StdinClosed);
                 }
             });
-            let reader = tokio::spawn(Reader { router, max_message_size }.run(stdout));
+            let reader = tokio::spawn(Reader::new(router, max_message_size).run(stdout));
             Carrier::Pipes { reader: AbortOnDropHandle::new(reader) }
         })
     }

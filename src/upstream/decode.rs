@@ -1,6 +1,10 @@
 //! Finds the JSON-RPC messages in one line of a server's stdout, reading only their envelope.
 //! It forgives what real servers get wrong, but never guesses whose reply something is.
 
+use std::ops::Range;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::RequestError;
@@ -35,9 +39,28 @@ pub fn decode(line: Vec<u8>) -> Vec<Inbound> {
     let mut line =
         String::from_utf8(line).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
     json::repair_surrogates(&mut line);
+    if let Some((id, result)) = plain_reply(&line) {
+        return vec![Inbound::Reply { id: Some(id), outcome: Ok(JsonText::cut_from(line, result)) }];
+    }
     let mut found = Vec::new();
     scan(&line, true, &mut found);
     found
+}
+
+/// The id of what is nothing but a result, and where that lies. Nearly every line is one, and it need not be copied.
+fn plain_reply(line: &str) -> Option<(i64, Range<usize>)> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Envelope<'a> {
+        #[serde(rename = "jsonrpc")]
+        _version: IgnoredAny,
+        id: i64,
+        #[serde(borrow)]
+        result: &'a RawValue,
+    }
+    let Envelope { id, result, .. } = serde_json::from_str(line).ok().filter(|_| line.starts_with('{'))?;
+    let start = result.get().as_ptr().addr() - line.as_ptr().addr();
+    result.get().starts_with('{').then_some((id, start..start + result.get().len()))
 }
 
 fn scan(line: &str, may_repair: bool, found: &mut Vec<Inbound>) {

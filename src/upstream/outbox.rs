@@ -2,7 +2,7 @@
 //! reading: requests leave it when their callers give up, and other messages are capped.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
@@ -14,6 +14,8 @@ use crate::sync::Mutex;
 
 /// Cancellations and answers to the server. Past this many it reads none of them anyway.
 const MAX_OTHER_MESSAGES: usize = 1024;
+
+const FRAMES_PER_WRITE: usize = 16;
 
 #[derive(Default)]
 pub struct Outbox(Mutex<Queue>);
@@ -69,15 +71,14 @@ impl Outbox {
         std::future::poll_fn(|context| {
             let mut queue = self.0.lock();
             queue.writer = Some(context.waker().clone());
-            while let Some(frame) = queue.frames.front_mut() {
-                let rest = &frame.line.as_bytes()[frame.written..];
-                frame.written += ready!(Pin::new(&mut stdin).poll_write(context, rest))?;
-                if let Some(exchange) = &frame.request {
-                    let _ = exchange.fate.set(Fate::Sent);
+            while !queue.frames.is_empty() {
+                let mut rests = [IoSlice::new(&[]); FRAMES_PER_WRITE];
+                for (rest, frame) in rests.iter_mut().zip(&queue.frames) {
+                    *rest = IoSlice::new(&frame.line.as_bytes()[frame.written..]);
                 }
-                if frame.written == frame.line.len() {
-                    queue.frames.pop_front();
-                }
+                let rests = &rests[..queue.frames.len().min(FRAMES_PER_WRITE)];
+                let written = ready!(Pin::new(&mut stdin).poll_write_vectored(context, rests))?;
+                queue.advance(written);
             }
             if queue.is_closed { Poll::Ready(Ok(())) } else { Poll::Pending }
         })
@@ -86,6 +87,19 @@ impl Outbox {
 }
 
 impl Queue {
+    fn advance(&mut self, mut written: usize) {
+        while let Some(frame) = self.frames.front_mut().filter(|_| written > 0) {
+            let part = written.min(frame.line.len() - frame.written);
+            (frame.written, written) = (frame.written + part, written - part);
+            if let Some(exchange) = &frame.request {
+                let _ = exchange.fate.set(Fate::Sent);
+            }
+            if frame.written == frame.line.len() {
+                self.frames.pop_front();
+            }
+        }
+    }
+
     fn wake_writer(&mut self) {
         if let Some(writer) = self.writer.take() {
             writer.wake();

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::RequestError;
 use super::decode::{self, Inbound};
@@ -17,8 +19,10 @@ use crate::{offload, text};
 const SKIP_TIME: Duration = Duration::from_secs(3);
 
 pub struct Reader {
-    pub router: Router,
-    pub max_message_size: Size,
+    router: Router,
+    max_message_size: Size,
+    /// Decodes a large reply, while the lines behind it are read.
+    large_reply: Option<AbortOnDropHandle<()>>,
 }
 
 /// An overlong line that has not ended yet.
@@ -29,8 +33,13 @@ struct Skipping {
 }
 
 impl Reader {
+    pub fn new(router: Router, max_message_size: Size) -> Self {
+        Self { router, max_message_size, large_reply: None }
+    }
+
     pub async fn run(mut self, stdout: impl AsyncRead + Unpin) {
         let breakdown = self.read(stdout).await;
+        OptionFuture::from(self.large_reply.take()).await;
         if let Breakdown::EndlessLine(limit) = breakdown {
             // No other reply can get past it.
             self.router.fail_all(&RequestError::TooLarge(limit)).await;
@@ -42,7 +51,7 @@ impl Reader {
     async fn read(&mut self, mut stdout: impl AsyncRead + Unpin) -> Breakdown {
         let mut splitter = Splitter::new(self.max_message_size.bytes());
         let mut chunk = Vec::with_capacity(64 * 1024);
-        let mut skipping = None::<Skipping>;
+        let (mut skipping, mut unbroken) = (None::<Skipping>, 0);
         loop {
             chunk.clear();
             let read = stdout.read_buf(&mut chunk);
@@ -64,6 +73,12 @@ impl Reader {
                 // A flood of short lines must not hold the thread.
                 tokio::task::consume_budget().await;
             }
+            // Nor must a long one.
+            unbroken = if splitter.held() > 0 { unbroken + chunk.len() } else { 0 };
+            if unbroken >= offload::LARGE {
+                unbroken = 0;
+                tokio::task::yield_now().await;
+            }
         }
     }
 
@@ -79,6 +94,16 @@ impl Reader {
 
     async fn take(&mut self, piece: Piece, skipping: &mut Option<Skipping>) {
         let overlong_reply = match piece {
+            Piece::Line(line)
+                if line.len() >= offload::LARGE
+                    && decode::is_reply(&String::from_utf8_lossy(&line[..200])) =>
+            {
+                OptionFuture::from(self.large_reply.take()).await;
+                let mut router = self.router.clone();
+                self.large_reply =
+                    Some(AbortOnDropHandle::new(tokio::spawn(async move { router.take(line).await })));
+                None
+            }
             Piece::Line(line) => {
                 self.router.take(line).await;
                 None

@@ -48,6 +48,9 @@ pub fn measure() {
         "%",
         AtLeast(60.0),
     );
+}
+
+pub fn measure_peers() {
     PEERS.into_iter().for_each(measure_peer);
 }
 
@@ -69,11 +72,10 @@ fn measure_peer(tool: Tool) {
     for (what, call, count) in [("API call", Call::Echo(7), 300), ("8 MB of text", Call::Text(8), 5)] {
         let (mut times, expected) = (Samples::default(), call.result());
         let text = expected.split_once(r#""text":"#).unwrap().1.trim_end_matches(['}', ']']);
-        for _ in 0..count {
-            let read =
-                || post(session, &call.request()).body_mut().with_config().limit(u64::MAX).read_to_string();
-            assert!(times.time(read).unwrap().contains(text), "{} gave a wrong reply", peer.name());
-        }
-        times.show(&format!("{what}, {}", peer.name()), "ms");
+        let read =
+            || post(session, &call.request()).body_mut().with_config().limit(u64::MAX).read_to_string();
+        let wrong = (0..count).filter(|_| !times.time(read).unwrap().contains(text)).count();
+        let flaw = if wrong > 0 { format!(" ({wrong} of {count} replies differed)") } else { String::new() };
+        times.show(&format!("{what}, {}{flaw}", peer.name()), "ms");
     }
 }

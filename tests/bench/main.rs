@@ -10,9 +10,10 @@ mod large;
 mod report;
 mod system;
 
-const PARTS: [(&str, fn()); 5] = [
+const PARTS: [(&str, fn()); 6] = [
     ("cli", cli::measure),
     ("api", api::measure),
+    ("peer-api", api::measure_peers),
     ("large", large::measure),
     ("footprint", footprint::measure),
     ("scale", footprint::at_scale),

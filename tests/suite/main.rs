@@ -20,6 +20,7 @@ mod gateway;
 mod isolation;
 mod jobs;
 mod jq;
+mod layers;
 mod limits;
 mod logs;
 mod metrics;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
@@ -120,20 +120,20 @@ impl Task<'_> {
         let host = Host { party: self.party, hear: Arc::new(hear), respondent, relay: None };
         let (job, cancel) = (job.clone(), job.cancel.clone());
         let context = Context {
-            cancel: cancel.clone(),
+            cancel: Some(cancel.clone()),
             events: None,
             host: Some(host),
             is_confirmed: is_confirmed || self.context.is_confirmed,
             ..self.context.clone()
         };
-        let (daemon, origin, format, answers) =
-            (self.daemon.clone(), self.origin.clone(), self.format, self.answers.take());
-        let (under_way, began) = (daemon.actions.token(), Instant::now());
+        let (daemon, format, answers) = (self.daemon.clone(), self.format, self.answers.take());
+        let under_way = daemon.actions.token();
         let (server, tool) = (Some(text::label(&call.step.server)), Some(text::label(&call.step.tool)));
         tokio::task::spawn_local(async move {
             let _under_way = under_way;
-            let task = Task::new(&daemon, context, origin, format, answers.into());
-            let work = task.produce(&callee, call.step, &call.options);
+            let subject = Subject { action: "call", server, tool, is_notable: false };
+            let task = Task::new(&daemon, subject, context, format, answers.into());
+            let work = std::pin::pin!(task.produce(&callee, call.step, &call.options));
             let outcome = match &callee {
                 Callee::Tool(_) => cancel.run_until_cancelled(work).await,
                 // It heeds a cancellation itself, so as to keep the steps that ran.
@@ -143,9 +143,7 @@ impl Task<'_> {
                 let saved = task.save_result(callee.session(), result, &call.shaping).await;
                 job.record.borrow_mut().saved = saved;
             }
-            let error = outcome.as_ref().map(|outcome| outcome.as_ref().err());
-            task.book(Subject { action: "call", server, tool, is_notable: false }, error, began.elapsed());
-            (outcome, task.notices.take())
+            (outcome.map(|outcome| task.end(outcome)), task.notices.take())
         })
     }
 }

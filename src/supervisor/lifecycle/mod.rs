@@ -6,9 +6,11 @@ mod event;
 #[cfg(test)]
 mod simulation;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
 
 use super::fault::{End, Fault, FaultKind};
 use crate::api::SessionState;
@@ -282,7 +284,7 @@ impl Lifecycle {
     fn on_ready(&mut self, now: Instant) {
         match self.state {
             State::Starting => {
-                self.state = State::Ready { since: now, in_flight: HashSet::new(), retires_to: None }
+                self.state = State::Ready { since: now, in_flight: HashSet::default(), retires_to: None }
             }
             State::Down(_) | State::Ready { .. } | State::Stopping { .. } => {}
         }
