@@ -1,0 +1,189 @@
+"""Someone who follows a page: a temporary home, a free port, and servers of its own."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+REAL = Path(os.environ["REAL_SERVERS"])
+PYTHON_SERVER = [f"{REAL}/python-sdk/bin/python", "-B", f"{REAL}/peers/server.py"]
+FILESYSTEM = "@modelcontextprotocol/server-filesystem"
+DEADLINE = 60
+
+
+class WebPage(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(b"<title>Prices</title><p>Tea: 3</p>")
+
+    def log_message(self, *_):
+        pass
+
+
+class Reader:
+    def __init__(self, clean_up):
+        self.clean_up = clean_up
+        self.home = Path(tempfile.mkdtemp(prefix="docs-"))
+        clean_up(shutil.rmtree, self.home)
+        self.state = self.home / ".mcp-on-demand"
+        self.state.mkdir(mode=0o700)
+        self.work = self.home / "work"
+        self.data = self.home / "data"
+        for folder in self.work, self.data, self.home / "bin":
+            folder.mkdir()
+        self.binary = self.home / "bin/mcp-on-demand"
+        self.binary.symlink_to(os.environ["BINARY"])
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": f"{self.home}/bin:{Path(shutil.which('node')).parent}:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "MCP_ON_DEMAND_PORT": "0",
+            "MCP_ON_DEMAND_DRAIN_TIMEOUT": "100ms",
+        }
+        self.program(
+            "npx",
+            f'[ "$1 $2" = "-y {FILESYSTEM}" ] || exit 127\n'
+            f'shift 2; exec "{REAL}/node_modules/.bin/mcp-server-filesystem" "$@"',
+        )
+        # A new example must not change the machine before it is found to need these.
+        for name in "sudo", "systemctl", "docker", "kubectl":
+            self.program(name, f"echo 'Examples run without {name}.' >&2; exit 127")
+        # What a page writes for a thing of the reader's own, and what stands in for it.
+        self.stand_ins = {
+            r"/srv/data": lambda: str(self.data),
+            r"/run/mcp-on-demand": lambda: str(self.home),
+            r"/home/ana": lambda: str(self.home),
+            r"(?<=port = )9876": lambda: "0",
+            r"http://127\.0\.0\.1:9876": self.url,
+            r"http://localhost:3000": self.web_page,
+            r"https://\w+\.example\.com": self.web_page,
+        }
+        self.printed = ""
+        clean_up(self.attempt, "mcp-on-demand shutdown")
+
+    def localize(self, text):
+        for written, own in self.stand_ins.items():
+            text = re.sub(written, lambda _, own=own: own(), text)
+        return text
+
+    def attempt(self, script):
+        """Gives the exit status, and stdout and stderr as a terminal would mix them."""
+        done = subprocess.run(
+            ["bash", "-euo", "pipefail", "-c", script],
+            cwd=self.work,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            timeout=DEADLINE,
+            check=False,
+        )
+        self.printed = done.stdout
+        return done.returncode, done.stdout
+
+    def sh(self, script):
+        status, printed = self.attempt(script)
+        assert status == 0, f"Exit status {status} of\n{script}\n{printed}"
+        return printed
+
+    def cli(self, *words):
+        return self.sh(shlex.join(["mcp-on-demand", *words]))
+
+    def write(self, path, text):
+        path = self.home / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def program(self, name, script):
+        self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+
+    def add(self, name, entry):
+        return self.cli("add", "--force", name, json.dumps(entry))
+
+    def url(self):
+        self.cli("start")
+        return json.loads(self.cli("status", "--json"))["url"]
+
+    def post(self, **request):
+        curl = ["curl", "-sf", self.url(), "-d", json.dumps(request)]
+        return json.loads(self.sh(shlex.join(curl)))
+
+    def web_page(self):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), WebPage)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        self.clean_up(server.server_close)
+        self.clean_up(server.shutdown)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    # What pages take for granted.
+
+    def files_entry(self):
+        lines = [f"INFO request {n} served\n" for n in range(1, 20_001)]
+        lines[4020] = "ERROR the disk is full\n"
+        self.write("data/app.log", "".join(lines))
+        return {"command": "npx", "args": ["-y", FILESYSTEM, str(self.data)]}
+
+    def has_files(self):
+        self.add("files", self.files_entry())
+
+    def has_notes(self):
+        command, *args = PYTHON_SERVER
+        self.add("notes", {"command": command, "args": [*args, "stdio"]})
+        self.write("work/main.rs", "fn main() {}\n")
+
+    def has_browser(self):
+        flags = ["disable-gpu", "disable-quic", "disable-background-networking"]
+        flags += ["disable-component-update", "disable-sync"]
+        flags += ["no-sandbox"] if os.geteuid() == 0 else []
+        chromium = shutil.which("chromium")
+        assert chromium, "These tests need chromium on PATH"
+        args = ["--headless", "--isolated", f"--executablePath={chromium}"]
+        args += ["--no-usage-statistics", "--no-performance-crux"]
+        entry = {
+            "command": f"{REAL}/node_modules/.bin/chrome-devtools-mcp",
+            "args": args + [f"--chromeArg=--{flag}" for flag in flags],
+            "env": {"CHROME_DEVTOOLS_MCP_NO_UPDATE_CHECKS": "1"},
+        }
+        self.add("browser", entry)
+        self.write("work/check.js", "() => document.title\n")
+
+    def has_other_clients(self):
+        cursor = {"mcpServers": {"files": self.files_entry()}}
+        self.write(".cursor/mcp.json", json.dumps(cursor))
+        self.write(".codex/config.toml", '[mcp_servers.a]\ncommand = "true"\n')
+        self.write("work/path/to/any.json", '{"b": {"command": "true"}}')
+
+    def has_project(self):
+        self.write("work/.mcp.json", '{"mcpServers": {"db": {"command": "true"}}}')
+
+    def has_tracker_with_login(self):
+        server = subprocess.Popen(
+            [*PYTHON_SERVER, "oauth"], stdout=subprocess.PIPE, text=True
+        )
+        self.clean_up(server.communicate, timeout=DEADLINE)
+        self.clean_up(server.kill)
+        self.add("tracker", {"url": server.stdout.readline().strip()})
+        # Its issuer approves at once, so following redirects is all that a browser does.
+        self.env["BROWSER"] = "curl -sL"
+
+        def address_after_approval():
+            address = re.search(r"http\S+/authorize\S+", self.printed)[0]
+            return self.sh(f"curl -s -o /dev/null -w '%{{redirect_url}}' '{address}'")
+
+        self.stand_ins[r"http://\S+/callback\?code=…&state=…"] = address_after_approval
+
+    def has_made_calls(self):
+        restart = {"initial": "1h", "max": "1h"}
+        self.add("tracker", {"command": "false", "restart": restart})
+        self.attempt("mcp-on-demand call tracker search")
+        self.cli("call", "files", "list_allowed_directories")

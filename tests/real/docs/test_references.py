@@ -1,0 +1,121 @@
+"""The reference pages against `--help` and the source, and every link."""
+
+import re
+import unittest
+
+from pages import PAGES, ROOT, anchors, prose, rows, spans
+from reader import Reader
+
+FLAG = r"(?<![\w-])--?[a-zA-Z][\w-]*"
+
+
+def source(file, start="", end=r"\Z"):
+    text = (ROOT / "src" / file).read_text()
+    return re.search(f"{start}(.*?){end}", text, re.DOTALL)[1]
+
+
+def fields(file, struct):
+    body = source(file, rf"struct {struct} \{{", r"\n\}")
+    body = re.sub(r"#\[serde\(skip\)\]\n.*", "", body)
+    return set(re.findall(r"^    (?:pub )?(\w+):", body, re.MULTILINE))
+
+
+def column(page, heading=None, index=0):
+    return {span for row in rows(page, heading) for span in spans(row[index])}
+
+
+class Commands(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        reader = Reader(cls.addClassCleanup)
+        cls.flags = {}
+        waiting = [[]]
+        for words in waiting:
+            usage = reader.cli(*words, "--help")
+            below = usage.partition("Commands:\n")[2].partition("\n\n")[0]
+            names = re.findall(r"^  (?!help )(\S+)", below, re.MULTILINE)
+            waiting += [[*words, name] for name in names]
+            if not names:
+                options = re.findall(r"^ {2,6}((?:-\w, )?--\S+)", usage, re.MULTILINE)
+                options += re.findall(r"\[alias\w*: (.*?)\]", usage)
+                cls.flags[" ".join(words)] = set(re.findall(FLAG, " ".join(options)))
+            if not words:
+                options = usage.partition("Options:\n")[2].partition("\n\n")[0]
+                cls.own_flags = set(re.findall(FLAG, options))
+
+    def test_the_commands_are_those_of_help(self):
+        usages = column("cli.md", "Commands")
+        named = {re.match(r"[a-z]+( [a-z]+)?", usage)[0] for usage in usages}
+        self.assertEqual(named, set(self.flags))
+
+    def test_each_commands_flags_are_those_of_help(self):
+        named = {command: set() for command in self.flags}
+        for flags, commands, _ in rows("cli.md", "Flags"):
+            for command in self.flags if commands == "All" else spans(commands):
+                named[command] |= set(re.findall(FLAG, flags))
+        for command, flags in self.flags.items():
+            with self.subTest(command):
+                self.assertEqual(named[command], flags)
+
+    def test_the_programs_own_flags_are_mentioned(self):
+        mentioned = set(re.findall(FLAG, prose(PAGES["cli.md"])))
+        self.assertEqual(self.own_flags - mentioned, set())
+
+
+class Tables(unittest.TestCase):
+    def test_settings(self):
+        keys = fields("config/settings.rs", "Settings")
+        keys |= fields("config/policy.rs", "PolicyKeys")
+        self.assertEqual(column("settings.md", "Settings"), keys)
+
+    def test_keys_of_a_server(self):
+        keys = re.findall(r'"(\w+)"', source("config/servers.rs", "const KEYS", r"\];"))
+        self.assertEqual(column("servers.md", "Servers"), set(keys))
+
+    def test_metrics_and_their_labels(self):
+        made = r'(?:counter|gauge|single|histogram|opts)\(\s*"(\w+)",\s*(&\[.*?\])?'
+        metrics = dict(re.findall(made, source("metrics/registry.rs")))
+        self.assertEqual(column("metrics.md"), set(metrics))
+        for name, labels, _ in rows("metrics.md"):
+            if declared := metrics[name.strip("`")]:
+                self.assertEqual(spans(labels), re.findall(r"\w+", declared), name)
+
+    def test_actions_and_their_fields(self):
+        request = source("api/request.rs")
+        arms = source("api/request.rs", r"fn action\(", "unknown =>")
+        actions = set(re.findall(r'"(\w+)" =>', arms))
+        self.assertIn("call", actions)
+        self.assertEqual(actions - column("api.md", "Actions"), set())
+        read = r'\.(?:optional|required|flag|object|plain_name)(?:::<[^(]*>)?\("(\w+)"'
+        keys = set(re.findall(read, request))
+        self.assertIn("mcpName", keys)
+        words = re.findall(r"\w+", " ".join(spans(prose(PAGES["api.md"]))))
+        self.assertEqual(keys - set(words), set())
+
+    def test_error_codes(self):
+        names = re.findall(r"(\w+),", source("api/error.rs", r"enum Code \{", r"\}"))
+        codes = {re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in names}
+        self.assertEqual(column("cli.md", "Exit status", 1), codes)
+        self.assertEqual(column("troubleshooting.md", "By error code"), codes)
+
+
+def links(path):
+    """The file and anchor of each relative link."""
+    text = re.sub(r"`[^`]*`", "", prose(path))
+    for link in re.findall(r"\]\((?!https?:)([^)]*)\)", text):
+        file, _, anchor = link.partition("#")
+        yield (path.parent / file).resolve() if file else path, anchor
+
+
+class Links(unittest.TestCase):
+    def test_they_resolve(self):
+        for page, path in PAGES.items():
+            for target, anchor in links(path):
+                with self.subTest(page=page, target=target.name):
+                    self.assertTrue(target.exists())
+                    if anchor:
+                        self.assertIn(anchor, anchors(target))
+
+    def test_the_readme_leads_to_every_page(self):
+        linked = {target.name for target, _ in links(PAGES["README.md"])}
+        self.assertEqual(set(PAGES) - linked, {"README.md"})
