@@ -117,7 +117,7 @@ fn write(mut queue: Receiver<Order>, file: &LogFile, max_size: u64, metrics: &Me
 fn line(time: SystemTime, entry: Entry) -> JsonText {
     let line = JsonText::empty_object()
         .with("version", &FORMAT_VERSION)
-        .with("time", &humantime::format_rfc3339_millis(time).to_string())
+        .with("time", &crate::clock::stamp(time))
         .with("caller", &entry.caller)
         .with("door", &entry.door)
         .with("action", &entry.action)

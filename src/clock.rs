@@ -30,3 +30,8 @@ pub fn show(duration: Duration) -> humantime::FormattedDuration {
     let whole_millis = Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000);
     humantime::format_duration(whole_millis)
 }
+
+/// In RFC 3339, to the millisecond.
+pub fn stamp(time: std::time::SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}

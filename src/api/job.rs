@@ -52,7 +52,7 @@ impl JobSummary {
 }
 
 fn now() -> String {
-    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+    crate::clock::stamp(SystemTime::now())
 }
 
 impl fmt::Display for JobSummary {

@@ -47,6 +47,12 @@ pub fn version() -> &'static str {
 }
 
 /// The start of a successful reply.
+/// For an action that panicked.
+pub fn internal_error() -> Error {
+    Code::OutcomeUnknown
+        .error("The daemon hit an internal error. Check the action's effects, and see: mcp-on-demand logs")
+}
+
 pub fn success() -> crate::json::JsonText {
     crate::json::JsonText::empty_object().with("success", &true)
 }

@@ -71,7 +71,8 @@ impl Request {
         let openers = memchr::memchr2_iter(b'{', b'[', body.as_bytes());
         if openers.count() > max_depth && json::depth(body) > max_depth {
             return Err(Code::TooLarge.error(format!(
-                "The request nests deeper than {max_depth} levels. Flatten it, or raise the setting max_json_depth."
+                "The request nests deeper than {max_depth} levels. \
+                 Flatten it, or raise the setting max_json_depth."
             )));
         }
         Ok(members)

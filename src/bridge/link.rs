@@ -74,7 +74,7 @@ impl Link {
         body: &[u8],
         session: Option<&str>,
         hangup: &Hangup,
-        on_message: &mut dyn FnMut((&str, bool)),
+        on_message: &mut dyn FnMut(&str, bool),
     ) -> Result<Ending, Failure> {
         let stream = self.client.connect()?;
         match &mut *hangup.0.lock() {
@@ -110,7 +110,7 @@ impl Link {
             let is_last = message.starts_with(r#"{"jsonrpc":"2.0","id":"#);
             ending.is_error =
                 is_last && crate::json::tokens(message).nth(9).is_some_and(|key| key.text == r#""error""#);
-            on_message((message, is_last));
+            on_message(message, is_last);
         }
         Ok(ending)
     }

@@ -74,7 +74,7 @@ pub fn run(client: Client, server: Option<&str>, instance: Option<&str>, write: 
     drop(under_way);
     let _ = all_done.recv_timeout(patience);
     if let Some(session) = bridge.session_id() {
-        let _ = bridge.link.send("DELETE", &[], Some(&session), &Hangup::default(), &mut |_| {});
+        let _ = bridge.link.send("DELETE", &[], Some(&session), &Hangup::default(), &mut |_, _| {});
     }
 }
 
@@ -99,7 +99,7 @@ impl Bridge {
                     &line,
                     self.session_id().as_deref(),
                     &Hangup::default(),
-                    &mut |_| {},
+                    &mut |_, _| {},
                 );
             }
             Err(rejection) => self.refuse(None, rejection),
@@ -185,9 +185,7 @@ impl Bridge {
         on_message: &mut dyn FnMut(&str, bool),
     ) -> Result<Ending, link::Failure> {
         let id = self.session_id();
-        let ending = self.link.send(verb, body, id.as_deref(), hangup, &mut |(message, is_last)| {
-            on_message(message, is_last)
-        })?;
+        let ending = self.link.send(verb, body, id.as_deref(), hangup, on_message)?;
         if !ending.has_lost_session {
             return Ok(ending);
         }
@@ -196,16 +194,20 @@ impl Bridge {
             if session.id == id {
                 let mut renewed = None;
                 for request in session.setup.values() {
-                    let ending =
-                        self.link.send("POST", request, renewed.as_deref(), &Hangup::default(), &mut |_| {});
+                    let ending = self.link.send(
+                        "POST",
+                        request,
+                        renewed.as_deref(),
+                        &Hangup::default(),
+                        &mut |_, _| {},
+                    );
                     renewed = renewed.or(ending.map_err(link::Failure::before_sending)?.session);
                 }
                 session.id = renewed;
             }
             session.id.clone()
         };
-        self.link
-            .send(verb, body, id.as_deref(), hangup, &mut |(message, is_last)| on_message(message, is_last))
+        self.link.send(verb, body, id.as_deref(), hangup, on_message)
     }
 
     fn remember(&self, asked: &Asked, line: Vec<u8>, opened: Option<String>) {
@@ -238,7 +240,7 @@ impl Bridge {
         while !hangup.is_done() && !is_over {
             let (was_open, mut is_first) = (is_open, true);
             let mut attempt = || {
-                self.link.send("POST", line, None, hangup, &mut |(message, is_last)| {
+                self.link.send("POST", line, None, hangup, &mut |message, is_last| {
                     if !(std::mem::take(&mut is_first) && was_open) || is_last {
                         (self.write)(message);
                     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Catalog;
-use crate::config::{Home, Server, ToolPolicy, Verdict};
+use crate::config::{Home, Server, ToolPolicy};
 use crate::json::{self, JsonText};
 use crate::platform::files;
 use crate::sync::Mutex;
@@ -78,9 +78,13 @@ impl Catalogs {
         if let Err(cause) =
             offload::always(move || files::write_cache(&path, content.as_str().as_bytes())).await
         {
-            tracing::warn!(server = server.name, "cannot save its catalog: {cause}");
+            tracing::warn!(server = server.log(), "cannot save its catalog: {cause}");
         }
         catalog
+    }
+
+    pub async fn get_visible(&self, server: &Server) -> Option<Arc<Catalog>> {
+        self.get(server).await.map(|catalog| self.visible(server, catalog))
     }
 
     /// The catalog less the tools that the server's entry hides.
@@ -95,8 +99,7 @@ impl Catalogs {
         {
             return view.clone();
         }
-        let tools =
-            catalog.tools().filter(|tool| server.tools.verdict(tool.name, Some(tool.json)) != Verdict::Deny);
+        let tools = catalog.tools().filter(|tool| server.tools.shows(tool.name, tool.json));
         let tools = tools.map(|tool| (tool.name.to_owned(), JsonText::trusted(tool.json.to_owned())));
         let view = Arc::new(Catalog {
             lists: catalog.lists.clone(),
@@ -109,13 +112,13 @@ impl Catalogs {
     /// Forgets every server but these. Their files stay for a while: they may be another project's.
     pub async fn keep_only(&self, names: Vec<String>) {
         let names: HashSet<String> = names.into_iter().collect();
-        let is_kept = |account: &String| {
-            names.contains(account) || account.rsplit_once('~').is_some_and(|(name, _)| names.contains(name))
+        let is_kept = |log: &String| {
+            names.contains(log) || log.rsplit_once('~').is_some_and(|(name, _)| names.contains(name))
         };
-        self.by_server.lock().retain(|account, _| is_kept(account));
-        self.views.lock().retain(|account, _| is_kept(account));
+        self.by_server.lock().retain(|log, _| is_kept(log));
+        self.views.lock().retain(|log, _| is_kept(log));
         let kept: HashSet<PathBuf> =
-            names.iter().chain(self.by_server.lock().keys()).map(|account| self.path(account)).collect();
+            names.iter().chain(self.by_server.lock().keys()).map(|log| self.path(log)).collect();
         let folder = self.folder.clone();
         offload::always(move || {
             for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::value::RawValue;
 
-use crate::api::{Code, Error};
+use crate::api::Error;
 use crate::client::Client;
 use crate::dispatch::file_refs::Mentions;
 use crate::json::{self, JsonText, Members};
@@ -45,13 +45,8 @@ pub fn with_paths(
 ) -> (String, Option<Error>) {
     let (store, mut failure) = (ResultStore::new(&client.home, &client.settings), None);
     let mut to_target = |index, extension, bytes: &[u8]| {
-        let message = |cause| {
-            format!(
-                "The call ran, but --save failed: {cause}. Its result is printed instead; do not repeat it."
-            )
-        };
         flat::save(save?, index, extension, bytes)
-            .map_err(|cause| failure = Some(Code::FileError.error(message(cause))))
+            .map_err(|cause| failure = Some(flat::save_failed(&cause)))
             .ok()
     };
     let blocks = json::member::<Vec<&RawValue>>(reply, "media").unwrap_or_default();

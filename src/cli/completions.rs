@@ -10,7 +10,7 @@ use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 use super::output;
 use crate::api::{Code, Error};
 use crate::config::servers::Entries;
-use crate::config::{Home, Overrides, ServerStore, Settings, Verdict};
+use crate::config::{Home, Overrides, ServerStore, Settings};
 use crate::{catalog, text};
 
 const VARIABLE: &str = "MCP_ON_DEMAND_COMPLETE";
@@ -58,7 +58,7 @@ pub fn tools() -> ArgValueCandidates {
             Some((catalog::cached(&home, &server)?, server))
         });
         let tools = catalog.iter().flat_map(|(catalog, server)| {
-            catalog.tools().filter(|tool| server.tools.verdict(tool.name, Some(tool.json)) != Verdict::Deny)
+            catalog.tools().filter(|tool| server.tools.shows(tool.name, tool.json))
         });
         // A server chooses these, so only plain ones may reach a command line.
         candidates(tools.map(|tool| tool.name).filter(|name| text::shell_word(name) == *name))

@@ -59,7 +59,7 @@ impl Console {
         let (settings, settings_problem) = match Settings::load(&home, &Overrides::default()) {
             Ok(settings) => (settings, None),
             // The defaults lead to this user's own daemon, which is not the one that was meant.
-            Err(problem) if std::env::var_os("MCP_ON_DEMAND_URL").is_some_and(|url| !url.is_empty()) => {
+            Err(problem) if Settings::seem_to_name_a_url(&home) => {
                 return Err(problem);
             }
             Err(problem) => (Settings::default(), Some(problem)),

@@ -75,7 +75,13 @@ fn daemon(status: &DaemonStatus, console: &Console) -> Vec<Check> {
     }
     let expected = console.client.settings.preferred_port();
     if expected != 0 && expected != *port {
-        checks.push(Check::warn("port", format!("the daemon is not on port {expected}, where scripts look for it. Free that port and run shutdown, or use {url}.")));
+        checks.push(Check::warn(
+            "port",
+            format!(
+                "the daemon is not on port {expected}, where scripts look for it. \
+             Free that port and run shutdown, or use {url}."
+            ),
+        ));
     }
     checks
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::console::Console;
 use super::output;
 use crate::api::{Code, Error};
+use crate::config::Server;
 use crate::config::edit::Editor;
 use crate::config::servers::{self, Place, Unusable};
 use crate::config::{dialect, document};
@@ -126,7 +127,8 @@ pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
     editor.remove(name);
     editor.save()?;
     // Another server may get this name, and must not get this login.
-    let _ = std::fs::remove_file(console.client.home.credentials(name));
+    let server = Server { name: text::composed(name).into_owned(), ..Server::default() };
+    let _ = std::fs::remove_file(console.client.home.credentials(&server.account()));
     console.wake_daemon();
     console.say(&format!("Removed {label}"))
 }

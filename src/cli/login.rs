@@ -77,13 +77,15 @@ impl Login {
             "To log in, open"
         };
         output::prompt(&format!(
-            "{verb}:\n{page}\nIf the browser ends on a page that does not load, paste that page's address here.\n"
+            "{verb}:\n{page}\nIf the browser ends on a page that \
+             does not load, paste that page's address here.\n"
         ));
 
         let patience = console.client.settings.answer_timeout.0;
         let (redirect, browser) = redirects.recv_timeout(patience).map_err(|_| {
             Code::AuthRequired.error(format!(
-                "The browser did not come back (the setting answer_timeout is {}). Finish with: mcp-on-demand login {} 'ADDRESS'",
+                "The browser did not come back (the setting answer_timeout is {}). \
+                 Finish with: mcp-on-demand login {} 'ADDRESS'",
                 clock::show(patience),
                 text::shell_word(&self.name)
             ))

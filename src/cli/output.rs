@@ -99,7 +99,8 @@ pub fn usage(usage: &clap::Error) -> ExitCode {
     if message.contains("use '-- ") && std::env::args_os().any(|word| word == "call") {
         let first_line = message.lines().next().unwrap_or_default();
         message = format!(
-            "{first_line}. Write a tool's arguments as key=value. To search a large result, use: result ID --grep"
+            "{first_line}. Write a tool's arguments as key=value. \
+             To search a large result, use: result ID --grep"
         );
     }
     error(message.strip_prefix("error: ").unwrap_or(&message).replace("\n\n", "\n").trim_end());

@@ -174,11 +174,13 @@ impl Client {
 
     fn explain(&self, failure: Failure, calls_tools: bool) -> Error {
         match failure {
-            Failure::Unheard(cause) if let Some(url) = &self.settings.url => Code::Unavailable.error(format!(
-                "Cannot reach the daemon at {}: {cause}. Check the {}, and that it runs.",
-                crate::text::label(url),
-                if url.starts_with("https") { "settings url and ca_file" } else { "setting url" }
-            )),
+            Failure::Unheard(cause) if let Some(url) = &self.settings.url => {
+                Code::Unavailable.error(format!(
+                    "Cannot reach the daemon at {}: {cause}. Check the {}, and that it runs.",
+                    crate::text::label(url),
+                    if url.starts_with("https") { "settings url and ca_file" } else { "setting url" }
+                ))
+            }
             Failure::Unheard(cause) => Code::Unavailable.error(format!(
                 "Cannot reach the daemon at {}: {cause}. Run `mcp-on-demand manager` to see why.",
                 self.settings.socket_in(&self.home).display()
@@ -190,9 +192,13 @@ impl Client {
                     show(self.patience())
                 ))
             }
-            Failure::CutOff if calls_tools => Code::OutcomeUnknown
-                .error("The daemon went away during the call. It was not repeated; check its effects before you retry."),
-            Failure::CutOff => Code::Unavailable.error("The daemon went away before it answered. Run the command again."),
+            Failure::CutOff if calls_tools => Code::OutcomeUnknown.error(
+                "The daemon went away during the call. \
+                     It was not repeated; check its effects before you retry.",
+            ),
+            Failure::CutOff => {
+                Code::Unavailable.error("The daemon went away before it answered. Run the command again.")
+            }
         }
     }
 }

@@ -46,7 +46,8 @@ impl NodeDaemon {
 
     pub fn in_the_way(&self) -> Error {
         Code::Unavailable.error(format!(
-            "The Node version of mcp-on-demand is running (pid {}, port {}). Stop it first with: mcp-on-demand shutdown",
+            "The Node version of mcp-on-demand is running (pid {}, port {}). \
+             Stop it first with: mcp-on-demand shutdown",
             self.process.pid, self.port
         ))
     }

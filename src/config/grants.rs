@@ -97,3 +97,9 @@ pub fn save_tokens(home: &Home, tokens: Vec<Token>) -> Result<(), Error> {
     files::write_atomically(&home.tokens(), content.as_str().as_bytes())
         .map_err(|cause| home.unusable(&cause))
 }
+
+/// `prefix` names its format.
+pub fn new_secret(prefix: &str) -> Result<String, getrandom::Error> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map(|()| prefix.to_owned() + &hex::encode(secret))
+}

@@ -115,8 +115,8 @@ impl Home {
         self.state.join("catalogs")
     }
 
-    pub fn credentials(&self, server: &str) -> PathBuf {
-        self.state.join("credentials").join(crate::text::file_stem(server) + ".json")
+    pub fn credentials(&self, account: &str) -> PathBuf {
+        self.state.join("credentials").join(crate::text::file_stem(account) + ".json")
     }
 
     pub fn jobs(&self) -> PathBuf {

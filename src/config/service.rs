@@ -21,7 +21,7 @@ struct File<S> {
 pub fn installed(home: &Home) -> Option<Service> {
     let file: File<Service> =
         serde_json::from_slice(&files::read_bounded(&home.service(), 1 << 16).ok()?).ok()?;
-    file.service.file.exists().then_some(file.service)
+    (file.version == FORMAT_VERSION && file.service.file.exists()).then_some(file.service)
 }
 
 pub fn record(home: &Home, service: &Service) -> Result<(), Error> {

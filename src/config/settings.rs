@@ -205,6 +205,13 @@ impl Settings {
         self.callers.iter().try_for_each(Grant::check).map_err(|why| format!("callers: {why}"))
     }
 
+    /// For settings that cannot be loaded.
+    pub fn seem_to_name_a_url(home: &Home) -> bool {
+        let file = std::fs::read_to_string(home.settings()).unwrap_or_default();
+        file.lines().any(|line| line.split_once('=').is_some_and(|(key, _)| key.trim() == "url"))
+            || std::env::var_os("MCP_ON_DEMAND_URL").is_some_and(|url| !url.is_empty())
+    }
+
     pub fn socket_in(&self, home: &Home) -> PathBuf {
         self.socket.clone().unwrap_or_else(|| home.socket())
     }

@@ -41,6 +41,10 @@ impl ToolPolicy {
         Self { mutating, ..Self::default() }
     }
 
+    pub fn shows(&self, tool: &str, definition: &str) -> bool {
+        self.verdict(tool, Some(definition)) != Verdict::Deny
+    }
+
     /// Whether a verdict may depend on what the server says of a tool.
     pub fn reads_definitions(&self) -> bool {
         self.mutating != Verdict::Allow

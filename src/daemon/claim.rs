@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::api::{Code, Error};
-use crate::config::{Home, SessionFile, Settings};
+use crate::config::{Home, SessionFile, Settings, grants};
 use crate::json::JsonText;
 use crate::platform::files::{self, FileId};
 use crate::platform::lock::Lock;
@@ -43,8 +43,10 @@ impl Claim {
                 return Ok(None);
             }
             if Instant::now() > deadline {
-                return Err(Code::Timeout
-                    .error("An earlier daemon is running but does not listen. End it with: mcp-on-demand shutdown --force"));
+                return Err(Code::Timeout.error(
+                    "An earlier daemon is running but does not listen. \
+                         End it with: mcp-on-demand shutdown --force",
+                ));
             }
             std::thread::sleep(Duration::from_millis(3));
         }
@@ -66,7 +68,7 @@ impl Claim {
 
     /// The CLI does not need this file, so on a full disk the daemon runs without it.
     pub fn record(&self, port: u16) {
-        let started = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let started = crate::clock::stamp(SystemTime::now());
         let session = JsonText::of(&SessionFile { port, pid: std::process::id(), started });
         if let Err(cause) = files::write_atomically(&self.home.session(), session.as_str().as_bytes()) {
             tracing::warn!("cannot write session.json: {cause}");
@@ -82,9 +84,7 @@ impl Claim {
         if let Some(token) = stored.as_deref().map(str::trim).filter(|token| token.len() >= SHORTEST_TOKEN) {
             return Some(token.to_owned());
         }
-        let mut secret = [0; 32];
-        getrandom::fill(&mut secret).ok()?;
-        let token = format!("{TOKEN_PREFIX}{}", hex::encode(secret));
+        let token = grants::new_secret(TOKEN_PREFIX).ok()?;
         let written = files::write_atomically(&self.home.token(), token.as_bytes());
         written
             .inspect_err(|cause| tracing::warn!("cannot write the token file: {cause}"))

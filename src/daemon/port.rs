@@ -16,7 +16,8 @@ pub async fn bind(home: &Home, settings: &Settings) -> Result<(TcpListener, Opti
     let (host, port) = (settings.host, settings.preferred_port());
     let cannot = |cause: io::Error| {
         Code::Unavailable.error(format!(
-            "Cannot listen on {host} port {port}: {cause}. Free it, or set MCP_ON_DEMAND_PORT to another (0 picks a free one)."
+            "Cannot listen on {host} port {port}: {cause}. \
+             Free it, or set MCP_ON_DEMAND_PORT to another (0 picks a free one)."
         ))
     };
     let cause = match TcpListener::bind((host, port)).await {

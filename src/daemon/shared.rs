@@ -29,7 +29,8 @@ pub fn check(home: &Home, settings: &Settings) -> Result<(), Error> {
         [home.settings(), home.servers(), home.workflows()].into_iter().chain(workflows).chain(folders);
     if let Some(path) = config.find(is_writable).filter(|_| !settings.allow_writable_config) {
         return refuse(format!(
-            "it or a server could write {}. Point {} at a folder that they cannot, or set allow_writable_config",
+            "it or a server could write {}. \
+             Point {} at a folder that they cannot, or set allow_writable_config",
             path.display(),
             Home::CONFIG_VARIABLE
         ));

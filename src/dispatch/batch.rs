@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::future::OptionFuture;
 
-use super::call::ToolResult;
+use super::ToolResult;
 use super::{Reply, Task, references};
 use crate::api::{self, Batch, CallOptions, Code, Error, Format, Step};
 use crate::json::JsonText;
@@ -123,7 +123,8 @@ impl Task<'_> {
         let settings = &self.daemon.settings;
         if run.size() > settings.max_message_size.bytes() {
             return Err(Code::TooLarge.error(format!(
-                "The results so far exceed {} (the setting max_message_size). Send the remaining calls separately.",
+                "The results so far exceed {} (the setting max_message_size). \
+                 Send the remaining calls separately.",
                 settings.max_message_size
             )));
         }

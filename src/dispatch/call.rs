@@ -5,28 +5,17 @@ use std::sync::Arc;
 
 use super::arguments::Arguments;
 use super::discover::find_tool;
-use super::send::{Conversation, Errand, explain};
+use super::send::{Errand, explain};
 use super::workflows::means_workflows;
-use super::{Reply, Task};
+use super::{Reply, Task, ToolResult};
 use crate::api::{Call, CallOptions, Detach, Error, Step, WORKFLOWS};
 use crate::catalog::Tool;
 use crate::config::workflow::Workflow;
 use crate::config::{Server, Verdict};
-use crate::json::{self, JsonText};
+use crate::json::JsonText;
 use crate::supervisor::Link;
+use crate::text;
 use crate::upstream::{HEADER_MISMATCH, INVALID_PARAMS, RequestError};
-use crate::{offload, text};
-
-/// Of a tool, or of a resource or a prompt, which are shaped alike.
-#[derive(Clone)]
-pub struct ToolResult {
-    pub json: JsonText,
-    pub is_error: bool,
-    /// If the error seems to be about the arguments.
-    pub signature: Option<String>,
-    /// The server made this result without an answer that it had asked for.
-    pub unanswered: Option<Error>,
-}
 
 pub enum Callee {
     Tool(Arc<Server>),
@@ -34,8 +23,7 @@ pub enum Callee {
 }
 
 impl Callee {
-    /// The name that its results are booked under.
-    pub fn session(&self) -> &str {
+    pub fn booked_as(&self) -> &str {
         match self {
             Self::Tool(server) => &server.name,
             Self::Workflow(_) => WORKFLOWS,
@@ -60,7 +48,7 @@ impl Task<'_> {
         match call.detach {
             Detach::Never => {
                 let result = self.produce(&callee, call.step, &call.options).await?;
-                Ok(self.shaped(callee.session(), result, &call.shaping).await)
+                Ok(self.shaped(callee.booked_as(), result, &call.shaping).await)
             }
             Detach::Now => Box::pin(self.detach(callee, call)).await,
             Detach::After(patience) => Box::pin(self.call_or_detach(callee, call, patience)).await,
@@ -89,7 +77,7 @@ impl Task<'_> {
         let services = &self.daemon.services;
         let mut tally = self.tally(server, "call", Some(&tool), || step.arguments_as_written());
         let mut on_listed = || tally.record.tool = &tool;
-        let is_shown = |it: Tool| server.tools.verdict(it.name, Some(it.json)) != Verdict::Deny;
+        let is_shown = |it: Tool| server.tools.shows(it.name, it.json);
         if services.catalogs.in_memory(server).is_some_and(|catalog| catalog.get(&tool).is_some_and(is_shown))
         {
             on_listed();
@@ -203,75 +191,10 @@ impl Task<'_> {
         let is_same = callers == directory || callers.canonicalize().ok() == directory.canonicalize().ok();
         (!is_same).then(|| {
             let (name, directory) = (text::label(&server.name), directory.display());
-            format!("{name} runs in {directory}, so {relative_path} is relative to that. Send an absolute path instead.")
+            format!(
+                "{name} runs in {directory}, so {relative_path} is relative to that. \
+                 Send an absolute path instead."
+            )
         })
-    }
-}
-
-impl ToolResult {
-    /// The outer error is a question that went unanswered, after which the request failed.
-    pub async fn of(
-        Conversation { reply, unanswered }: Conversation,
-    ) -> Result<Result<Self, RequestError>, Error> {
-        match (reply, unanswered) {
-            (Ok(json), unanswered) => {
-                Ok(offload::if_large(json.size(), || Self::read(json, unanswered)).await)
-            }
-            (Err(RequestError::Rejected { .. }), Some(question)) => Err(question),
-            (Err(error), _) => Ok(Err(error)),
-        }
-    }
-
-    /// Of a workflow's output.
-    pub fn made_of(output: Option<JsonText>) -> Self {
-        let text = |output: &JsonText| {
-            serde_json::from_str(output.as_str()).unwrap_or_else(|_| output.as_str().to_owned())
-        };
-        let block = output
-            .iter()
-            .map(|output| JsonText::empty_object().with("type", &"text").with("text", &text(output)));
-        let json =
-            JsonText::empty_object().with_json("content", &JsonText::array(&block.collect::<Vec<_>>()));
-        let object = output.iter().filter(|output| output.as_str().starts_with('{'));
-        let json = object.fold(json, |json, object| json.with_json("structuredContent", object));
-        Self { json, is_error: false, signature: None, unanswered: None }
-    }
-
-    pub fn read(json: JsonText, unanswered: Option<Error>) -> Result<Self, RequestError> {
-        if !json.as_str().starts_with('{') {
-            return Err(RequestError::Malformed("the result is not an object".to_owned()));
-        }
-        // Searching is far quicker than parsing, and nearly always settles it.
-        let text = json.as_str();
-        let is_true = |at: usize| {
-            text[at..].split_once(':').is_some_and(|(_, rest)| rest.trim_start().starts_with("true"))
-        };
-        let is_error = memchr::memmem::find_iter(text.as_bytes(), br#""isError""#).any(is_true)
-            && json::members(text).is_some_and(|members| json::member(&members, "isError") == Some(true));
-        Ok(Self { is_error, json, signature: None, unanswered })
-    }
-
-    /// The `outcome` label of `calls_total`.
-    pub fn label(outcome: &Result<Self, Error>) -> Result<&'static str, &Error> {
-        match outcome {
-            Err(error) | Ok(Self { unanswered: Some(error), .. }) => Err(error),
-            Ok(Self { is_error: false, .. }) => Ok("ok"),
-            Ok(Self { is_error: true, .. }) => Ok("tool_error"),
-        }
-    }
-
-    /// The start of the reply that carries it.
-    pub fn verdict(&self) -> JsonText {
-        self.unanswered.as_ref().map_or_else(crate::api::success, Error::reply)
-    }
-
-    pub fn into_reply(self) -> JsonText {
-        let reply = self.verdict().around("result", self.json);
-        self.signature.iter().fold(reply, |reply, signature| reply.with("signature", signature))
-    }
-
-    pub fn added_to(&self, reply: JsonText) -> JsonText {
-        let reply = reply.with_json("result", &self.json);
-        self.signature.iter().fold(reply, |reply, signature| reply.with("signature", signature))
     }
 }

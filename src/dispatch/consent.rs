@@ -10,7 +10,7 @@ use crate::text;
 const LONGEST_PREVIEW: usize = 2000;
 
 impl Step {
-    /// As the caller wrote them, before any file is read.
+    /// As the caller wrote them, before `file://` strings are expanded.
     pub(super) fn arguments_as_written(&self) -> JsonText {
         let assigned = self.assignments.iter().map(|assignment| match &assignment.value {
             Assigned::Text(text) | Assigned::FileText(text) => (assignment.key.as_str(), JsonText::of(text)),

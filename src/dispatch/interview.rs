@@ -128,7 +128,8 @@ impl<'a> Interview<'a> {
                 "Nobody answered. Call it again when the user is there".to_owned()
             }
             _ if self.task.is_for_host() => format!(
-                "Ask the user, then call it again with answers: [{{fields}}], [\"accept\"] or [\"decline\"]{place}"
+                "Ask the user, then call it again with answers: \
+                 [{{fields}}], [\"accept\"] or [\"decline\"]{place}"
             ),
             _ => format!("Run the command again with --answer {how} or --answer decline{place}"),
         };

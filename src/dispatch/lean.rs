@@ -3,12 +3,12 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::call::ToolResult;
+use super::ToolResult;
 use super::{Reply, Task};
-use crate::api::{Code, Error, Format, Shaping};
+use crate::api::{Error, Format, Shaping};
 use crate::json::JsonText;
 use crate::render::excerpt;
-use crate::render::flat::{Delivery, Flat, flatten, save};
+use crate::render::flat::{Delivery, Flat, flatten, save, save_failed};
 use crate::render::store::Stored;
 use crate::{jq, offload};
 
@@ -71,12 +71,7 @@ impl Task<'_> {
         self.daemon.services.ledger.result(server, flat.full, flat.media, &text);
         text.extend(result.signature.iter().map(|signature| format!("\n{signature}")));
         let reply = match flat.unsaved {
-            Some(cause) => {
-                let message = format!(
-                    "The call ran, but --save failed: {cause}. Its result is printed instead; do not repeat it."
-                );
-                Code::FileError.error(message).reply()
-            }
+            Some(cause) => save_failed(&cause).reply(),
             None => result.verdict(),
         };
         let reply = if flat.blocks.is_empty() {

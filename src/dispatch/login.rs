@@ -32,7 +32,9 @@ impl Task<'_> {
                 );
                 let resolved = tokio::select! {
                     resolved = resolving => resolved.map_err(|cause| failed(&format!("it {cause}")))?,
-                    () = crate::clock::expiry(server.policy.start_timeout) => return Err(failed("its entry took too long to expand")),
+                    () = crate::clock::expiry(server.policy.start_timeout) => {
+                        return Err(failed("its entry took too long to expand"));
+                    }
                 };
                 let Destination::Endpoint(endpoint) = resolved.destination else { return Err(not_remote()) };
                 let begun = logins
@@ -44,7 +46,8 @@ impl Task<'_> {
                         .with("authorizationUrl", &url.as_str())
                         .with("redirectUri", &redirect_uri),
                     text: format!(
-                        "Open {url}\nThe browser ends on a page that may not load. Pass that page's address to: mcp-on-demand login {} 'ADDRESS'",
+                        "Open {url}\nThe browser ends on a page that may not load. \
+                         Pass that page's address to: mcp-on-demand login {} 'ADDRESS'",
                         text::shell_word(name)
                     ),
                 })
@@ -91,7 +94,7 @@ impl Task<'_> {
             {
                 self.daemon.sessions.stop(&status.server).await;
             }
-            self.daemon.surveys.forget(&server.account());
+            self.daemon.surveys.forget(&server.log());
         }
     }
 }

@@ -22,11 +22,15 @@ mod references;
 mod relay;
 mod reply;
 mod rights;
+mod rounds;
 mod send;
 mod sessions;
+mod shares;
 mod survey;
 mod tally;
 mod task;
+mod tokens;
+mod tool_result;
 mod workflows;
 
 use std::cell::{Cell, RefCell};
@@ -55,6 +59,7 @@ use reply::Reply;
 use survey::Surveys;
 use tally::Subject;
 use task::Task;
+use tool_result::ToolResult;
 
 pub struct Dispatcher {
     pub settings: Settings,
@@ -64,7 +69,7 @@ pub struct Dispatcher {
     questions: OpenQuestions,
     jobs: Jobs,
     callers: callers::Callers,
-    shares: rights::Shares,
+    shares: shares::Shares,
     strangers: tally::Strangers,
     workflows: tokio::sync::Mutex<Option<Rc<workflows::Workflows>>>,
     /// How many actions there have been.

@@ -12,7 +12,7 @@ use crate::config::servers::Unusable;
 use crate::metrics::{Reading, history};
 use crate::render::summary;
 use crate::supervisor::Status;
-use crate::{offload, process, text};
+use crate::{clock, offload, process, text};
 
 const RECENT_CALLS: usize = 50;
 /// The worst first.
@@ -81,11 +81,10 @@ impl Task<'_> {
             let (sessions, server) =
                 (sessions.remove(name.as_str()).unwrap_or_default(), entry.as_ref().ok());
             let catalog =
-                futures_util::future::OptionFuture::from(server.map(|it| services.catalogs.get(it)))
+                futures_util::future::OptionFuture::from(server.map(|it| services.catalogs.get_visible(it)))
                     .await
                     .flatten();
-            let catalog =
-                server.zip(catalog).map(|(server, catalog)| services.catalogs.visible(server, catalog));
+
             let details = || sessions.iter().map(|(status, _)| &status.detail);
             // Stderr is part of a session's log.
             let redact = |it: SessionDetail| {
@@ -156,8 +155,11 @@ impl Task<'_> {
             caller.may_use(&call.server) && (caller.role >= Role::Admin || call.caller == caller.name)
         };
         let recent = history.recent.iter().filter(is_theirs).take(RECENT_CALLS).map(|call| {
-            let (time, duration) = (humantime::format_rfc3339_millis(call.time).to_string(), call.duration.as_micros() as f64 / 1000.0);
-            json!({"time": time, "caller": call.caller, "server": call.server, "tool": call.tool, "outcome": call.outcome, "durationMs": duration})
+            let millis = call.duration.as_micros() as f64 / 1000.0;
+            json!({
+                "time": clock::stamp(call.time), "caller": call.caller, "server": call.server,
+                "tool": call.tool, "outcome": call.outcome, "durationMs": millis,
+            })
         });
         let minutes =
             history.sums(|server| caller.may_use(server)).0.into_iter().filter_map(|(time, totals)| {

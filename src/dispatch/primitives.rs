@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::call::ToolResult;
+use super::ToolResult;
 use super::send::{Errand, explain};
 use super::{Reply, Task};
 use crate::api::{self, Call, CallOptions, Code, Error, Format, Listing, Read};

@@ -94,22 +94,27 @@ impl Task<'_> {
     async fn relay(&self, name: &str, relay: Relay) -> Result<JsonText, Error> {
         let server = self.server(name)?;
         match relay {
-            Relay::List(list) => Ok(JsonText::empty_object().with_json(list.member(), &self.relay_list(&server, list).await?)),
+            Relay::List(list) => {
+                let items = self.relay_list(&server, list).await?;
+                Ok(JsonText::empty_object().around(list.member(), items))
+            }
             Relay::Call { tool, args } => {
                 let step = Step { server: name.to_owned(), tool, args, assignments: Vec::new(), shown: None };
                 Ok(self.run_step(&server, step, &OPTIONS).await?.json)
             }
             Relay::Other { method, params } => {
                 let result = self.counted(&server, (method, &params), &OPTIONS, async |link, deadlines| {
-                    self.ask(&server, link, Errand { method, params: params.clone(), tool: None }, method, deadlines).await
+                    let errand = Errand { method, params: params.clone(), tool: None };
+                    self.ask(&server, link, errand, method, deadlines).await
                 });
                 Ok(result.await?.json)
             }
             Relay::Subscribed { uri } => {
                 self.on_server(&server, &OPTIONS, async |link, deadlines| {
+                    let silent = RequestError::Silent(deadlines.silence.unwrap_or_default());
                     let outcome = tokio::select! {
                         outcome = link.subscription(&uri) => outcome,
-                        () = clock::expiry(deadlines.silence) => Err(RequestError::Silent(deadlines.silence.unwrap_or_default())),
+                        () = clock::expiry(deadlines.silence) => Err(silent),
                     };
                     match outcome {
                         Ok(()) => Ok(Some(JsonText::empty_object())),
@@ -131,7 +136,7 @@ impl Task<'_> {
             Code::Unavailable
                 .error(format!("The entry of {} changed meanwhile. Try again.", text::label(&server.name)))
         };
-        Ok(catalogs.visible(server, catalogs.get(server).await.ok_or_else(changed)?))
+        catalogs.get_visible(server).await.ok_or_else(changed)
     }
 
     /// From the server if it runs, and else from the cache.

@@ -2,28 +2,24 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use futures_util::future::OptionFuture;
-use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::interview::Interview;
+use super::rounds::round_trips;
 use super::{Relayed, Task};
 use crate::api::{CallOptions, Code, Error, Rejection};
 use crate::config::Server;
-use crate::json::{self, JsonText, Members};
+use crate::json::JsonText;
 use crate::supervisor::{Demand, End, Link, Refusal};
-use crate::upstream::{Aside, Behalf, Caller, Deadlines, Era, Level, ROOTS, RequestError};
-use crate::{offload, text};
+use crate::text;
+use crate::upstream::{Aside, Behalf, Caller, Deadlines, Era, Level, RequestError};
 
 /// How many processes in a row may end before a call reaches one.
 const MAX_MISSES: usize = 16;
 /// There we have only the server's word that the call did not run.
 const MAX_REMOTE_MISSES: usize = 2;
-const MAX_ROUND_TRIPS: u32 = 64;
-/// Times the round, for a server that asks only to be asked again.
-const POLL_STEP: Duration = Duration::from_millis(50);
 
 /// One request of a caller's.
 pub struct Errand<'a> {
@@ -37,12 +33,6 @@ pub struct Conversation {
     pub reply: Result<JsonText, RequestError>,
     /// The server asked something that nobody answered, and went on without.
     pub unanswered: Option<Error>,
-}
-
-/// What a server wants before it can finish, from protocol 2026-07-28 on.
-struct Needs {
-    requests: IndexMap<String, (String, JsonText)>,
-    state: Option<JsonText>,
 }
 
 impl Task<'_> {
@@ -140,13 +130,17 @@ impl Task<'_> {
         };
         self.notify(was_declined.load(Ordering::Relaxed).then(|| {
             let name = text::label(&server.name);
-            format!("{name} asked a question without saying which of several callers it was for, so it was declined.")
+            format!(
+                "{name} asked a question without saying which of \
+                 several callers it was for, so it was declined."
+            )
         }));
         match (reply, interview.unanswered()) {
             (Some(reply), unanswered) => Ok(Conversation { reply, unanswered }),
             (None, Some(question)) => Err(question),
             (None, None) => Err(Code::ServerError.error(format!(
-                "{} asks for something that this client did not offer, such as a model's reply. Use another tool.",
+                "{} asks for something that this client did not offer, such as a model's reply. \
+                 Use another tool.",
                 text::label(&server.name)
             ))),
         }
@@ -176,65 +170,6 @@ fn meta_for(
     meta
 }
 
-/// `None` if the server needs something that it cannot be given. A round is no repeat of the
-/// request: the server has asked for it.
-async fn round_trips(
-    link: &Link,
-    errand: &Errand<'_>,
-    deadlines: Deadlines,
-    behalf: Behalf<'_>,
-) -> Option<Result<JsonText, RequestError>> {
-    let (began, mut params) = (Instant::now(), errand.params.clone());
-    for round in 0..MAX_ROUND_TRIPS {
-        let left = Deadlines {
-            total: deadlines.total.map(|total| total.saturating_sub(began.elapsed())),
-            ..deadlines
-        };
-        let result = match link.connection.request(errand.method, params, left, Some(behalf)).await {
-            Ok(result) => result,
-            Err(RequestError::NotSent) if round > 0 => return Some(Err(RequestError::Lost)),
-            Err(RequestError::Overtime(_)) => return Some(Err(RequestError::Overtime(deadlines.total?))),
-            Err(error) => return Some(Err(error)),
-        };
-        let (needs, result) = offload::if_large(result.size(), || (Needs::of(&result), result)).await;
-        let Some(Needs { requests, state }) = needs else { return Some(Ok(result)) };
-        let mut responses = Vec::new();
-        for (key, (method, params)) in &requests {
-            let params = link.connection.hide_secrets(params.clone());
-            let ours = || (method == ROOTS).then(|| JsonText::of(&link.connection.offer.list_roots()));
-            let theirs = (method != ROOTS || behalf.caller.has_roots)
-                .then(|| behalf.respondent.respond(method, &params));
-            responses.push((key, OptionFuture::from(theirs).await.flatten().or_else(ours)?));
-        }
-        params =
-            state.iter().fold(errand.params.clone(), |params, state| params.with_json("requestState", state));
-        if responses.is_empty() {
-            tokio::time::sleep(POLL_STEP * round).await;
-        } else {
-            let responses = responses.iter().map(|(key, response)| (key.as_str(), response.as_str()));
-            params = params.with_json("inputResponses", &JsonText::object(responses));
-        }
-    }
-    Some(Err(RequestError::Malformed(format!("it still asks for input after {MAX_ROUND_TRIPS} round trips"))))
-}
-
-impl Needs {
-    fn of(result: &JsonText) -> Option<Self> {
-        memchr::memmem::find(result.as_str().as_bytes(), b"input_required")?;
-        let result = json::members(result.as_str())
-            .filter(|it| json::member(it, "resultType") == Some("input_required"))?;
-        let request = |(key, request): (String, Members)| {
-            let params = request.get("params").map_or_else(JsonText::empty_object, |&params| params.into());
-            (key, (json::member(&request, "method").unwrap_or_default(), params))
-        };
-        let requests =
-            json::member::<IndexMap<String, Members>>(&result, "inputRequests").unwrap_or_default();
-        let state =
-            result.get("requestState").filter(|state| state.get() != "null").map(|&state| state.into());
-        Some(Self { requests: requests.into_iter().map(request).collect(), state })
-    }
-}
-
 /// `subject` names what was asked for, such as a tool.
 pub async fn explain(error: RequestError, server: &Server, subject: &str, link: &Link) -> Error {
     let (name, word) = (text::label(&server.name), text::shell_word(server.plain_name()));
@@ -243,24 +178,33 @@ pub async fn explain(error: RequestError, server: &Server, subject: &str, link: 
         RequestError::NotSent | RequestError::Lost => {
             let end = link.end().await;
             let error = Code::OutcomeUnknown.error(format!(
-                "{name} {end} while running {tool}. The call was not repeated; check its effects before you retry."
+                "{name} {end} while running {tool}. The call was not repeated; \
+                 check its effects before you retry."
             ));
             if let End::Fault(fault) = &end { fault.add_evidence(error, server) } else { error }
         }
-        RequestError::Silent(_) => Code::Timeout
-            .error(format!("Timed out: {name} {error} during {tool}. {cancelled} To wait longer, raise --timeout or callTimeout.")),
-        RequestError::Overtime(_) => {
-            Code::Timeout.error(format!("Timed out: {tool} of {name} {error}. {cancelled} To wait longer, raise maxCallTime."))
-        }
+        RequestError::Silent(_) => Code::Timeout.error(format!(
+            "Timed out: {name} {error} during {tool}. \
+                 {cancelled} To wait longer, raise --timeout or callTimeout."
+        )),
+        RequestError::Overtime(_) => Code::Timeout.error(format!(
+            "Timed out: {tool} of {name} {error}. \
+                 {cancelled} To wait longer, raise maxCallTime."
+        )),
         RequestError::Rejected { code, message, data } => {
-            let rejection = Some(Box::new(Rejection { code: *code, message: message.clone(), data: data.clone() }));
-            let data = data.as_ref().map(|data| format!(" {}", text::shorten(data.as_str(), 2000))).unwrap_or_default();
+            let rejection =
+                Some(Box::new(Rejection { code: *code, message: message.clone(), data: data.clone() }));
+            let data = data
+                .as_ref()
+                .map(|data| format!(" {}", text::shorten(data.as_str(), 2000)))
+                .unwrap_or_default();
             Error { rejection, ..Code::ServerError.error(format!("{name} {error}{data}")) }
         }
-        RequestError::TooLarge(_) => Code::TooLarge.error(format!("{name} {error}. Ask {tool} for less, or raise the setting.")),
-        RequestError::Malformed(_) => {
-            Code::ServerError.error(format!("{name} {error}. {tool} may have run. See: mcp-on-demand logs {word}"))
+        RequestError::TooLarge(_) => {
+            Code::TooLarge.error(format!("{name} {error}. Ask {tool} for less, or raise the setting."))
         }
+        RequestError::Malformed(_) => Code::ServerError
+            .error(format!("{name} {error}. {tool} may have run. See: mcp-on-demand logs {word}")),
         RequestError::Http(error) => error.explain(server.plain_name()),
     }
 }

@@ -88,15 +88,10 @@ impl Task<'_> {
         let mut unseen = FuturesUnordered::new();
         for (name, entry) in entries {
             let catalog = match &entry {
-                Ok(server) => services
-                    .catalogs
-                    .get(server)
-                    .await
-                    .map(|it| services.catalogs.visible(server, it))
-                    .ok_or_else(|| {
-                        unseen.push(self.listing(name.clone(), server.clone()));
-                        String::new()
-                    }),
+                Ok(server) => services.catalogs.get_visible(server).await.ok_or_else(|| {
+                    unseen.push(self.listing(name.clone(), server.clone()));
+                    String::new()
+                }),
                 Err(Unusable::Invalid(cause)) => Err(format!("bad entry: {cause}")),
                 Err(unusable) => Err(unusable.to_string()),
             };

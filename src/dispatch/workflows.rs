@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::ToolResult;
 use super::batch::Run;
-use super::call::ToolResult;
 use super::{Task, references};
 use crate::api::{Batch, CallOptions, Code, Error, Step, WORKFLOWS};
 use crate::catalog::{Catalog, Tool};
@@ -143,8 +143,8 @@ impl Task<'_> {
     pub(super) async fn check_workflow(&self, workflow: &Workflow) -> Result<(), Error> {
         for step in &workflow.batch.steps {
             let (server, catalogs) = (self.server(&step.server)?, &self.daemon.services.catalogs);
-            if let Some(catalog) = catalogs.get(&server).await {
-                super::discover::find_tool(&server, &catalogs.visible(&server, catalog), &step.tool)?;
+            if let Some(catalog) = catalogs.get_visible(&server).await {
+                super::discover::find_tool(&server, &catalog, &step.tool)?;
             }
         }
         Ok(())
@@ -189,7 +189,9 @@ impl Task<'_> {
                     ..error
                 })
             }
-            (None, Some(filter)) => jq::value(filter, &run.input(), self.daemon.settings.jq_timeout.0).await,
+            (None, Some(filter)) => {
+                self.filtering(jq::value(filter, &run.input(), self.daemon.settings.jq_timeout.0)).await
+            }
             (None, None) => {
                 return run
                     .steps

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::host::Host;
 use super::message::{self, Asked, Params};
 use super::{Gateway, Outgoing, Replies, era};
-use crate::api::{Code, Rejection};
+use crate::api::{self, Rejection};
 use crate::dispatch::{self, Context};
 use crate::json::JsonText;
 use crate::offload;
@@ -185,11 +185,13 @@ impl Exchange {
             loop {
                 let said = tokio::select! {
                     biased;
-                    () = exchange.cancel.cancelled() => return exchange.withdraw().map(|it| (Outgoing::Message(it), None)),
+                    () = exchange.cancel.cancelled() => {
+                        return exchange.withdraw().map(|it| (Outgoing::Message(it), None));
+                    }
                     Some(said) = work.said.recv() => said,
                     outcome = &mut work.task => {
-                        let bug = Code::OutcomeUnknown.error("The daemon hit an internal error. Check the call's effects.");
-                        return Some((exchange.respond(outcome.unwrap_or(Err(message::rejection(bug)))).await, None));
+                        let outcome = outcome.unwrap_or_else(|_| Err(message::rejection(api::internal_error())));
+                        return Some((exchange.respond(outcome).await, None));
                     }
                 };
                 let message = match said {

@@ -4,11 +4,8 @@ use serde_json::{Map, Value, json};
 
 use crate::api::{Code, Error, Rejection, Request};
 use crate::json::{self, JsonText, Members};
-use crate::upstream::{INVALID_PARAMS, METHOD_NOT_FOUND};
-
-const PARSE_ERROR: i64 = -32700;
-pub const INVALID_REQUEST: i64 = -32600;
-const INTERNAL_ERROR: i64 = -32603;
+pub use crate::upstream::INVALID_REQUEST;
+use crate::upstream::{INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, PARSE_ERROR};
 
 pub enum Message {
     Request(Asked),
@@ -128,7 +125,6 @@ pub fn response(id: &JsonText, outcome: &Result<JsonText, Rejection>) -> JsonTex
     }
 }
 
-/// A request once it is given an id.
 pub fn notification(method: &str, params: &JsonText) -> JsonText {
     envelope().with("method", &method).with_json("params", params)
 }

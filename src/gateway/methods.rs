@@ -99,11 +99,9 @@ impl PassThrough<'_> {
             meta,
             round,
         };
-        self.context
-            .host
-            .iter_mut()
-            .zip([Rc::new(relayed)])
-            .for_each(|(host, relayed)| host.relay = Some(relayed));
+        if let Some(host) = &mut self.context.host {
+            host.relay = Some(Rc::new(relayed));
+        }
 
         let list = [List::Tools].into_iter().chain(List::BESIDE_TOOLS).find(|list| list.method() == method);
         let other = ["resources/read", "prompts/get", "completion/complete"]

@@ -32,7 +32,8 @@ const FIELDS: [(&str, &str); 11] = [
 pub fn list() -> JsonText {
     let string = json!({"type": "string"});
     let tool = |name: &str, description: &str, properties: Value, required: &[&str]| {
-        let mut tool = json!({"name": name, "description": description, "inputSchema": {"type": "object", "properties": properties}});
+        let schema = json!({"type": "object", "properties": properties});
+        let mut tool = json!({"name": name, "description": description, "inputSchema": schema});
         if !required.is_empty() {
             tool["inputSchema"]["required"] = json!(required);
         }
@@ -44,7 +45,8 @@ pub fn list() -> JsonText {
     let call = json!({"server": string, "tool": string, "args": {"type": "object"}, "jq": string});
     let result = json!({"id": string, "grep": string, "page": {"type": "integer"}, "jq": string});
     JsonText::of(&json!({"tools": [
-        tool("search", "Find tools on the user's MCP servers by what they do. No query lists the servers.", json!({"query": string}), &[]),
+        tool("search", "Find tools on the user's MCP servers by what they do. \
+             No query lists the servers.", json!({"query": string}), &[]),
         tool("describe", "Show a tool's arguments, or all tools of a server.", json!({"server": string, "tool": string}), &["server"]),
         tool("call", "Call a tool that search found. jq filters its JSON result.", call, &["server", "tool"]),
         tool("result", "Read on in a result that was cut short.", result, &["id"]),

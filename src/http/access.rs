@@ -94,9 +94,12 @@ impl Access {
         };
         guest.ok_or_else(|| {
             Code::AuthRequired.error(match (token, self.is_shared) {
-                (Some(_), true) => "The bearer token is not this daemon's, or has expired. Ask an admin for a new one.",
-                (Some(_), false) => "The bearer token is not this daemon's, or has expired. Its owner has one in the file `token` in the state folder.",
-                (None, true) => "This daemon does not know you. Ask an admin to add your user, or for a token to put in MCP_ON_DEMAND_TOKEN.",
+                (Some(_), true) => "The bearer token is not this daemon's, or has expired. \
+                     Ask an admin for a new one.",
+                (Some(_), false) => "The bearer token is not this daemon's, or has expired. \
+                     Its owner has one in the file `token` in the state folder.",
+                (None, true) => "This daemon does not know you. \
+                     Ask an admin to add your user, or for a token to put in MCP_ON_DEMAND_TOKEN.",
                 (None, false) => "This daemon serves only its owner. Find the URL of your own with `mcp-on-demand status`, \
                                   or send the owner's token as `Authorization: Bearer`.",
             })

@@ -10,11 +10,11 @@ use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::intake::{self, Rejection};
+use super::intake::{self, Refused};
 use super::stall::Activity;
 use super::stream::{self, Pending};
 use super::{Shared, json, refuse};
-use crate::api::{Action, Request};
+use crate::api::{self, Action, Request};
 use crate::dispatch::{Context, Door};
 use crate::metrics::Refusal;
 use crate::offload;
@@ -61,7 +61,7 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
     let Some(queue) = queue else {
         let _busy = busy;
         let reply = AssertUnwindSafe(pin!(door.dispatcher.dispatch(request, context))).catch_unwind().await;
-        return json(StatusCode::OK, reply.unwrap_or_else(|_| stream::internal_error()));
+        return json(StatusCode::OK, reply.unwrap_or_else(|_| api::internal_error().reply()));
     };
     let follows_log = matches!(request.action, Action::Logs(_)) && context.caller.guest().is_some();
     let revoked = follows_log.then(|| Box::pin(intake::loses_access(door.clone(), http)));
@@ -76,7 +76,7 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
     stream::respond(Pending { action: AbortOnDropHandle::new(action), _busy: busy }, queue).await
 }
 
-fn parse(body: &[u8], max_depth: usize) -> Result<Request, Rejection> {
+fn parse(body: &[u8], max_depth: usize) -> Result<Request, Refused> {
     let members = Request::members(body, max_depth).map_err(|error| (StatusCode::BAD_REQUEST, error))?;
     // A well-formed request for a bad action is a failed action, and those answer 200.
     Request::from_members(members).map_err(|error| (StatusCode::OK, error))

@@ -18,7 +18,7 @@ use crate::supervisor;
 
 const ACCESS_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
-pub type Rejection = (StatusCode, Error);
+pub type Refused = (StatusCode, Error);
 
 pub fn peer(http: &HttpRequest) -> Peer {
     http.conn_data().copied().unwrap_or(Peer::Local(None))
@@ -69,7 +69,7 @@ pub async fn read_body(
     http: &HttpRequest,
     mut payload: web::Payload,
     settings: &Settings,
-) -> Result<Vec<u8>, Rejection> {
+) -> Result<Vec<u8>, Refused> {
     let (limit, patience) = (settings.max_request_size, settings.stall_timeout.0);
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, api::request_too_large(limit));
     let declared =

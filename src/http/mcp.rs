@@ -18,6 +18,7 @@ use crate::dispatch::{Context, Door};
 use crate::gateway::message::{INVALID_REQUEST, Message};
 use crate::gateway::{Envelope, Outgoing, Reception};
 use crate::json::JsonText;
+use crate::metrics::Refusal;
 use crate::offload;
 
 /// The longest silence before a comment goes out, so that nothing in between closes the connection.
@@ -33,7 +34,11 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
     if let Some(response) = intake::retiring(&door, &http, &caller, StatusCode::SERVICE_UNAVAILABLE).await {
         return response;
     }
-    let envelope = envelope(&http, caller);
+    let envelope = envelope(&http, caller.clone());
+    let turn_away = |status, why, rejection| {
+        intake::turned_away(&door, http.path(), Some(&caller), why);
+        Reception::refusal(status, None, rejection)
+    };
     let pause = match *http.method() {
         // It takes a longer silence for a hung daemon.
         Method::POST if envelope.bridge.is_some() => api::HEARTBEAT,
@@ -42,19 +47,20 @@ pub async fn handle(door: Shared, http: HttpRequest, payload: web::Payload) -> H
     let max_depth = door.dispatcher.settings.max_json_depth;
     let reception = match (http.method(), body) {
         (_, Err((status, error))) => {
-            Some(Reception::refusal(status.as_u16(), None, Rejection::new(INVALID_REQUEST, error.message)))
+            let why = Refusal::of(error.code).unwrap_or(Refusal::BadRequest);
+            Some(turn_away(status.as_u16(), why, Rejection::new(INVALID_REQUEST, error.message)))
         }
         _ if envelope.context.instance.as_ref().is_some_and(|label| !api::is_plain_name(label)) => {
-            Some(Reception::refusal(
+            Some(turn_away(
                 400,
-                None,
+                Refusal::BadRequest,
                 Rejection::new(INVALID_REQUEST, format!("An instance is {}.", api::PLAIN_NAME)),
             ))
         }
         (&Method::POST, Ok(body)) => {
             Some(match offload::if_large(body.len(), move || Message::parse(&body, max_depth)).await {
                 Ok(message) => door.gateway.receive(message, envelope).await,
-                Err(rejection) => Reception::refusal(400, None, rejection),
+                Err(rejection) => turn_away(400, Refusal::BadRequest, rejection),
             })
         }
         (&Method::GET, _) => door.gateway.listen(envelope).await,

@@ -9,20 +9,13 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::stall::Busy;
-use crate::api::{self, Code, Event};
+use crate::api::{self, Event};
 use crate::json::JsonText;
 
 /// An action under way. actix drops this when the caller hangs up.
 pub struct Pending {
     pub action: AbortOnDropHandle<JsonText>,
     pub _busy: Option<Busy>,
-}
-
-/// The reply of an action that panicked.
-pub fn internal_error() -> JsonText {
-    Code::OutcomeUnknown
-        .error("The daemon hit an internal error. Check the action's effects, and see: mcp-on-demand logs")
-        .reply()
 }
 
 /// What is left of a stream.
@@ -49,7 +42,9 @@ async fn next_line(mut pending: Pending, mut events: mpsc::Receiver<Event>) -> (
     let event = tokio::select! {
         biased;
         Some(event) = events.recv() => event,
-        reply = &mut pending.action => return (line(reply.unwrap_or_else(|_| internal_error())), None),
+        reply = &mut pending.action => {
+            return (line(reply.unwrap_or_else(|_| api::internal_error().reply())), None);
+        }
         () = tokio::time::sleep(api::HEARTBEAT) => Event::Heartbeat,
     };
     (line(JsonText::of(&event)), Some((pending, events)))

@@ -70,7 +70,7 @@ impl JsonText {
         self.0.pop();
         // The slack saves a large object from being moved for its last few bytes.
         self.0.reserve(key.len() + value.0.len() + 64);
-        let separator = if self.0.len() > 1 { ",\"" } else { "\"" };
+        let separator = if self.0.trim_end().len() > 1 { ",\"" } else { "\"" };
         self.0.extend([separator, key, "\":", &value.0, "}"]);
         self
     }

@@ -108,7 +108,7 @@ impl ServerLog {
 
 fn record(source: &str, message: &str) -> LogRecord {
     LogRecord {
-        time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+        time: crate::clock::stamp(SystemTime::now()),
         source: source.to_owned(),
         message: text::plain(&text::shorten(message, LONGEST_MESSAGE)).into_owned(),
         fields: serde_json::Map::new(),

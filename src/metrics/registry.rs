@@ -58,7 +58,8 @@ impl Series {
         let lost = opts("audit_lines_lost_total", "Lines that did not reach the audit log.");
         let cpu = opts("session_cpu_seconds_total", "CPU time of a server's process trees.");
         Ok(Self {
-            config_errors: single("config_errors", "Problems in mcp-configs.json: the file as a whole, and each broken entry.")?,
+            config_errors: single("config_errors", "Problems in mcp-configs.json: the file \
+                 as a whole, and each broken entry.")?,
             jobs_running: single("jobs_running", "Detached calls under way.")?,
             audit_lines_lost: add(&registry, IntCounter::with_opts(lost)?)?,
             refusals: counter("refusals_total", &["reason"], "Requests that were turned away, by reason.")?,
@@ -79,7 +80,8 @@ impl Series {
                 "Time from spawning a server to having its tool list.")?,
             session_stops: counter("session_stops_total", &["server", "reason"], "Server processes ended, by reason.")?,
             catalog_tokens: gauge("catalog_tokens", &["server"],
-                "Tokens (o200k_base) of a server's tool list, which a host that loads it carries in every prompt.")?,
+                "Tokens (o200k_base) of a server's tool list, which \
+                 a host that loads it carries in every prompt.")?,
             context_tokens_saved: gauge("context_tokens_saved", &["server"],
                 "Catalog tokens less the distinct definitions handed out since the server last stopped.")?,
             schema_tokens_delivered: counter("schema_tokens_delivered_total", &["server"],

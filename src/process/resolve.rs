@@ -8,13 +8,11 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::environment::{self, Origin};
-use super::{Child, Ending, Endpoint, Marks, Program, env_file};
+use super::{Child, Confinement, Ending, Endpoint, Marks, Program, env_file};
 use crate::api::units::Size;
 use crate::config::remote::{self, Remote};
 use crate::config::template::{self, Piece};
 use crate::config::{Roots, Server, Target, document};
-use crate::platform::accounts::Account;
-use crate::platform::peer;
 use crate::platform::processes::{self, Exit};
 use crate::secrets::Secrets;
 use crate::{offload, text};
@@ -34,30 +32,6 @@ pub struct Resolved {
 pub enum Destination {
     Program(Program),
     Endpoint(Box<Endpoint>),
-}
-
-/// What a shared daemon asks of every program.
-#[derive(Default)]
-pub struct Confinement {
-    pub is_on: bool,
-    pub user: Option<String>,
-    pub allows_own_user: bool,
-}
-
-impl Confinement {
-    async fn account(&self, server: &Server) -> Result<Option<Account>, String> {
-        let name = server.launch.run_as.clone().or(self.user.clone()).filter(|_| !server.is_remote());
-        let Some(name) = name else { return Ok(None) };
-        let label = text::label(&name);
-        match offload::always(move || Account::named(&name)).await {
-            None => Err(format!("is to run as {label}, and there is no such user")),
-            Some(own) if own.id == peer::own_user() && (self.allows_own_user || !self.is_on) => Ok(None),
-            Some(account) if account.id == peer::own_user() || account.is_root() => {
-                Err(format!("is to run as {label}, who can read the daemon's files; choose another user"))
-            }
-            account => Ok(account),
-        }
-    }
 }
 
 struct Resolver<'a> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::result::{Media, Part, Parts};
 use super::store::{self, ResultStore, Stored};
+use crate::api::{Code, Error};
 use crate::json::JsonText;
 use crate::platform::files;
 
@@ -93,4 +94,10 @@ pub fn save(target: &Path, index: usize, extension: &str, content: &[u8]) -> io:
     written
         .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))
         .map(|()| path)
+}
+
+pub fn save_failed(cause: &io::Error) -> Error {
+    Code::FileError.error(format!(
+        "The call ran, but --save failed: {cause}. Its result is printed instead; do not repeat it."
+    ))
 }

@@ -26,9 +26,11 @@ pub fn skill(server: Option<(&str, &str)>, as_command: bool) -> Skill {
             let word = text::shell_word(server);
             (
                 slug(server),
-                format!("Use the {} MCP server's tools from the shell, when a task needs any of this: {purpose}", text::label(server)),
+                format!("Use the {} MCP server's tools from the shell, \
+                     when a task needs any of this: {purpose}", text::label(server)),
                 format!(
-                    "mcp-on-demand tools {word}\nmcp-on-demand describe {word} TOOL\nmcp-on-demand call {word} TOOL key=value --text"
+                    "mcp-on-demand tools {word}\nmcp-on-demand describe {word} \
+                     TOOL\nmcp-on-demand call {word} TOOL key=value --text"
                 ),
             )
         }
@@ -49,7 +51,8 @@ pub fn skill(server: Option<(&str, &str)>, as_command: bool) -> Skill {
     let body = format!("```sh\n{steps}\n```\n\n{CALLING}");
     let content = if as_command {
         format!(
-            "---\ndescription: {description}\nargument-hint: task\n---\n\nDo this with the commands below: $ARGUMENTS\n\n{body}"
+            "---\ndescription: {description}\nargument-hint: task\n---\n\nDo \
+             this with the commands below: $ARGUMENTS\n\n{body}"
         )
     } else {
         format!("---\nname: {name}\ndescription: {description}\n---\n\n{body}")

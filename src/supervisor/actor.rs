@@ -135,7 +135,10 @@ impl Supervisor {
         let excess = (rivals.len() + 1).saturating_sub(most);
         if idle.len() < excess {
             let sessions = text::count(rivals.len(), "session");
-            return Err(Code::Busy.error(format!("With {sessions} in use there is no room for another (the setting {setting}). The call was not sent; try again later.")));
+            return Err(Code::Busy.error(format!(
+                "With {sessions} in use there is no room for another (the setting {setting}). \
+                 The call was not sent; try again later."
+            )));
         }
         idle.sort_by_key(|(_, standing)| standing.unused_since());
         for (session, standing) in &idle[..excess] {

@@ -244,6 +244,7 @@ impl Session {
         let Some(current) = current else { return self.apply(Event::Withdrawn, context) };
         let earlier = std::mem::replace(&mut self.server, current);
         if earlier != self.server {
+            self.standing.status.lock().server = self.server.clone();
             self.apply(Event::Reconfigured(self.server.policy), context);
             if earlier.fingerprint != self.server.fingerprint {
                 self.apply(Event::Outdated, context);
@@ -324,8 +325,7 @@ impl Session {
             self.standing.forget_process();
             let detail = &mut self.standing.status.lock().detail;
             detail.last_error = Some(fault.cause.clone());
-            detail.last_error_at =
-                Some(humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string());
+            detail.last_error_at = Some(clock::stamp(std::time::SystemTime::now()));
             detail.stderr = Some(fault.stderr.clone()).filter(|stderr| !stderr.is_empty());
             self.last_era = self.last_era.filter(|_| process.link.is_some());
         } else {

@@ -212,7 +212,12 @@ impl Connection {
     }
 
     pub fn noise_hint(&self) -> Option<String> {
-        self.wire.noise.get().map(|line| format!("It printed {line:?} on stdout, which is for MCP alone; it should log to stderr, and may need a flag such as --stdio."))
+        self.wire.noise.get().map(|line| {
+            format!(
+                "It printed {line:?} on stdout, which is for MCP alone; \
+             it should log to stderr, and may need a flag such as --stdio."
+            )
+        })
     }
 
     pub fn acknowledgements(&self) -> watch::Receiver<()> {

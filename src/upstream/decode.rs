@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::RequestError;
+use super::{INTERNAL_ERROR, RequestError};
 use crate::json::{self, JsonText, Kind, Members, Token};
 use crate::{logs, text};
 
@@ -47,7 +47,8 @@ pub fn decode(line: Vec<u8>) -> Vec<Inbound> {
     found
 }
 
-/// The id of what is nothing but a result, and where that lies. Nearly every line is one, and it need not be copied.
+/// The id of what is nothing but a result, and where that lies. Nearly every line is one,
+/// and it need not be copied.
 fn plain_reply(line: &str) -> Option<(i64, Range<usize>)> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
@@ -150,7 +151,6 @@ pub fn request_id(json: &str) -> Option<i64> {
 }
 
 fn rejection(error: &RawValue) -> RequestError {
-    const INTERNAL_ERROR: i64 = -32603;
     let members = json::members(error.get()).unwrap_or_default();
     let message =
         json::member::<String>(&members, "message").or_else(|| serde_json::from_str(error.get()).ok());

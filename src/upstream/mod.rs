@@ -25,6 +25,9 @@ pub use listing::{Items, List, list};
 pub use questions::{ELICITATION, Offer, ROOTS, Respondent, SAMPLING};
 pub use wire::{Breakdown, MODERN};
 
+pub const PARSE_ERROR: i64 = -32700;
+pub const INVALID_REQUEST: i64 = -32600;
+pub const INTERNAL_ERROR: i64 = -32603;
 pub const METHOD_NOT_FOUND: i64 = -32601;
 pub const INVALID_PARAMS: i64 = -32602;
 pub const HEADER_MISMATCH: i64 = -32020;

@@ -13,7 +13,7 @@ use super::decode::{self, Inbound};
 use super::exchange::{Aside, Exchange};
 use super::questions::Asked;
 use super::wire::Wire;
-use super::{Bulletin, List, RequestError};
+use super::{Bulletin, INVALID_REQUEST, List, PARSE_ERROR, RequestError};
 use crate::api::Progress;
 use crate::json::{self, JsonText};
 use crate::logs::ServerLog;
@@ -21,8 +21,6 @@ use crate::{offload, text};
 
 /// Of those that are passed on, and so may wait in a queue.
 const LONGEST_LOG: usize = 64 * 1024;
-const PARSE_ERROR: i64 = -32700;
-const INVALID_REQUEST: i64 = -32600;
 
 #[derive(Clone)]
 pub struct Router {

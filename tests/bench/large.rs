@@ -25,20 +25,21 @@ impl Times {
 
 pub fn measure() {
     for (kind, call) in [("text", Call::Text as fn(usize) -> Call), ("structured", Call::Structured)] {
-        let (direct, ours, peak) = compare(call(8), 21);
-        let floor = direct.parsed.show(&format!("8 MB {kind}, from the child"), "ms");
-        let small = ours.parsed.show(&format!("8 MB {kind}, through the API"), "ms");
-        report::judge("Ours ÷ the child", small / floor, "×", AtMost(2.0));
-        report::show(
-            "The same, up to the last byte, unparsed",
-            ours.received.median() / direct.received.median(),
-            "×",
-        );
-        report::judge("Peak resident ÷ its size", peak / 8.0, "×", AtMost(4.0));
-        let (_, ours, peak) = compare(call(80), 5);
-        let large = ours.parsed.show(&format!("80 MB {kind}, through the API"), "ms");
-        report::judge("Its time a byte ÷ that at 8 MB", large / 10.0 / small, "×", AtMost(1.25));
-        report::judge("Peak resident ÷ its size", peak / 80.0, "×", AtMost(4.0));
+        let mut small = Comparison::of(call(8));
+        let mut large = Comparison::of(call(80));
+        for _ in 0..7 {
+            small.run(5);
+            large.run(1);
+        }
+        let floor = small.direct_times.parsed.show(&format!("8 MB {kind}, from the child"), "ms");
+        let time = small.our_times.parsed.show(&format!("8 MB {kind}, through the API"), "ms");
+        report::judge("Ours ÷ the child", time / floor, "×", AtMost(2.0));
+        let unparsed = small.our_times.received.median() / small.direct_times.received.median();
+        report::show("The same, up to the last byte, unparsed", unparsed, "×");
+        report::judge("Peak resident ÷ its size", system::peak_resident(small.pid) / 8.0, "×", AtMost(4.0));
+        let longer = large.our_times.parsed.show(&format!("80 MB {kind}, through the API"), "ms");
+        report::judge("Its time a byte ÷ that at 8 MB", longer / 10.0 / time, "×", AtMost(1.25));
+        report::judge("Peak resident ÷ its size", system::peak_resident(large.pid) / 80.0, "×", AtMost(4.0));
     }
     for (server, whose) in [("s1", "another server"), ("s", "the same server")] {
         let times = beside_large_results(server);
@@ -47,19 +48,35 @@ pub fn measure() {
     }
 }
 
-/// Directly and through a new daemon, with that one's peak memory.
-fn compare(call: Call, count: usize) -> (Times, Times, f64) {
-    let (contender, expected) = (Contender::new(Tool::Ours), call.result());
-    let (port, pid) = contender.start_daemon();
-    let (mut direct, mut client) = (Direct::start(), Client::connect(port, "s"));
-    child::check(direct.call(call), &expected);
-    child::check(client.call(call), &expected);
-    let (mut theirs, mut ours) = <(Times, Times)>::default();
-    for _ in 0..count {
-        theirs.add(&expected, || direct.call(call));
-        ours.add(&expected, || client.call(call));
+/// One call, made directly and through a daemon of its own.
+struct Comparison {
+    call: Call,
+    expected: String,
+    direct: Direct,
+    client: Client,
+    pid: u32,
+    direct_times: Times,
+    our_times: Times,
+    _contender: Contender,
+}
+
+impl Comparison {
+    fn of(call: Call) -> Self {
+        let (contender, expected) = (Contender::new(Tool::Ours), call.result());
+        let (port, pid) = contender.start_daemon();
+        let (mut direct, mut client) = (Direct::start(), Client::connect(port, "s"));
+        child::check(direct.call(call), &expected);
+        child::check(client.call(call), &expected);
+        let (direct_times, our_times) = Default::default();
+        Self { call, expected, direct, client, pid, direct_times, our_times, _contender: contender }
     }
-    (theirs, ours, system::peak_resident(pid))
+
+    fn run(&mut self, count: usize) {
+        for _ in 0..count {
+            self.direct_times.add(&self.expected, || self.direct.call(self.call));
+            self.our_times.add(&self.expected, || self.client.call(self.call));
+        }
+    }
 }
 
 fn beside_large_results(large_from: &'static str) -> Samples {

@@ -25,7 +25,8 @@ fn source_of(path: &Path) -> String {
 }
 
 fn imports(module: &str) -> BTreeSet<String> {
-    let (path, first_word) = (Regex::new(r"crate::(\{[^;]*|\w+)").unwrap(), Regex::new(r"(^|[{,])\s*(\w+)").unwrap());
+    let (path, first_word) =
+        (Regex::new(r"crate::(\{[^;]*|\w+)").unwrap(), Regex::new(r"(^|[{,])\s*(\w+)").unwrap());
     let source = source_of(&src().join(module));
     let lists = path.captures_iter(&source).map(|found| found.get(1).unwrap().as_str());
     let names = lists.flat_map(|list| first_word.captures_iter(list).map(|found| found[2].to_owned()));
@@ -35,7 +36,8 @@ fn imports(module: &str) -> BTreeSet<String> {
 #[test]
 fn the_map_names_every_module() {
     let stem = |entry: fs::DirEntry| entry.path().file_stem().unwrap().to_str().unwrap().to_owned();
-    let modules = fs::read_dir(src()).unwrap().flatten().map(stem).filter(|name| name != "lib" && name != "main");
+    let modules =
+        fs::read_dir(src()).unwrap().flatten().map(stem).filter(|name| name != "lib" && name != "main");
     assert_eq!(modules.collect::<BTreeSet<_>>(), map().concat().into_iter().collect());
 }
 

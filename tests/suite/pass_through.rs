@@ -277,3 +277,11 @@ fn an_older_host_is_spared_structured_results_that_are_not_objects() {
         assert_eq!(reply["result"]["structuredContent"].is_array(), is_kept);
     }
 }
+
+#[test]
+fn a_spaced_empty_result_stays_valid_for_a_newer_host() {
+    let sandbox = Sandbox::plain();
+    let reply = connect(&sandbox, ERAS[1])
+        .call("raw", json!({"output": "{\"jsonrpc\":\"2.0\",\"id\":$ID,\"result\":{ }}\n"}));
+    assert_eq!(reply["result"], json!({"resultType": "complete"}));
+}

@@ -244,3 +244,12 @@ fn the_cli_reaches_a_daemon_over_tls_only_if_it_trusts_the_certificate() {
         .run(&call)
         .fails(3, "would send the token unencrypted");
 }
+
+#[test]
+fn broken_settings_do_not_send_a_call_meant_for_a_url_to_ones_own_daemon() {
+    let sandbox = Sandbox::plain();
+    sandbox.run(&["start"]).ok();
+    sandbox.write_state("settings.toml", "url = 'unix:///nowhere'\ntokn = 'x'");
+    sandbox.run(&["call", "s", "echo"]).fails(1, "unknown key tokn");
+    sandbox.write_state("settings.toml", "");
+}

@@ -9,7 +9,8 @@ use tokio::task::JoinHandle;
 use super::Job;
 use super::store::Record;
 use crate::api::{self, Call, Code, Error, Format, JobState, JobSummary, Shaping};
-use crate::dispatch::call::{Callee, ToolResult};
+use crate::dispatch::ToolResult;
+use crate::dispatch::call::Callee;
 use crate::dispatch::tally::Subject;
 use crate::dispatch::{Context, Dispatcher, Host, Reply, Task};
 use crate::json::{self, JsonText};
@@ -50,7 +51,7 @@ impl Task<'_> {
     ) -> Result<Reply, Error> {
         self.daemon.jobs.check_room()?;
         let (job, shaping, session) =
-            (self.new_job(&callee, &call), call.shaping.clone(), callee.session().to_owned());
+            (self.new_job(&callee, &call), call.shaping.clone(), callee.booked_as().to_owned());
         let mut work = self.begin_work(&job, callee, call, self.respondent().is_some(), false);
         let cancel_on_drop = job.cancel.clone().drop_guard();
         tokio::select! {
@@ -92,7 +93,7 @@ impl Task<'_> {
         let record = Record::new(
             summary,
             self.context.caller.guest().map(str::to_owned),
-            callee.session().to_owned(),
+            callee.booked_as().to_owned(),
             shaping.jq.clone(),
         )
         .into();
@@ -140,7 +141,7 @@ impl Task<'_> {
                 Callee::Workflow(_) => Some(work.await),
             };
             if let Some(Ok(result)) = &outcome {
-                let saved = task.save_result(callee.session(), result, &call.shaping).await;
+                let saved = task.save_result(callee.booked_as(), result, &call.shaping).await;
                 job.record.borrow_mut().saved = saved;
             }
             (outcome.map(|outcome| task.end(outcome)), task.notices.take())

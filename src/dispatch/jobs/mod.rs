@@ -12,7 +12,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::call::ToolResult;
+use super::ToolResult;
 use super::{Reply, Task};
 use crate::api::{self, Code, Error, Format, JobCommand, JobState, JobSummary, Progress, Shaping};
 use crate::config::{Home, Settings};

@@ -62,8 +62,9 @@ impl Run {
         let _turn = turn.lock().await;
         let began = Instant::now();
         let mut start_timeout = std::pin::pin!(self.start_timeout());
+        let Services { marks, confinement, .. } = &*self.services;
         let resolved = tokio::select! {
-            resolved = process::resolve(&self.server, &self.origin, &self.services.marks, &self.services.confinement) => resolved.map_err(start_failed),
+            resolved = process::resolve(&self.server, &self.origin, marks, confinement) => resolved.map_err(start_failed),
             fault = &mut start_timeout => Err(fault),
             () = self.stop.cancelled() => return,
         };

@@ -36,7 +36,8 @@ impl Run {
                     fault = self.serve(&link) => fault,
                     breakdown = connection.broken() => {
                         let is_awaited = self.services.boards.of(&self.server).is_awaited();
-                        Fault::new(if is_awaited { FaultKind::Crashed } else { FaultKind::Disconnected }, breakdown.to_string())
+                        let kind = if is_awaited { FaultKind::Crashed } else { FaultKind::Disconnected };
+                        Fault::new(kind, breakdown.to_string())
                     }
                 },
                 Err(RequestError::Http(refusal)) => Fault::refused(refusal),

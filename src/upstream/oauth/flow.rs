@@ -93,7 +93,8 @@ impl Flow {
             earlier.iter().partition(|it| it.issuer == issuer.name());
         if let Some(moved) = moved.iter().find(|it| Some(&it.client_id) == config.client_id.as_ref()) {
             return Err(format!(
-                "it now names the issuer {}, and its clientId belongs to {}; if that is right, run logout first",
+                "it now names the issuer {}, and its clientId belongs to {}; \
+                 if that is right, run logout first",
                 issuer.name(),
                 moved.issuer
             ));
