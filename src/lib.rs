@@ -14,7 +14,7 @@
 //! | `client` | The CLI's connection, and auto-start |
 //! | `logs`, `metrics` | What the daemon tells of itself |
 //! | `audit`, `tokens` | The audit log; token counts, from a helper process |
-//! | `process` | A server's process tree, and the shim |
+//! | `process` | What a server is started with, its stderr and its usage |
 //! | `upstream` | The MCP client |
 //! | `catalog`, `schema`, `jq` | Cached tool lists and search; typing arguments; filters, in a helper process |
 //! | `render` | Lean forms of tools and results, the result store, skills |
@@ -28,7 +28,7 @@
 //! # Invariants
 //!
 //! 1. A call is sent at most once (`upstream::exchange::Fate`).
-//! 2. No process outlives its session, even when the daemon is killed (`process::shim`).
+//! 2. No process outlives its session, even when the daemon is killed (`platform::tree`).
 //! 3. Status is true (`supervisor::run` watches the process, not just its pipes).
 //! 4. Every wait has a deadline, and every queue, buffer, log and cache a bound.
 //! 5. One bad call, tool, server or config entry harms only itself.
@@ -75,7 +75,7 @@ use std::process::ExitCode;
 /// Runs the program with this process's arguments.
 pub fn run() -> ExitCode {
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
-        Some(role::SHIM) => process::shim::run(),
+        Some(role::SHIM) => platform::tree::run_shim(),
         Some(role::TOKEN_COUNTER) => tokens::helper::run(),
         Some(role::JQ) => jq::helper::run(),
         Some(role::DEMO) => demo::run(),

@@ -78,7 +78,7 @@ impl Secrets {
             && !value.contains([' ', '/'])
             && value.contains(|c: char| c.is_ascii_digit());
         let is_harmless = (is_setting(value) && !name.to_lowercase().contains("pass"))
-            || (value.starts_with('/') && Path::new(value).exists());
+            || (Path::new(value).is_absolute() && Path::new(value).exists());
         if (is_telling(name) || is_random) && !is_harmless {
             self.add(value);
         }

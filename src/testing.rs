@@ -17,6 +17,12 @@ pub fn default_port() -> Option<u16> {
     variable("TEST_DEFAULT_PORT")?.parse().ok()
 }
 
+/// Has shims on Linux do as they must on macOS.
+#[cfg(unix)]
+pub fn without_subreaper() -> bool {
+    variable("TEST_WITHOUT_SUBREAPER").is_some()
+}
+
 /// Panics if the file that the test named exists, once.
 pub fn panic_if_asked() {
     static TRIGGER: LazyLock<Option<String>> = LazyLock::new(|| variable("TEST_PANIC_FILE"));

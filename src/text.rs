@@ -22,6 +22,16 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     Cow::Owned(clean)
 }
 
+/// In the same memory, unless it has to be mended. The standard check is slow on all but ASCII.
+#[expect(unsafe_code, reason = "simdutf8 only borrows")]
+pub fn from_bytes(bytes: Vec<u8>) -> String {
+    if simdutf8::basic::from_utf8(&bytes).is_err() {
+        return String::from_utf8_lossy(&bytes).into_owned();
+    }
+    // SAFETY: they were checked just above.
+    unsafe { String::from_utf8_unchecked(bytes) }
+}
+
 /// At most `max_bytes` of `text`, with an ellipsis if it was cut.
 pub fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {

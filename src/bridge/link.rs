@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::api::{self, SESSION_HEADER};
 pub use crate::client::Failure;
 use crate::client::{Client, Closer};
-use crate::platform::own_process;
+use crate::platform::variables;
 use crate::sync::Mutex;
 
 /// Several of the daemon's keep-alives.
@@ -55,7 +55,7 @@ impl Link {
         let host = api::Bridge {
             id: fastrand::u64(..),
             cwd: cwd.filter(|_| !client.is_afar()),
-            env: (!client.is_afar()).then(own_process::environment),
+            env: (!client.is_afar()).then(variables::own),
         };
         let query = instance.map(|label| format!("?instance={label}")).unwrap_or_default();
         let name = server.map(|name| format!("/{}", utf8_percent_encode(name, NON_ALPHANUMERIC)));

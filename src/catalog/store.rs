@@ -8,11 +8,11 @@ use std::sync::Arc;
 use super::Catalog;
 use crate::config::{Home, Server, ToolPolicy};
 use crate::json::{self, JsonText};
+use crate::offload;
 use crate::platform::files;
 use crate::sync::Mutex;
 use crate::tokens::Ledger;
 use crate::upstream::List;
-use crate::{offload, text};
 
 /// A file of any other version is a miss, and is written anew.
 const FORMAT_VERSION: u32 = 1;
@@ -145,7 +145,7 @@ impl Catalogs {
 }
 
 fn path_in(folder: &Path, server: &str) -> PathBuf {
-    folder.join(text::file_stem(server) + ".json")
+    folder.join(crate::platform::paths::stem_for(server) + ".json")
 }
 
 /// Straight from the disk, for use without a daemon.

@@ -11,7 +11,7 @@ use crate::api::{self, Code, Error, Event, Format};
 use crate::client::{Answer, Client, OnEvent};
 use crate::config::{Home, Overrides, Settings};
 use crate::json::{self, JsonText, Members};
-use crate::platform::own_process;
+use crate::platform::variables;
 
 pub struct Console {
     pub client: Client,
@@ -45,7 +45,7 @@ impl Order {
 
     /// For an action that may start a server.
     pub fn with_environment(self) -> Self {
-        if self.is_afar { self } else { self.with("callerEnv", &own_process::environment()) }
+        if self.is_afar { self } else { self.with("callerEnv", &variables::own()) }
     }
 
     pub fn calling_tools(self) -> Self {

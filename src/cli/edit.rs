@@ -79,7 +79,7 @@ impl Add {
         // It would otherwise be looked for wherever the server happens to be called from.
         if let Some(command) = entry["command"]
             .as_str()
-            .filter(|it| self.cwd.is_none() && (it.starts_with("./") || it.starts_with("../")))
+            .filter(|it| self.cwd.is_none() && crate::platform::paths::is_plainly_relative(it))
         {
             entry["command"] =
                 std::path::absolute(command).map_err(|cause| cause.to_string())?.to_string_lossy().into();

@@ -65,8 +65,11 @@ fn install(console: &Console, manager: Manager, only_prints: bool) -> Result<Exi
         return output::text(&text).map(|_| ExitCode::SUCCESS);
     }
 
+    if manager == Manager::Schtasks && (service.name != "mcp-on-demand" || home.config() != home.path()) {
+        return Err(failed(&"a logon task can serve only the usual state folder"));
+    }
     let is_update = config::service::installed(home).is_some();
-    files::write_for_user(&service.file, text.as_bytes()).map_err(|cause| failed(&cause))?;
+    files::write_for_user(&service.file, &service.encode(&text)).map_err(|cause| failed(&cause))?;
     console.client.shut_down(false)?;
     if let Err(cause) = service.enable() {
         if !is_update {
@@ -85,6 +88,10 @@ fn uninstall(console: &Console) -> Result<ExitCode, Error> {
     };
     if let Err(cause) = service.disable() {
         output::notice(&format!("{cause}. Its file is removed all the same."));
+    }
+    // A deleted task runs on.
+    if service.manager == Manager::Schtasks {
+        console.client.shut_down(false)?;
     }
     std::fs::remove_file(&service.file).and_then(|()| std::fs::remove_file(home.service())).map_err(
         |cause| {

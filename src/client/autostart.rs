@@ -1,7 +1,6 @@
 //! Starts the daemon in the background and waits for its word that it listens.
 
 use std::io::{self, Read, Write};
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -63,12 +62,9 @@ fn spawn() -> io::Result<mpsc::Receiver<String>> {
     // By its own name where it still has one, so that `pgrep` finds it.
     let named = std::env::current_exe().ok().filter(|path| path.exists());
     let (mut pipe, stdout) = io::pipe()?;
-    let mut daemon = Command::new(named.as_deref().unwrap_or(Path::new(own_process::BINARY)))
-        .arg(role::BACKGROUND_DAEMON)
-        .stdin(Stdio::null())
-        .stdout(stdout)
-        .stderr(Stdio::null())
-        .spawn()?;
+    let mut command = Command::new(named.unwrap_or_else(own_process::binary));
+    command.arg(role::BACKGROUND_DAEMON).stdin(Stdio::null()).stdout(stdout).stderr(Stdio::null());
+    let mut daemon = own_process::spawn_detached(&mut command)?;
     let (sender, report) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
         let mut text = String::new();

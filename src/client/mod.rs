@@ -14,6 +14,7 @@ use crate::api::{self, Code, Error, Event};
 use crate::clock::show;
 use crate::config::{Home, Settings};
 use crate::json::JsonText;
+use crate::platform::socket;
 use stream::Address;
 pub use stream::{Closer, Stream};
 
@@ -145,10 +146,7 @@ impl Client {
                 Err(Failure::Unheard(io::Error::other("it is shutting down")))
             }
             Ok(response) => Ok(response),
-            // The kernel resets a local connection only if its peer left data unread.
-            Err(cause) if is_local && cause.kind() == io::ErrorKind::ConnectionReset => {
-                Err(Failure::Unheard(cause))
-            }
+            Err(cause) if is_local && socket::proves_unread(&cause) => Err(Failure::Unheard(cause)),
             Err(cause) => Err(written.err().unwrap_or_else(|| Failure::while_reading(cause))),
         }
     }

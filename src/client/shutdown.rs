@@ -22,9 +22,8 @@ impl Client {
             return self.shut_down_node_daemon();
         };
         if force {
-            // The shims end their servers once the daemon is gone.
-            let mut doomed = Table::read().descendants(daemon.pid);
-            doomed.push(daemon);
+            // Its servers end once it is gone.
+            let doomed = Table::read().trees(|entry| entry.process == daemon);
             daemon.kill();
             self.wait_for_end(&doomed)?;
             if let Ok(Some(_lock)) = Lock::try_take(&self.home.lock()) {

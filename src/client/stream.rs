@@ -98,9 +98,7 @@ impl Stream {
     pub fn closer(&self) -> io::Result<Closer> {
         let of_tcp = |tcp: TcpStream| Box::new(move || drop(tcp.shutdown(Shutdown::Both))) as Closer;
         match self {
-            Self::Local(local) => {
-                local.try_clone().map(|it| Box::new(move || drop(it.shutdown(Shutdown::Both))) as Closer)
-            }
+            Self::Local(local) => socket::closer(local).map(|close| Box::new(close) as Closer),
             Self::Tcp(tcp) => tcp.try_clone().map(of_tcp),
             Self::Tls(tls) => tls.sock.try_clone().map(of_tcp),
         }
@@ -108,7 +106,7 @@ impl Stream {
 
     pub fn set_read_timeout(&self, limit: Duration) -> io::Result<()> {
         match self {
-            Self::Local(local) => local.set_read_timeout(Some(limit)),
+            Self::Local(local) => socket::set_read_timeout(local, limit),
             Self::Tcp(tcp) => tcp.set_read_timeout(Some(limit)),
             Self::Tls(tls) => tls.sock.set_read_timeout(Some(limit)),
         }

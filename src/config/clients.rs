@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::platform::files;
+use crate::platform::paths;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
@@ -36,7 +36,8 @@ impl Client {
     /// The files that hold the user's own servers. Few of them will exist.
     pub fn user_files(self, home: &Path) -> Vec<PathBuf> {
         let moved = |variable| std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let apps = files::config_folder(home);
+        let (apps, native, xdg) =
+            (paths::applications(home), paths::native_config(home), paths::xdg_config(home));
         match self {
             Self::ClaudeDesktop => vec![apps.join("Claude/claude_desktop_config.json")],
             Self::ClaudeCode => {
@@ -53,11 +54,11 @@ impl Client {
             Self::Windsurf => vec![
                 home.join(".codeium/windsurf/mcp_config.json"),
                 home.join(".codeium/mcp_config.json"),
-                apps.join("devin/mcp_config.json"),
+                native.join("devin/mcp_config.json"),
             ],
-            Self::Zed => vec![apps.join("zed/settings.json")],
+            Self::Zed => vec![native.join("zed/settings.json")],
             Self::Trae => vec![apps.join("Trae/User/mcp.json"), apps.join("Trae CN/User/mcp.json")],
-            Self::Opencode => vec![apps.join("opencode/opencode.json"), apps.join("opencode/opencode.jsonc")],
+            Self::Opencode => vec![xdg.join("opencode/opencode.json"), xdg.join("opencode/opencode.jsonc")],
         }
     }
 }

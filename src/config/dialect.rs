@@ -165,7 +165,7 @@ fn translate_command(keys: &mut Map<String, Value>) {
             let is_command_line =
                 line.split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\', '{']));
             is_command_line
-                .then(|| shlex::split(&line))
+                .then(|| crate::platform::paths::split_command_line(&line))
                 .flatten()
                 .into_iter()
                 .flatten()

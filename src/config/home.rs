@@ -116,7 +116,7 @@ impl Home {
     }
 
     pub fn credentials(&self, account: &str) -> PathBuf {
-        self.state.join("credentials").join(crate::text::file_stem(account) + ".json")
+        self.state.join("credentials").join(crate::platform::paths::stem_for(account) + ".json")
     }
 
     pub fn jobs(&self) -> PathBuf {

@@ -32,7 +32,7 @@ impl Project {
     /// The nearest folder from `cwd` upward that defines servers. In the user's home the same file
     /// names are other clients' user configs, which are for `import`.
     pub fn nearest(cwd: &Path, settings: &Settings) -> Option<Self> {
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let home = std::env::home_dir().and_then(|home| crate::platform::paths::canonical(home).ok());
         let folders = cwd.ancestors().filter(|folder| Some(*folder) != home.as_deref());
         folders
             .map(|root| Self::read(root, settings))

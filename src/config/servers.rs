@@ -149,7 +149,7 @@ impl Server {
             description: Some("Built in, for trying things out".to_owned()),
             launch: Launch {
                 target: Target::Program {
-                    command: own_process::BINARY.to_owned(),
+                    command: own_process::binary().to_string_lossy().into_owned(),
                     args: vec![crate::role::DEMO.to_owned()],
                 },
                 ..Launch::default()

@@ -151,7 +151,7 @@ impl Settings {
 
     fn layered(home: &Home, flags: &Overrides) -> Result<Self, ConfigError> {
         // Collected here because `config` panics on any variable that is not UTF-8.
-        let variables = crate::platform::own_process::variables(|name| {
+        let variables = crate::platform::variables::own_matching(|name| {
             name.to_ascii_uppercase().starts_with(b"MCP_ON_DEMAND")
         });
         let variables = Environment::with_prefix("MCP_ON_DEMAND")

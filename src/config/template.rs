@@ -19,7 +19,8 @@ pub enum Piece<'a> {
 pub fn pieces(text: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     let mut rest = text;
-    if rest == "~" || rest.starts_with("~/") {
+    if rest.strip_prefix('~').is_some_and(|rest| rest.is_empty() || rest.starts_with(std::path::is_separator))
+    {
         pieces.push(Piece::Home);
         rest = &rest[1..];
     }

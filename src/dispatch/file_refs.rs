@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::api::units::Size;
 use crate::api::{Code, Error};
 use crate::json::{self, JsonText, Kind, Token};
-use crate::platform::files;
+use crate::platform::{files, paths};
 use crate::text;
 
 /// What the strings of some arguments say about files.
@@ -46,7 +46,7 @@ impl Mentions {
         let Some(string) = could_matter.then(|| token.unquoted()).flatten() else { return };
         if let Some(path) = string.strip_prefix("file://").filter(|_| !is_address) {
             self.references.push((token.span(), path.to_owned()));
-        } else if self.relative_path.is_none() && (string.starts_with("./") || string.starts_with("../")) {
+        } else if self.relative_path.is_none() && paths::is_plainly_relative(&string) {
             self.relative_path = Some(text::label(&string));
         }
     }
@@ -60,7 +60,7 @@ impl Mentions {
         let (args, mut expanded, mut copied) = (args.as_str(), String::new(), 0);
         let mut allowance = limit.0;
         for (span, path) in &self.references {
-            let content = read_text(&cwd.join(path), allowance)
+            let content = read_text(&cwd.join(&*paths::of_reference(path)), allowance)
                 .map_err(|cause| unreadable(path, cwd, &cause, limit))?;
             allowance -= content.len() as u64;
             expanded.extend([&args[copied..span.start], JsonText::of(&content).as_str()]);

@@ -26,9 +26,10 @@ const BY_CONCERN: [SessionState; 5] = [
 
 /// The memory of each. Reading it books their CPU time too.
 async fn measure(statuses: &[Status]) -> Vec<u64> {
-    let usage =
-        process::usage::of_trees(statuses.iter().map(|it| it.tree.as_ref().map(|tree| tree.shim)).collect())
-            .await;
+    let usage = process::usage::of_trees(
+        statuses.iter().map(|it| it.tree.as_ref().map(|tree| tree.anchor)).collect(),
+    )
+    .await;
     for (tree, usage) in
         statuses.iter().zip(&usage).filter_map(|(status, usage)| status.tree.as_ref().zip(Some(usage)))
     {

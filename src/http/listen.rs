@@ -44,11 +44,7 @@ pub async fn serve_tcp(door: Rc<Door>, listener: TcpListener, tls: Option<Tls>, 
 }
 
 pub async fn serve_local(door: Rc<Door>, listener: socket::Listener, connections: TaskTracker) {
-    let accept = async || {
-        let (stream, _) = listener.accept().await?;
-        let peer = Peer::Local(peer::local_socket_user(&stream));
-        Ok((stream, peer))
-    };
+    let accept = async || listener.accept().await.map(|(stream, user)| (stream, Peer::Local(user)));
     serve(door, accept, |stream| ready(Ok(stream)), connections).await;
 }
 

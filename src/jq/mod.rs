@@ -76,7 +76,8 @@ async fn within(limit: Duration, job: [&str; 3], mode: Mode) -> Result<String, E
     let output = output
         .map_err(|cause| Code::Unavailable.error(format!("Cannot run the jq filter: {cause}. Try again.")))?;
     let printed = String::from_utf8_lossy(&output.stdout).into_owned();
-    match output.status.code() {
+    // Windows has a negative status where Unix has a signal.
+    match output.status.code().filter(|status| *status >= 0) {
         Some(0) => Ok(printed),
         Some(1) => {
             Err(Code::BadRequest.error(format!("The jq filter failed: {}.", text::shorten(&printed, 300))))

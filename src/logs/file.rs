@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use crate::api::LogRecord;
 use crate::platform::files;
-use crate::text;
 
 pub struct LogFile {
     path: PathBuf,
@@ -16,7 +15,9 @@ pub struct LogFile {
 
 impl LogFile {
     pub fn new(folder: &Path, server: Option<&str>) -> Self {
-        let name = server.map_or("daemon".to_owned(), |server| format!("server-{}", text::file_stem(server)));
+        let name = server.map_or("daemon".to_owned(), |server| {
+            format!("server-{}", crate::platform::paths::stem_for(server))
+        });
         Self::at(folder.join(name + ".log"), 1)
     }
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
-use prometheus::process_collector::ProcessCollector;
 use prometheus::{
     CounterVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
 };
@@ -52,7 +51,7 @@ impl Series {
             add(&registry, HistogramVec::new(HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec()), labels)?)
         };
 
-        registry.register(Box::new(ProcessCollector::for_self()))?;
+        crate::platform::processes::register_own_metrics(&registry)?;
         let build = gauge("build_info", &["version"], "Always 1; the label is the running version.")?;
         build.with_label_values(&[crate::api::version()]).set(1);
         let lost = opts("audit_lines_lost_total", "Lines that did not reach the audit log.");

@@ -6,8 +6,13 @@ use std::process::{Command, Stdio};
 pub fn open(url: &url::Url) -> bool {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let has_display = variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some();
-    let launcher = variable("BROWSER").or(has_display.then(|| "xdg-open".to_owned()));
-    let words = launcher.and_then(|launcher| shlex::split(&launcher)).unwrap_or_default();
+    let usual = match std::env::consts::OS {
+        "windows" => Some("rundll32 url.dll,FileProtocolHandler"),
+        "macos" => Some("open"),
+        _ => has_display.then_some("xdg-open"),
+    };
+    let launcher = variable("BROWSER").or(usual.map(str::to_owned));
+    let words = launcher.and_then(|launcher| super::paths::split_command_line(&launcher)).unwrap_or_default();
     let Some((program, args)) = words.split_first() else { return false };
     let mut command = Command::new(program);
     command.args(args.iter().filter(|arg| *arg != "%s")).arg(url.as_str());

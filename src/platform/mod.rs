@@ -1,15 +1,27 @@
-//! All that depends on the operating system. Linux is the one supported so far.
+//! All that depends on the operating system: Linux, macOS or Windows. Each topic has one interface,
+//! and where they differ much, a file for each system.
 
+#[cfg_attr(unix, path = "accounts/unix.rs")]
+#[cfg_attr(windows, path = "accounts/windows.rs")]
 pub mod accounts;
 pub mod browser;
-pub mod channel;
 pub mod files;
+#[cfg_attr(unix, path = "lock/unix.rs")]
+#[cfg_attr(windows, path = "lock/windows.rs")]
 pub mod lock;
-mod output;
 pub mod own_process;
+pub mod paths;
 pub mod peer;
 pub mod processes;
+#[cfg(windows)]
+mod security;
 pub mod service;
 pub mod signals;
+#[cfg_attr(unix, path = "socket/unix.rs")]
+#[cfg_attr(windows, path = "socket/windows.rs")]
 pub mod socket;
+pub mod tree;
+pub mod variables;
+#[cfg_attr(target_os = "linux", path = "watch/linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "watch/elsewhere.rs")]
 pub mod watch;

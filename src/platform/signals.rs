@@ -2,30 +2,56 @@
 
 use std::io;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use futures_util::stream::{self, LocalBoxStream, SelectAll, StreamExt};
 
-pub struct EndSignals(Vec<Signal>);
+pub struct EndSignals(SelectAll<LocalBoxStream<'static, ()>>);
 
 impl EndSignals {
+    #[cfg(unix)]
     pub fn listen() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+
         // With a handler, passing a file size limit fails the write instead of ending the process.
         let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         // If our parent ignored this one, shims would inherit that and never learn of an exit.
         let _ = signal(SignalKind::child())?;
-        let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt()];
-        if !is_hangup_ignored() {
-            kinds.push(SignalKind::hangup());
-        }
-        kinds.into_iter().map(signal).collect::<io::Result<_>>().map(Self)
+        let hangup = (!is_hangup_ignored()).then(SignalKind::hangup);
+        let listen = |kind| {
+            signal(kind).map(|mut it| stream::poll_fn(move |context| it.poll_recv(context)).boxed_local())
+        };
+        [SignalKind::terminate(), SignalKind::interrupt()]
+            .into_iter()
+            .chain(hangup)
+            .map(listen)
+            .collect::<io::Result<_>>()
+            .map(Self)
+    }
+
+    #[cfg(windows)]
+    pub fn listen() -> io::Result<Self> {
+        use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+
+        let (mut interrupt, mut pause, mut close) = (ctrl_c()?, ctrl_break()?, ctrl_close()?);
+        Ok(Self(stream::select_all([
+            stream::poll_fn(move |context| interrupt.poll_recv(context)).boxed_local(),
+            stream::poll_fn(move |context| pause.poll_recv(context)).boxed_local(),
+            stream::poll_fn(move |context| close.poll_recv(context)).boxed_local(),
+        ])))
     }
 
     pub async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        self.0.next().await;
     }
 }
 
 /// `nohup` ignores the signal for us, and a handler would undo that.
+#[cfg(unix)]
+#[expect(unsafe_code, reason = "nothing safe reads how a signal is handled")]
 fn is_hangup_ignored() -> bool {
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
-    status.is_ok_and(|status| status.sigign & (1 << (libc::SIGHUP - 1)) != 0)
+    // SAFETY: zeros are a valid `sigaction`, and without a new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }

@@ -8,6 +8,7 @@ use wildmatch::WildMatch;
 
 use crate::config::Inherit;
 use crate::json::JsonText;
+use crate::platform::variables;
 
 /// What any program needs to find its tools, files, display and network. Tokens are not among them.
 #[rustfmt::skip]
@@ -55,18 +56,20 @@ impl Origin {
             .iter()
             .filter_map(|env| serde_json::from_str::<BTreeMap<String, String>>(env.as_str()).ok());
         let sent = layers.reduce(|older, newer| older.into_iter().chain(newer).collect());
-        sent.unwrap_or_else(crate::platform::own_process::environment)
+        sent.unwrap_or_else(variables::own)
     }
 }
 
 pub(super) fn is_usual(name: &str) -> bool {
-    USUAL.iter().any(|glob| WildMatch::new(glob).matches(name))
+    USUAL.iter().chain(variables::NEEDED).any(|glob| WildMatch::new(glob).matches(&variables::name(name)))
 }
 
 pub(super) fn is_inherited(name: &str, inherit: &Inherit) -> bool {
     is_usual(name)
         || match inherit {
             Inherit::All(all) => *all,
-            Inherit::Names(globs) => globs.iter().any(|glob| WildMatch::new(glob).matches(name)),
+            Inherit::Names(globs) => {
+                globs.iter().any(|glob| WildMatch::new(&variables::name(glob)).matches(name))
+            }
         }
 }

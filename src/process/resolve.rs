@@ -8,12 +8,13 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::environment::{self, Origin};
-use super::{Child, Confinement, Ending, Endpoint, Marks, Program, env_file};
+use super::{Child, Confinement, Endpoint, Marks, Program, env_file};
 use crate::api::units::Size;
 use crate::config::remote::{self, Remote};
 use crate::config::template::{self, Piece};
 use crate::config::{Roots, Server, Target, document};
-use crate::platform::processes::{self, Exit};
+use crate::platform::tree::Ending;
+use crate::platform::variables;
 use crate::secrets::Secrets;
 use crate::{offload, text};
 
@@ -30,7 +31,7 @@ pub struct Resolved {
 }
 
 pub enum Destination {
-    Program(Program),
+    Program(Box<Program>),
     Endpoint(Box<Endpoint>),
 }
 
@@ -54,6 +55,7 @@ pub async fn resolve(
 ) -> Result<Resolved, String> {
     let launch = &server.launch;
     let (user, mut variables) = (confinement.account(server).await?, origin.variables());
+    variables::complete_path(&mut variables).await;
     let users_home =
         user.as_ref().map(|user| if user.home.is_dir() { user.home.clone() } else { "/".into() });
     if let Some(user) = &user {
@@ -117,14 +119,15 @@ pub async fn resolve(
                 args.push(resolver.expand(arg, "args").await?);
             }
             resolver.secrets.consider_arguments(&args);
-            Destination::Program(Program {
+            Destination::Program(Box::new(Program {
                 command,
                 args,
+                command_line: None,
                 env,
                 cwd: directory.clone(),
                 is_confined: confinement.is_on || user.is_some(),
                 user,
-            })
+            }))
         }
         Target::Remote(remote) => Destination::Endpoint(Box::new(resolver.endpoint(remote, env).await?)),
     };
@@ -228,7 +231,7 @@ impl Resolver<'_> {
         written: &str,
         key: &str,
     ) -> Result<String, String> {
-        match (self.variables.get(name).cloned(), default) {
+        match (variables::get(&self.variables, name).map(str::to_owned), default) {
             (value, Some(default)) if value.as_deref().is_none_or(str::is_empty) => {
                 Box::pin(self.expand(default, key)).await
             }
@@ -269,30 +272,27 @@ impl Resolver<'_> {
         })
     }
 
-    /// Under a shim like any server, so that nothing of it outlives the start. What it prints on
+    /// In a tree like any server's, so that nothing of it outlives the start. What it prints on
     /// stderr is dropped: it may hold the secret, which we do not know yet.
     async fn output_of(&self, command_line: &str) -> Result<String, String> {
-        let (command, args) = processes::shell(command_line);
         let program = Program {
-            command,
-            args,
             env: self.variables.clone(),
             cwd: self.server.launch.folder.clone(),
-            user: None,
             is_confined: self.is_confined,
+            ..Program::of_shell(command_line)
         };
         let (mut child, stdin, stdout) = Child::spawn(program, COMMAND_STOP_TIMEOUT, self.marks, None)
             .map_err(|cause| format!("could not be run: {cause}"))?;
         drop(stdin);
-        child.start_server().await.map_err(|ending| ending.to_string())?;
+        child.tree.start_server().await.map_err(|ending| ending.to_string())?;
         let read = async move {
             let mut output = String::new();
             stdout.take(MAX_VALUE.0).read_to_string(&mut output).await.map(|_| output)
         };
-        let (output, ending) = tokio::join!(read, child.ended());
+        let (output, ending) = tokio::join!(read, child.tree.ended());
         child.stop().await;
         match ending {
-            Ending::Exited(Exit::Status(0)) => output.map_err(|cause| format!("printed no text: {cause}")),
+            Ending::Status(0) => output.map_err(|cause| format!("printed no text: {cause}")),
             ending => Err(format!("{ending}; run it in a shell to see why")),
         }
     }

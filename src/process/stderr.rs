@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::lines::{Piece, Splitter};
 use crate::logs::{self, ServerLog};
-use crate::platform::channel::Output;
+use crate::platform::tree::ErrorOutput;
 use crate::sync::Mutex;
 use crate::text;
 
@@ -22,7 +22,7 @@ pub struct Stderr {
 }
 
 impl Stderr {
-    pub fn drain(pipe: Output, log: Option<ServerLog>) -> Self {
+    pub fn drain(pipe: ErrorOutput, log: Option<ServerLog>) -> Self {
         let tail = Arc::<Mutex<Vec<u8>>>::default();
         Self {
             drain: AbortOnDropHandle::new(tokio::spawn(drain(pipe, log.clone(), tail.clone()))),
@@ -48,7 +48,7 @@ impl Stderr {
     }
 }
 
-async fn drain(mut pipe: Output, log: Option<ServerLog>, tail: Arc<Mutex<Vec<u8>>>) {
+async fn drain(mut pipe: ErrorOutput, log: Option<ServerLog>, tail: Arc<Mutex<Vec<u8>>>) {
     let Some(mut log) = log else {
         return drop(tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await);
     };

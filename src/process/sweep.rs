@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::config::Home;
 use crate::platform::processes::{self, Entry, Process, Table};
+use crate::platform::tree::MARK;
 
 const TERMINATE_TIMEOUT: Duration = Duration::from_millis(200);
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -20,8 +21,6 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub const VARIABLE: &str = "MCP_ON_DEMAND_RUN";
-
     pub fn new(home: &Home) -> Self {
         // A container may use the same path, and its pids mean nothing here.
         let place = Sha256::digest(format!("{} {}", home.path().display(), processes::pid_namespace()));
@@ -43,16 +42,14 @@ impl Marks {
             let mut parts = mark.strip_prefix(&self.home)?.split('.').skip(1);
             Some(Process { pid: parts.next()?.parse().ok()?, started: parts.next()?.parse().ok()? })
         };
-        sweep(|entry| {
-            entry.process.variable(Self::VARIABLE).and_then(daemon_of).is_some_and(|it| !it.is_alive())
-        });
+        sweep(|entry| entry.process.variable(MARK).and_then(daemon_of).is_some_and(|it| !it.is_alive()));
     }
 }
 
 /// Ends one run's processes. The shim must not be reaped yet, so that its pid is still its own.
 /// It blocks.
 pub(super) fn sweep_run(mark: &str, shim: u32) {
-    sweep(|entry| entry.session == shim || entry.process.variable(Marks::VARIABLE).as_deref() == Some(mark));
+    sweep(|entry| entry.session == shim || entry.process.variable(MARK).as_deref() == Some(mark));
 }
 
 fn sweep(is_stray: impl Fn(&Entry) -> bool) {

@@ -16,39 +16,40 @@ pub struct Usage {
     pub cpu: Duration,
 }
 
-/// Of all that runs under each of the `shims`.
-pub async fn of_trees(shims: Vec<Option<u32>>) -> Vec<Usage> {
-    let pids: Vec<_> = shims.iter().flatten().copied().collect();
+/// Of the tree at each of the `anchors`.
+pub async fn of_trees(anchors: Vec<Option<u32>>) -> Vec<Usage> {
+    let pids: Vec<_> = anchors.iter().flatten().copied().collect();
     if pids.is_empty() {
-        return vec![Usage::default(); shims.len()];
+        return vec![Usage::default(); anchors.len()];
     }
     offload::always(move || {
         let mut cached = TABLE.lock();
         let fresh = cached
             .as_ref()
             .filter(|(read, _)| read.elapsed() < TABLE_LIFE)
-            .map(|(_, table)| table.descendants_of_each(&pids));
+            .map(|(_, table)| table.members(&pids));
         let trees = fresh.filter(|trees| trees.iter().all(|tree| !tree.is_empty()));
         let mut trees = trees
-            .unwrap_or_else(|| cached.insert((Instant::now(), Table::read())).1.descendants_of_each(&pids))
+            .unwrap_or_else(|| cached.insert((Instant::now(), Table::read())).1.members(&pids))
             .into_iter();
-        let measure = |shim: Option<u32>| {
-            let (shim, tree) = (shim?, trees.next()?);
-            let cpu = processes::cpu_time([shim].into_iter().chain(tree.iter().map(|process| process.pid)));
+        let measure = |anchor: Option<u32>| {
+            let (anchor, tree) = (anchor?, trees.next()?);
+            let cpu = processes::cpu_time(anchor, &tree);
             Some(Usage { memory: processes::memory(&tree), cpu })
         };
-        shims.into_iter().map(measure).map(Option::unwrap_or_default).collect()
+        anchors.into_iter().map(measure).map(Option::unwrap_or_default).collect()
     })
     .await
 }
 
 /// The memory of one if it is over `limit`. The quick figure counts pages that forks share once for each,
 /// so the exact one, which is slow to read, has to confirm it.
-pub async fn if_over(shim: u32, limit: u64) -> Option<u64> {
-    if of_trees(vec![Some(shim)]).await.iter().all(|usage| usage.memory <= limit) {
+pub async fn if_over(anchor: u32, limit: u64) -> Option<u64> {
+    if of_trees(vec![Some(anchor)]).await.iter().all(|usage| usage.memory <= limit) {
         return None;
     }
     let exact =
-        offload::always(move || processes::proportional_memory(&Table::read().descendants(shim))).await;
+        offload::always(move || processes::proportional_memory(&Table::read().members(&[anchor]).concat()))
+            .await;
     (exact > limit).then_some(exact)
 }

@@ -62,7 +62,7 @@ pub fn skill(server: Option<(&str, &str)>, as_command: bool) -> Skill {
 
 /// The spec allows 64 lowercase letters, digits and single hyphens.
 fn slug(server: &str) -> String {
-    let stem = text::file_stem(&server.replace([' ', '.', '/'], "-"));
+    let stem = crate::platform::paths::stem_for(&server.replace([' ', '.', '/'], "-"));
     let words: Vec<_> = stem.split(['-', '_', '.']).filter(|word| !word.is_empty()).collect();
     let slug = format!("mcp-{}", words.join("-"));
     slug[..slug.len().min(64)].trim_end_matches('-').to_owned()

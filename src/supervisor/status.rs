@@ -32,7 +32,7 @@ pub struct Status {
 
 #[derive(Clone)]
 pub struct Tree {
-    pub shim: u32,
+    pub anchor: u32,
     pub cpu: Arc<CpuMeter>,
 }
 

@@ -36,8 +36,7 @@ pub enum Inbound {
 }
 
 pub fn decode(line: Vec<u8>) -> Vec<Inbound> {
-    let mut line =
-        String::from_utf8(line).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
+    let mut line = text::from_bytes(line);
     json::repair_surrogates(&mut line);
     if let Some((id, result)) = plain_reply(&line) {
         return vec![Inbound::Reply { id: Some(id), outcome: Ok(JsonText::cut_from(line, result)) }];

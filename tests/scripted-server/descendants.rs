@@ -24,6 +24,7 @@ pub fn play(kind: &str) -> ! {
             eprintln!("{}", spawn("setsid"));
             std::process::exit(0);
         }
+        #[cfg(unix)]
         "setsid" => drop(rustix::process::setsid()),
         "stubborn" => ignore_sigterm(),
         "hungry" => drop(std::hint::black_box(vec![1_u8; 200 << 20].leak())),
@@ -33,8 +34,11 @@ pub fn play(kind: &str) -> ! {
     crate::hang()
 }
 
-#[expect(unsafe_code, reason = "std cannot ignore a signal")]
+#[cfg_attr(unix, expect(unsafe_code, reason = "std cannot ignore a signal"))]
 pub fn ignore_sigterm() {
+    #[cfg(unix)]
     // SAFETY: ignoring a signal installs no handler.
-    unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
+    unsafe {
+        libc::signal(libc::SIGTERM, libc::SIG_IGN)
+    };
 }

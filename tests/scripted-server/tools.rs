@@ -100,6 +100,7 @@ pub fn call(id: Value, params: &str) {
             reply(&id, &text("reading no more"));
             hang();
         }
+        #[cfg(unix)]
         "close" => {
             reply(&id, &text("closing"));
             let null = std::fs::File::open("/dev/null").unwrap();

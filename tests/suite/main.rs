@@ -1,5 +1,6 @@
 //! Behaviour, through the real binary and real processes. docs/development.md says how to run it.
 
+#![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::print_stdout, reason = "this is how tests fail and report")]
 
 mod access;

@@ -4,7 +4,14 @@ use crate::support::*;
 
 /// A server that will not go quietly, and the pids of it and its escaping descendants.
 fn stubborn_family() -> (Sandbox, Vec<u32>) {
-    let sandbox = Sandbox::with_server(json!({"stubborn": true}), json!({"stopTimeout": "100ms"}));
+    family_in(stubborn_sandbox())
+}
+
+fn stubborn_sandbox() -> Sandbox {
+    Sandbox::with_server(json!({"stubborn": true}), json!({"stopTimeout": "100ms"}))
+}
+
+fn family_in(sandbox: Sandbox) -> (Sandbox, Vec<u32>) {
     let spawn = |kind| text_of(&sandbox.call("s", "spawn", json!({"kind": kind}))).parse().unwrap();
     let mut family = vec![sandbox.pid_of("s")];
     family.extend::<[u32; 5]>(["plain", "setsid", "double-fork", "stubborn", "clean-env"].map(spawn));
@@ -102,4 +109,23 @@ fn a_tree_over_its_memory_limit_is_restarted_with_that_reason() {
         "over its memoryLimit of 100 MiB",
     );
     assert_eq!(sandbox.metric("session_stops_total", &[("reason", "memory_limit")]), Some(1.0));
+}
+
+/// As on macOS.
+#[test]
+fn without_a_subreaper_the_tree_is_found_all_the_same() {
+    for end in ["stop", "crash", "kill"] {
+        let (sandbox, family) = family_in(stubborn_sandbox().set("TEST_WITHOUT_SUBREAPER", 1));
+        let double_forked = family[3];
+        assert_ne!(os::parent(double_forked), os::parent(family[0]), "the shim adopted it");
+        match end {
+            "stop" => drop(sandbox.run(&["stop", "s"]).ok()),
+            "crash" => ["crash", "echo"].iter().for_each(|tool| drop(sandbox.call("s", tool, json!({})))),
+            _ => {
+                os::signal(sandbox.daemon_pid(), os::Signal::KILL);
+                os::wait_for_end(&family);
+            }
+        }
+        assert!(!family.into_iter().any(os::is_alive), "after a {end}");
+    }
 }

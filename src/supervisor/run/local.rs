@@ -40,7 +40,7 @@ impl Run {
         let connection = Arc::new(Connection::over_pipes(stdin, stdout, terms));
 
         let tree = Tree {
-            shim: child.shim_pid(),
+            anchor: child.tree.anchor(),
             cpu: Arc::new(self.services.metrics.cpu_meter(&self.server.name)),
         };
         let fault = self
@@ -66,10 +66,10 @@ impl Run {
         prelude: &Prelude,
         start_timeout: impl Future<Output = Fault>,
     ) -> Fault {
-        let shim = tree.shim;
+        let anchor = tree.anchor;
         let started = tokio::select! {
             started = self.start(child, tree, connection, prelude) => started.map_err(start_failed),
-            fault = self.over_memory_limit(shim) => Err(fault),
+            fault = self.over_memory_limit(anchor) => Err(fault),
             fault = start_timeout => Err(fault),
         };
         match started {
@@ -77,7 +77,7 @@ impl Run {
                 biased;
                 fault = self.serve(&link) => fault,
                 cause = death(child, connection) => Fault::new(FaultKind::Crashed, cause),
-                fault = self.over_memory_limit(shim) => fault,
+                fault = self.over_memory_limit(anchor) => fault,
             },
             Err(fault) => fault,
         }
@@ -90,7 +90,7 @@ impl Run {
         connection: &Arc<Connection>,
         prelude: &Prelude,
     ) -> Result<Arc<Link>, String> {
-        let pid = child.start_server().await.map_err(|ending| ending.to_string())?;
+        let pid = child.tree.start_server().await.map_err(|ending| ending.to_string())?;
         self.report(News::Spawned { pid, tree: tree.clone() });
         let mut death = std::pin::pin!(death(child, connection));
         let link = tokio::select! {
@@ -104,13 +104,13 @@ impl Run {
         }
     }
 
-    async fn over_memory_limit(&self, shim: u32) -> Fault {
+    async fn over_memory_limit(&self, anchor: u32) -> Fault {
         let Some(limit) = self.server.policy.memory_limit else {
             return std::future::pending().await;
         };
         loop {
             tokio::time::sleep(MEMORY_INTERVAL).await;
-            if let Some(used) = process::usage::if_over(shim, limit.0).await {
+            if let Some(used) = process::usage::if_over(anchor, limit.0).await {
                 return Fault::new(
                     FaultKind::MemoryLimit,
                     format!("used {}, over its memoryLimit of {limit}", Size(used)),
@@ -125,11 +125,11 @@ async fn death(child: &mut Child, connection: &Connection) -> String {
     let breakdown = tokio::select! {
         biased;
         breakdown = connection.broken() => breakdown,
-        ending = child.ended() => return ending.to_string(),
+        ending = child.tree.ended() => return ending.to_string(),
     };
     if matches!(breakdown, Breakdown::EndlessLine(_)) {
         return breakdown.to_string();
     }
-    let ending = tokio::time::timeout(EXIT_PATIENCE, child.ended()).await;
+    let ending = tokio::time::timeout(EXIT_PATIENCE, child.tree.ended()).await;
     ending.map_or_else(|_| breakdown.to_string(), |ending| ending.to_string())
 }

@@ -81,7 +81,7 @@ impl Run {
         };
         let prelude = Prelude { began, warnings, hints: Vec::new(), secrets };
         match destination {
-            Destination::Program(program) => self.spawn(program, terms, prelude, start_timeout).await,
+            Destination::Program(program) => self.spawn(*program, terms, prelude, start_timeout).await,
             // Boxed, or every local session would carry the size of its future.
             Destination::Endpoint(endpoint) => {
                 Box::pin(self.connect(*endpoint, terms, prelude, start_timeout)).await

@@ -1,20 +1,10 @@
-//! Asks the kernel which user is at the other end of a connection.
+//! Linux looks one socket up by its two addresses.
 
 use std::net::{IpAddr, SocketAddr};
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-pub type UserId = u32;
-
-pub fn own_user() -> UserId {
-    static OWN: std::sync::LazyLock<UserId> =
-        std::sync::LazyLock::new(|| rustix::process::geteuid().as_raw());
-    *OWN
-}
-
-pub fn local_socket_user(stream: &super::socket::Accepted) -> Option<UserId> {
-    stream.peer_cred().ok().map(|credentials| credentials.uid())
-}
+use super::UserId;
 
 // The layouts are `nlmsghdr`, `inet_diag_req_v2` and `inet_diag_msg`; see sock_diag(7).
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
@@ -26,7 +16,6 @@ const REPLY_STATE: usize = 17;
 const REPLY_UID: usize = 80;
 const REPLY_INODE: usize = 84;
 
-/// The user whose socket at `peer` is connected to ours at `local`, if it is on this machine.
 pub fn tcp_user(local: SocketAddr, peer: SocketAddr) -> Option<UserId> {
     let socket = rustix::net::socket_with(
         AddressFamily::NETLINK,
@@ -67,24 +56,4 @@ fn exact_lookup(source: SocketAddr, destination: SocketAddr) -> Vec<u8> {
     message.extend([0; 4]); // any interface
     message.extend([0xff; 8]); // no cookie
     message
-}
-
-#[cfg(test)]
-mod tests {
-    use std::net::{TcpListener, TcpStream};
-
-    use super::*;
-
-    #[test]
-    fn a_peer_has_a_user_only_while_it_is_open() {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let local = listener.local_addr().unwrap();
-        let client = TcpStream::connect(local).unwrap();
-        let (_accepted, peer) = listener.accept().unwrap();
-        assert_eq!(tcp_user(local, peer), Some(own_user()));
-        // Dropping alone is not enough while another test's fork holds a copy.
-        client.shutdown(std::net::Shutdown::Both).unwrap();
-        drop(client);
-        assert_eq!(tcp_user(local, peer), None);
-    }
 }

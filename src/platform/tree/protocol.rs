@@ -1,13 +1,10 @@
 //! What the daemon and a shim say to each other, as JSON lines.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::platform::accounts::Account;
-use crate::platform::processes::Exit;
+use super::{Ending, Program};
 
 /// The daemon's first line. It travels here, not on the shim's command line, because it may hold
 /// secrets. Any later byte means "stop", and the end of the stream means that the daemon is gone.
@@ -17,17 +14,8 @@ pub struct Order {
     pub stop_timeout: Duration,
     /// The limit before the daemon raised its own. Programs that use `select` need it low.
     pub open_files_limit: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Program {
-    pub command: String,
-    pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub cwd: PathBuf,
-    pub user: Option<Account>,
-    /// It gets no capability, and cannot gain one.
-    pub is_confined: bool,
+    /// Only Linux can.
+    pub adopts_orphans: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,10 +23,7 @@ pub enum Report {
     Started {
         pid: u32,
     },
-    NotStarted {
-        cause: String,
-    },
-    Exited(Exit),
+    Ended(Ending),
     /// No process of the tree is left. A shim that ends without saying so was killed.
     Cleared,
 }

@@ -1,29 +1,14 @@
 //! Private, atomic and bounded file access.
 
-use std::fs::{self, File, OpenOptions};
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
+
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-/// Creates a folder that only its owner can enter, or closes an existing one to others.
-pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    let metadata = fs::metadata(path)?;
-    if metadata.uid() != super::peer::own_user() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
-    }
-    if metadata.mode() & 0o077 != 0 {
-        fs::set_permissions(path, fs::Permissions::from_mode(metadata.mode() & 0o700))?;
-    }
-    Ok(())
-}
-
-/// Options for a file that only its owner can read.
-pub fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.create(true).mode(0o600);
-    options
-}
+pub use os::{create_private_dir, is_open_to_others, private};
 
 /// Readers see the old file or the whole new one. Only the owner can read it.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -35,14 +20,14 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
 /// The same for what a power cut may lose, so no call waits for the disk. It creates the file's
 /// folder, but not that one's parents: a state folder that the user deleted stays deleted.
 pub fn write_cache(path: &Path, content: &[u8]) -> io::Result<()> {
-    let _ = path.parent().map(|folder| fs::DirBuilder::new().mode(0o700).create(folder));
+    let _ = path.parent().map(|folder| os::private_folder().create(folder));
     Ok(draft(path, content)?.persist(path).map(drop)?)
 }
 
 /// Writes atomically to a place that the user named, creating its folders. It follows a link, and
 /// never replaces a device such as `/dev/null`.
 pub fn write_for_user(path: &Path, content: &[u8]) -> io::Result<()> {
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let path = super::paths::canonical(path).unwrap_or_else(|_| path.to_owned());
     if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Err(not_regular());
     }
@@ -61,8 +46,7 @@ fn draft(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
 
 /// Reads a regular file. More than `limit` bytes is [`io::ErrorKind::FileTooLarge`].
 pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    // Opening a FIFO would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let file = os::open_without_waiting(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(not_regular());
@@ -91,33 +75,23 @@ pub fn lock_patiently(path: &Path) -> io::Result<File> {
     Err(io::Error::new(io::ErrorKind::TimedOut, "another command is editing it"))
 }
 
-pub fn is_open_to_others(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| metadata.mode() & 0o077 != 0)
-}
-
 /// Which file a path names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FileId(u64, u64);
+pub struct FileId((u64, u64));
 
 impl FileId {
     pub fn of(path: &Path) -> Option<Self> {
-        fs::metadata(path).ok().map(|metadata| Self(metadata.dev(), metadata.ino()))
+        fs::metadata(path).ok().map(|metadata| Self(os::identity(&metadata)))
     }
 }
 
 /// Changes whenever the file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp(u64, u64, i64, i64);
+pub struct Stamp((u64, u64), u64, i128);
 
 impl Stamp {
     pub fn of(path: &Path) -> Option<Self> {
         let metadata = fs::metadata(path).ok()?;
-        Some(Self(metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+        Some(Self(os::identity(&metadata), metadata.len(), os::last_change(&metadata)))
     }
-}
-
-/// Where this user's applications keep their settings.
-pub fn config_folder(home: &Path) -> std::path::PathBuf {
-    let chosen = std::env::var_os("XDG_CONFIG_HOME").filter(|path| !path.is_empty());
-    chosen.map_or_else(|| home.join(".config"), Into::into)
 }

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -11,21 +12,11 @@ use rustix::net::{
     SendFlags,
 };
 
-pub use std::os::unix::net::UnixStream as ShimEnd;
-pub use tokio::net::UnixStream as DaemonEnd;
-pub use tokio::net::unix::pipe::Sender as Input;
-
-pub use super::output::Output;
-
-pub struct ServerPipes {
-    pub stdin: Input,
-    pub stdout: Output,
-    pub stderr: Output,
-}
+use super::{ErrorOutput, Input, Output, Pipes};
 
 /// Makes the link the stdin of `shim`, with the server's ends of three new pipes waiting on it.
-pub fn attach(shim: &mut Command) -> io::Result<(DaemonEnd, ServerPipes)> {
-    let (ours, theirs) = ShimEnd::pair()?;
+pub fn attach(shim: &mut Command) -> io::Result<(tokio::net::UnixStream, Pipes)> {
+    let (ours, theirs) = UnixStream::pair()?;
     let (their_stdin, stdin) = io::pipe()?;
     let (stdout, their_stdout) = io::pipe()?;
     let (stderr, their_stderr) = io::pipe()?;
@@ -34,31 +25,32 @@ pub fn attach(shim: &mut Command) -> io::Result<(DaemonEnd, ServerPipes)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(&ends));
-    rustix::net::sendmsg(&ours, &[IoSlice::new(b"\0")], &mut rights, SendFlags::NOSIGNAL)?;
+    rustix::net::sendmsg(&ours, &[IoSlice::new(b"\0")], &mut rights, SendFlags::empty())?;
 
     shim.stdin(OwnedFd::from(theirs));
     ours.set_nonblocking(true)?;
-    let pipes = ServerPipes {
+    let pipes = Pipes {
         stdin: Input::from_owned_fd(stdin.into())?,
-        stdout: Output::new(stdout.into())?,
-        stderr: Output::new(stderr.into())?,
+        stdout: Output::from_owned_fd(stdout.into())?,
+        stderr: ErrorOutput::from_owned_fd(stderr.into())?,
     };
-    Ok((DaemonEnd::from_std(ours)?, pipes))
+    Ok((tokio::net::UnixStream::from_std(ours)?, pipes))
 }
 
 /// The server's stdin, stdout and stderr, in the shim.
 pub struct ServerStdio([OwnedFd; 3]);
 
 /// The shim's side of [`attach`].
-pub fn accept() -> io::Result<(ShimEnd, ServerStdio)> {
-    let link = ShimEnd::from(io::stdin().as_fd().try_clone_to_owned()?);
+pub fn accept() -> io::Result<(UnixStream, ServerStdio)> {
+    let link = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(&link, &mut [IoSliceMut::new(&mut [0])], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
+    rustix::net::recvmsg(&link, &mut [IoSliceMut::new(&mut [0])], &mut rights, RecvFlags::empty())?;
     let ends: Vec<OwnedFd> = match rights.drain().next() {
         Some(RecvAncillaryMessage::ScmRights(ends)) => ends.collect(),
         _ => Vec::new(),
     };
+    ends.iter().try_for_each(|end| rustix::io::fcntl_setfd(end, rustix::io::FdFlags::CLOEXEC))?;
     let ends = ends.try_into().map_err(|_| io::Error::other("the server's pipes did not arrive"))?;
     Ok((link, ServerStdio(ends)))
 }

@@ -17,7 +17,7 @@ pub struct Lock {
 impl Lock {
     /// `None` while another process holds it.
     pub fn try_take(path: &Path) -> io::Result<Option<Self>> {
-        let file = super::files::private().write(true).open(path)?;
+        let file = crate::platform::files::private().write(true).open(path)?;
         match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => Ok(Some(Self { _file: file })),
             Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),

@@ -1,4 +1,4 @@
-//! What this process can do to itself.
+//! Sessions, descriptors, limits and the allocator. What only Linux has does nothing on macOS.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -6,19 +6,24 @@ use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The running binary, even after its file was replaced or deleted.
-pub const BINARY: &str = "/proc/self/exe";
-
 /// This very binary in one of its internal roles, with an empty environment.
 pub fn helper(role: &str) -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(super::binary());
     command.arg0("mcp-on-demand").arg(role).env_clear();
     command
 }
 
+/// The daemon leaves our session by itself.
+pub fn spawn_detached(daemon: &mut Command) -> io::Result<std::process::Child> {
+    daemon.spawn()
+}
+
 /// What `top` shows. It would be "exe" for a [`helper`].
 pub fn set_name(name: &std::ffi::CStr) {
+    #[cfg(target_os = "linux")]
     let _ = rustix::thread::set_name(name);
+    #[cfg(not(target_os = "linux"))]
+    let _ = name;
 }
 
 /// Leaves the terminal and process group of whoever started us.
@@ -31,7 +36,8 @@ pub fn leave_session() {
 /// pipe among them. Call it before this process opens anything.
 #[expect(unsafe_code, reason = "no safe call closes a descriptor that we did not open")]
 pub fn close_inherited_files() {
-    let Ok(entries) = std::fs::read_dir("/proc/self/fd") else {
+    let Ok(entries) = std::fs::read_dir(if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" })
+    else {
         return;
     };
     let open: Vec<i32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
@@ -47,20 +53,18 @@ pub fn close_stdout() -> io::Result<()> {
     Ok(rustix::stdio::dup2_stdout(std::fs::File::options().write(true).open("/dev/null")?)?)
 }
 
-/// Makes orphaned descendants our children, so that none escapes by forking twice.
-pub fn adopt_orphans() -> io::Result<()> {
-    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
-}
-
 pub fn end_with_parent() {
+    #[cfg(target_os = "linux")]
     let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
 }
 
-/// Past this, an allocation fails and the process aborts, without leaving a core file.
+/// Past this, an allocation fails and the process aborts, without leaving a core file. macOS may refuse the limit.
 pub fn limit_memory(bytes: u64) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let bytes = Some(bytes.min(getrlimit(Resource::As).maximum.unwrap_or(u64::MAX)));
-    Ok(setrlimit(Resource::As, Rlimit { current: bytes, maximum: bytes })?)
+    let limited = setrlimit(Resource::As, Rlimit { current: bytes, maximum: bytes });
+    if cfg!(target_os = "linux") { Ok(limited?) } else { Ok(()) }
 }
 
 pub fn lower_priority() {
@@ -81,7 +85,9 @@ pub fn original_open_files_limit() -> u64 {
 pub fn set_open_files_limit(wanted: u64) {
     original_open_files_limit();
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let current = Some(wanted.min(maximum.unwrap_or(u64::MAX)));
+    // macOS has a ceiling of its own, which it does not report here.
+    let ceiling = if cfg!(target_os = "macos") { 10_240 } else { u64::MAX };
+    let current = Some(wanted.min(maximum.unwrap_or(u64::MAX)).min(ceiling));
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
@@ -99,29 +105,20 @@ pub fn return_large_allocations() {
 }
 
 /// Reserves at least `more` bytes. None of them takes memory before it is written.
-#[expect(unsafe_code, reason = "madvise has no safe wrapper")]
+#[cfg_attr(target_os = "linux", expect(unsafe_code, reason = "madvise has no safe wrapper"))]
 pub fn reserve_in_huge_pages(buffer: &mut Vec<u8>, more: usize) {
     buffer.reserve(more);
-    let lead = buffer.as_ptr().addr() % rustix::param::page_size();
+    #[cfg(target_os = "linux")]
     // SAFETY: this advice changes how pages are backed and never what they hold. It covers the pages that the buffer
     // touches, whole, so that the allocator's mapping stays in one piece and can grow without a copy.
     unsafe {
+        let lead = buffer.as_ptr().addr() % rustix::param::page_size();
         libc::madvise(
             buffer.as_mut_ptr().wrapping_sub(lead).cast(),
             buffer.capacity() + lead,
             libc::MADV_HUGEPAGE,
         )
     };
-}
-
-/// The variables whose name and value are text.
-pub fn environment() -> std::collections::BTreeMap<String, String> {
-    variables(|_| true).collect()
-}
-
-pub fn variables(is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = (String, String)> {
-    let wanted = std::env::vars_os().filter(move |(name, _)| is_wanted(name.as_encoded_bytes()));
-    wanted.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
 
 /// Stdout without the standard library's line buffer.

@@ -1,16 +1,13 @@
 //! Unix users, and giving up privileges.
 
-use std::ffi::CString;
 use std::fs::Metadata;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::unistd::{self, Group, User};
-use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid};
+use nix::unistd::{Group, User};
 use serde::{Deserialize, Serialize};
 
 use super::peer::UserId;
@@ -35,14 +32,21 @@ impl Account {
     }
 
     fn of(user: User) -> Self {
-        let groups =
-            CString::new(user.name.as_str()).ok().and_then(|name| unistd::getgrouplist(&name, user.gid).ok());
-        let groups = groups.unwrap_or_else(|| vec![user.gid]).into_iter().map(Into::into).collect();
+        #[cfg(target_os = "linux")]
+        let groups = std::ffi::CString::new(user.name.as_str())
+            .ok()
+            .and_then(|name| nix::unistd::getgrouplist(&name, user.gid).ok());
+        #[cfg(not(target_os = "linux"))]
+        let groups = Some(vec![user.gid]);
+        let groups = groups.into_iter().flatten().map(Into::into).collect();
         Self { name: user.name, id: user.uid.into(), home: user.dir, group: user.gid.into(), groups }
     }
 
     pub fn is_in(&self, group: &str) -> bool {
-        Group::from_name(group).ok().flatten().is_some_and(|group| self.groups.contains(&group.gid.into()))
+        Group::from_name(group)
+            .ok()
+            .flatten()
+            .is_some_and(|group| self.groups.contains(&group.gid.into()) || group.mem.contains(&self.name))
     }
 
     /// By its owner and mode.
@@ -63,17 +67,32 @@ impl Account {
 
 /// For this thread and all that it starts. Changing from one ordinary user to another keeps them.
 pub fn drop_capabilities() -> io::Result<()> {
-    let none = CapabilitySet::empty();
-    Ok(thread::set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )?)
+    #[cfg(target_os = "linux")]
+    {
+        let none = rustix::thread::CapabilitySet::empty();
+        rustix::thread::set_capabilities(
+            None,
+            rustix::thread::CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )?;
+    }
+    Ok(())
+}
+
+/// Only root can change users here, and the standard library drops root's other groups.
+#[cfg(not(target_os = "linux"))]
+pub fn confine(command: &mut Command, account: Option<&Account>, directory: &Path) -> io::Result<()> {
+    account.map(|account| command.uid(account.id).gid(account.group));
+    command.current_dir(directory);
+    Ok(())
 }
 
 /// Has `command` start in `directory` with no capability and no way to gain one, as `account` if there is one.
+#[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "the standard library cannot set groups or capabilities")]
 pub fn confine(command: &mut Command, account: Option<&Account>, directory: &Path) -> io::Result<()> {
-    let directory = CString::new(directory.as_os_str().as_bytes())?;
+    use rustix::thread::{self, Gid, Uid};
+
+    let directory = std::ffi::CString::new(directory.as_os_str().as_encoded_bytes())?;
     let ids = account.map(|it| {
         (
             Uid::from_raw(it.id),

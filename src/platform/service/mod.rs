@@ -1,19 +1,22 @@
 //! The user's service manager: the file that it reads, the commands that it takes, and telling it how we are.
 
+mod definition;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
-use sd_notify::NotifyState;
 use serde::{Deserialize, Serialize};
 
 use crate::text;
+pub use definition::Definition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Manager {
     Systemd,
     Launchd,
+    /// Windows' Task Scheduler
+    Schtasks,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,34 +26,49 @@ pub struct Service {
     pub file: PathBuf,
 }
 
-/// What a service runs.
-pub struct Definition<'a> {
-    pub program: &'a str,
-    pub env: &'a [(&'a str, String)],
-    /// How long a clean stop may take.
-    pub stop_time: Duration,
-}
-
 impl Manager {
-    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
+    pub const NATIVE: Self = if cfg!(target_os = "macos") {
+        Self::Launchd
+    } else if cfg!(windows) {
+        Self::Schtasks
+    } else {
+        Self::Systemd
+    };
 }
 
 impl Service {
     pub fn new(manager: Manager, name: String, user_home: &Path) -> Self {
         let file = match manager {
             Manager::Systemd => {
-                super::files::config_folder(user_home).join(format!("systemd/user/{name}.service"))
+                super::paths::xdg_config(user_home).join(format!("systemd/user/{name}.service"))
             }
             Manager::Launchd => user_home.join(format!("Library/LaunchAgents/{name}.plist")),
+            Manager::Schtasks => super::paths::applications(user_home).join(format!("{name}.task.xml")),
         };
         Self { manager, name, file }
     }
 
     pub fn text(&self, definition: &Definition) -> String {
         match self.manager {
-            Manager::Systemd => unit(definition),
-            Manager::Launchd => plist(&self.name, definition),
+            Manager::Systemd => definition::unit(definition),
+            Manager::Launchd => definition::plist(&self.name, definition),
+            Manager::Schtasks => definition::task(&account_name(), definition),
         }
+    }
+
+    /// The `text` as its file holds it.
+    pub fn encode(&self, text: &str) -> Vec<u8> {
+        match self.manager {
+            Manager::Systemd | Manager::Launchd => text.into(),
+            Manager::Schtasks => {
+                format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+            }
+        }
+    }
+
+    /// All users' tasks share one list.
+    fn task_name(&self) -> String {
+        format!("{} ({})", self.name, account_name().replace('\\', " "))
     }
 
     pub fn enable(&self) -> Result<(), String> {
@@ -64,12 +82,20 @@ impl Service {
                 let _ = self.disable();
                 run("launchctl", &["bootstrap", &launchd_domain(), &self.file.to_string_lossy()])
             }
+            Manager::Schtasks => {
+                run(
+                    "schtasks",
+                    &["/create", "/f", "/tn", &self.task_name(), "/xml", &self.file.to_string_lossy()],
+                )?;
+                self.start()
+            }
         }
     }
 
     pub fn start(&self) -> Result<(), String> {
         match self.manager {
             Manager::Systemd => systemctl(&["start", &self.name]),
+            Manager::Schtasks => run("schtasks", &["/run", "/tn", &self.task_name()]),
             Manager::Launchd => {
                 run("launchctl", &["kickstart", &format!("{}/{}", launchd_domain(), self.name)])
             }
@@ -79,11 +105,17 @@ impl Service {
     pub fn disable(&self) -> Result<(), String> {
         match self.manager {
             Manager::Systemd => systemctl(&["disable", "--now", &self.name]),
+            Manager::Schtasks => run("schtasks", &["/delete", "/f", "/tn", &self.task_name()]),
             Manager::Launchd => {
                 run("launchctl", &["bootout", &format!("{}/{}", launchd_domain(), self.name)])
             }
         }
     }
+}
+
+fn account_name() -> String {
+    let parts = ["USERDOMAIN", "USERNAME"].into_iter().filter_map(|name| std::env::var(name).ok());
+    parts.collect::<Vec<_>>().join("\\")
 }
 
 fn launchd_domain() -> String {
@@ -120,66 +152,21 @@ fn finish(command: &mut Command) -> Result<(), String> {
     }
 }
 
-fn unit(Definition { program, env, stop_time }: &Definition) -> String {
-    let quoted = |word: &str| {
-        format!(
-            "\"{}\"",
-            word.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%").replace('\n', "\\n")
-        )
-    };
-    let env: String = env
-        .iter()
-        .map(|(name, value)| format!("Environment={}\n", quoted(&format!("{name}={value}"))))
-        .collect();
-    format!(
-        "[Unit]\nDescription=mcp-on-demand\n\n[Service]\nType=notify\nExecStart={} manager\n{env}\
-         Restart=on-failure\nRestartSec=2\nWatchdogSec=60\nTimeoutStopSec={}\n\
-         # The daemon stops its servers itself, once their calls have finished.\nKillMode=mixed\n\
-         # One server that runs out of memory must not take the others along.\nOOMPolicy=continue\n\n\
-         [Install]\nWantedBy=default.target\n",
-        quoted(program),
-        stop_time.as_secs()
-    )
-}
-
-fn plist(label: &str, Definition { program, env, stop_time }: &Definition) -> String {
-    let escaped = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let env: String = env
-        .iter()
-        .map(|(name, value)| format!("    <key>{name}</key><string>{}</string>\n", escaped(value)))
-        .collect();
-    format!(
-        r#"<?xml version="1.0" encoding="UTF-8"?>
-<!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
-<plist version="1.0">
-<dict>
-  <key>Label</key><string>{label}</string>
-  <key>ProgramArguments</key><array><string>{}</string><string>manager</string></array>
-  <key>EnvironmentVariables</key>
-  <dict>
-{env}  </dict>
-  <key>RunAtLoad</key><true/>
-  <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
-  <key>ExitTimeOut</key><integer>{}</integer>
-</dict>
-</plist>
-"#,
-        escaped(program),
-        stop_time.as_secs()
-    )
-}
-
 /// Says that we are ready, and then that we are alive. It runs on the thread that serves calls, so
 /// a hang there is noticed. Without a service manager it does nothing.
 pub async fn report_health() {
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
-    let Some(limit) = sd_notify::watchdog_enabled() else { return };
-    loop {
-        tokio::time::sleep(limit / 3).await;
-        let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+    #[cfg(target_os = "linux")]
+    {
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        let Some(limit) = sd_notify::watchdog_enabled() else { return };
+        loop {
+            tokio::time::sleep(limit / 3).await;
+            let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
+        }
     }
 }
 
 pub fn report_stopping() {
-    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    #[cfg(target_os = "linux")]
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Stopping]);
 }

@@ -1,0 +1,51 @@
+//! Windows has no `runAs` here, and knows callers other than the owner only by token.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::peer::UserId;
+
+/// None is ever found.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Account {
+    pub name: String,
+    pub id: UserId,
+    pub home: PathBuf,
+}
+
+impl Account {
+    pub fn named(_: &str) -> Option<Self> {
+        None
+    }
+
+    pub fn with_id(_: UserId) -> Option<Self> {
+        None
+    }
+
+    pub fn is_in(&self, _: &str) -> bool {
+        false
+    }
+
+    pub fn could_write(&self, _: &Path) -> bool {
+        true
+    }
+
+    pub fn is_root(&self) -> bool {
+        false
+    }
+}
+
+pub fn drop_capabilities() -> io::Result<()> {
+    Ok(())
+}
+
+/// We cannot tell, so a shared daemon needs the waiver.
+pub fn can_write(path: &Path) -> bool {
+    path.exists()
+}
+
+pub fn guards_its_entries(_: &Path) -> bool {
+    false
+}

@@ -1,0 +1,49 @@
+//! Asks the kernel which user is at the other end of a connection.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
+
+use std::sync::LazyLock;
+
+/// Given our address and the peer's. `None` if the system cannot say.
+pub use os::tcp_user;
+
+#[cfg(unix)]
+pub type UserId = u32;
+/// A digest of the user's SID.
+#[cfg(windows)]
+pub type UserId = u128;
+
+pub fn own_user() -> UserId {
+    #[cfg(unix)]
+    static OWN: LazyLock<UserId> = LazyLock::new(|| rustix::process::geteuid().as_raw());
+    // If we cannot be told our own, no peer's matches.
+    #[cfg(windows)]
+    static OWN: LazyLock<UserId> =
+        LazyLock::new(|| super::security::user_of(std::process::id()).unwrap_or(0));
+    *OWN
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_peer_has_a_user_only_while_it_is_open() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let local = listener.local_addr().unwrap();
+        let mut client = TcpStream::connect(local).unwrap();
+        // Wine knows whose a socket is only once it has been used.
+        std::io::Write::write_all(&mut client, b"x").unwrap();
+        let (_accepted, peer) = listener.accept().unwrap();
+        assert_eq!(tcp_user(local, peer), Some(own_user()));
+        // Dropping alone is not enough while another test's fork holds a copy.
+        client.shutdown(std::net::Shutdown::Both).unwrap();
+        drop(client);
+        assert_eq!(tcp_user(local, peer), None);
+    }
+}

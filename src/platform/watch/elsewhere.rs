@@ -1,0 +1,20 @@
+//! Has the caller look now and then whether something left a folder.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+const PERIOD: Duration = Duration::from_secs(5);
+
+pub struct Removals;
+
+impl Removals {
+    pub fn watch(_: &Path) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub async fn next(&self) -> io::Result<()> {
+        tokio::time::sleep(PERIOD).await;
+        Ok(())
+    }
+}
