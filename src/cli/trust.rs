@@ -26,7 +26,7 @@ impl Trust {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
         let home = &console.client.home;
         let folder = self.folder.unwrap_or_else(|| ".".into());
-        let folder = crate::platform::paths::canonical(&folder)
+        let folder = crate::platform::paths::as_working_directory(&folder)
             .map_err(|cause| Code::FileError.error(format!("Cannot open {}: {cause}.", folder.display())))?;
         let _lock = home.lock_for_editing()?;
         let mut trust = project::Trust::load(home)?;

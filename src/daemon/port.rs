@@ -22,7 +22,10 @@ pub async fn bind(home: &Home, settings: &Settings) -> Result<(TcpListener, Opti
     };
     let cause = match TcpListener::bind((host, port)).await {
         Ok(listener) => return Ok((listener, None)),
-        Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => cause,
+        // Windows denies the ports that Hyper-V has reserved.
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied) => {
+            cause
+        }
         Err(cause) => return Err(cannot(cause)),
     };
     if let Some(node) = NodeDaemon::on_port(port) {

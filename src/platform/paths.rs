@@ -6,6 +6,12 @@ use std::path::{Path, PathBuf};
 /// Without the `\\?\` that Windows would put in front, so that it compares equal to a caller's directory.
 pub use dunce::canonicalize as canonical;
 
+/// As a process in that folder sees it. Windows resolves no link and no mapped drive for it.
+pub fn as_working_directory(folder: &Path) -> std::io::Result<PathBuf> {
+    let resolved = canonical(folder)?;
+    if cfg!(windows) { std::path::absolute(folder) } else { Ok(resolved) }
+}
+
 fn chosen(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
 }

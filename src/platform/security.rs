@@ -12,11 +12,13 @@ use std::ptr::null_mut;
 use sha2::{Digest, Sha256};
 use windows_sys::Win32::Foundation::LocalFree;
 use windows_sys::Win32::Security::Authorization::{
-    ConvertSidToStringSidW, ConvertStringSecurityDescriptorToSecurityDescriptorW, SDDL_REVISION_1,
+    ConvertSidToStringSidW, ConvertStringSecurityDescriptorToSecurityDescriptorW, GetSecurityInfo,
+    SDDL_REVISION_1, SE_KERNEL_OBJECT,
 };
 use windows_sys::Win32::Security::{
-    DACL_SECURITY_INFORMATION, GetTokenInformation, PROTECTED_DACL_SECURITY_INFORMATION, SECURITY_ATTRIBUTES,
-    SetFileSecurityW, TOKEN_QUERY, TOKEN_USER, TokenUser,
+    DACL_SECURITY_INFORMATION, GetTokenInformation, OWNER_SECURITY_INFORMATION,
+    PROTECTED_DACL_SECURITY_INFORMATION, PSID, SECURITY_ATTRIBUTES, SetFileSecurityW, TOKEN_QUERY,
+    TOKEN_USER, TokenUser,
 };
 use windows_sys::Win32::System::Threading::{
     OpenProcess, OpenProcessToken, PROCESS_QUERY_LIMITED_INFORMATION,
@@ -50,9 +52,9 @@ pub fn user_of(pid: u32) -> Option<UserId> {
 fn sid_of(pid: u32) -> io::Result<String> {
     // Of words, so that it is aligned for the pointer at its start. A SID has at most 68 bytes.
     let mut user = [0_usize; 32];
-    let (mut token, mut text, mut size) = (null_mut(), null_mut(), 0);
+    let (mut token, mut size) = (null_mut(), 0);
     // SAFETY: each handle is checked before it is owned, the buffer's size goes with it, and the
-    // SID that it points to lies within it. The text ends in a zero.
+    // SID that it points to lies within it.
     unsafe {
         let process = OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, 0, pid);
         succeeded((!process.is_null()).into())?;
@@ -67,8 +69,43 @@ fn sid_of(pid: u32) -> io::Result<String> {
             room,
             &raw mut size,
         ))?;
-        succeeded(ConvertSidToStringSidW((*user.as_ptr().cast::<TOKEN_USER>()).User.Sid, &raw mut text))?;
-        let _owner = Local(text.cast());
+        sid_as_text((*user.as_ptr().cast::<TOKEN_USER>()).User.Sid)
+    }
+}
+
+/// The SID of whoever owns a pipe or a file.
+pub fn owner_of(object: &impl AsRawHandle) -> io::Result<String> {
+    let (mut owner, mut descriptor) = (null_mut(), null_mut());
+    let (handle, what) = (object.as_raw_handle(), OWNER_SECURITY_INFORMATION);
+    // SAFETY: the handle is open. On success the descriptor is ours, and the owner points into it.
+    unsafe {
+        match GetSecurityInfo(
+            handle,
+            SE_KERNEL_OBJECT,
+            what,
+            &raw mut owner,
+            null_mut(),
+            null_mut(),
+            null_mut(),
+            &raw mut descriptor,
+        ) {
+            0 => {
+                let _descriptor = Local(descriptor);
+                sid_as_text(owner)
+            }
+            code => Err(io::Error::from_raw_os_error(code.cast_signed())),
+        }
+    }
+}
+
+/// # Safety
+/// `sid` is null, or points to a SID.
+unsafe fn sid_as_text(sid: PSID) -> io::Result<String> {
+    let mut text = null_mut();
+    // SAFETY: on success the text is ours, and ends in a zero.
+    unsafe {
+        succeeded(ConvertSidToStringSidW(sid, &raw mut text))?;
+        let _text = Local(text.cast());
         let units: Vec<_> = (0..).map(|at| *text.add(at)).take_while(|unit| *unit != 0).collect();
         Ok(String::from_utf16_lossy(&units))
     }
@@ -83,8 +120,9 @@ pub struct PrivateAccess(Local);
 
 impl PrivateAccess {
     pub fn new() -> io::Result<Self> {
-        let (rules, mut descriptor) =
-            (wide(format!("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)", own_sid()?)), null_mut());
+        // Without a named owner, what an elevated process makes belongs to the administrators.
+        let rules = wide(format!("O:{0}D:P(A;OICI;FA;;;{0})(A;OICI;FA;;;SY)", own_sid()?));
+        let mut descriptor = null_mut();
         // SAFETY: the text ends in a zero, and the descriptor is ours on success.
         succeeded(unsafe {
             ConvertStringSecurityDescriptorToSecurityDescriptorW(

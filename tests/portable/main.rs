@@ -19,6 +19,10 @@ fn built(name: &str) -> PathBuf {
     test.ancestors().nth(2).unwrap().join(name.to_owned() + std::env::consts::EXE_SUFFIX)
 }
 
+fn is_under_wine() -> bool {
+    cfg!(windows) && std::env::var_os("WINEPREFIX").is_some()
+}
+
 #[track_caller]
 fn wait_until(mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
@@ -183,6 +187,9 @@ fn files_large_results_and_edits_get_through() {
         assert_eq!(home.structured(&["echo", &format!("text=file://{path}")])["text"], "its text");
     }
     assert_eq!(home.run(&["call", "s", "big", "bytes:=3000000", "--text", "--full"]).trim().len(), 3_000_000);
+    // Wine 8 cannot replace a file that is open, as Windows 10 can.
+    let _reader =
+        (!is_under_wine()).then(|| fs::File::open(home.0.path().join("state/mcp-configs.json")).unwrap());
     home.run(&["add", "t", "--", built("scripted-server").to_str().unwrap()]);
     assert!(home.run(&["tools", "t"]).contains("echo"));
 }
@@ -195,6 +202,15 @@ fn a_server_gets_its_variables_and_a_commands_output_and_no_others() {
     let env = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["result"]["structuredContent"]["env"];
     assert_eq!(env["GIVEN"].as_str().unwrap().lines().collect::<Vec<_>>(), ["one", "two"]);
     assert!(env["MINE"] == "x" && env["MY_SECRET"].is_null() && env["PATH"].is_string(), "{env}");
+}
+
+#[test]
+fn a_projects_server_runs_once_it_is_trusted() {
+    let home = Home::new();
+    home.write(".mcp.json", &json!({"mcpServers": {"p": {"command": built("scripted-server")}}}).to_string());
+    assert!(!home.output(&["call", "p", "echo"]).status.success());
+    home.run(&["trust"]);
+    home.run(&["call", "p", "echo"]);
 }
 
 #[test]
@@ -213,7 +229,7 @@ fn a_host_is_served_on_stdio() {
 fn a_cmd_launcher_is_found_on_the_path_and_its_arguments_stay_text() {
     let mut args = vec!["{}", "a b", "one&echo>injected", "x|y"];
     // Wine's cmd does not know the escape that the real one takes for this.
-    args.extend(std::env::var_os("WINEPREFIX").is_none().then_some("100%PATH%"));
+    args.extend((!is_under_wine()).then_some("100%PATH%"));
     let home = Home::with(&json!({"command": "launcher", "args": args}));
     home.write("bin/launcher", "#!/bin/sh");
     home.write("bin/launcher.cmd", &format!("@\"{}\" %*\r\n", built("scripted-server").display()));

@@ -84,3 +84,11 @@ fn the_daemon_reports_ready_alive_and_stopping() {
     let _shutdown = sandbox.spawn(&["shutdown"]);
     hear("STOPPING=1");
 }
+
+#[test]
+fn the_other_systems_files_keep_odd_paths_as_text() {
+    let sandbox = Sandbox::new().set("PATH", "/a&b<c").set("USERNAME", "d&e");
+    let print = |manager| sandbox.run(&["service", "install", "--print", "--manager", manager]).ok().stdout;
+    assert_has(print("launchd"), "<string>/a&amp;b&lt;c</string>");
+    assert_has(print("schtasks"), "<LogonTrigger><UserId>d&amp;e</UserId>");
+}

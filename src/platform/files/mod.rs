@@ -14,14 +14,14 @@ pub use os::{create_private_dir, is_open_to_others, private};
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = draft(path, content)?;
     draft.as_file().sync_data()?;
-    Ok(draft.persist(path).map(drop)?)
+    replace(path, draft)
 }
 
 /// The same for what a power cut may lose, so no call waits for the disk. It creates the file's
 /// folder, but not that one's parents: a state folder that the user deleted stays deleted.
 pub fn write_cache(path: &Path, content: &[u8]) -> io::Result<()> {
     let _ = path.parent().map(|folder| os::private_folder().create(folder));
-    Ok(draft(path, content)?.persist(path).map(drop)?)
+    replace(path, draft(path, content)?)
 }
 
 /// Writes atomically to a place that the user named, creating its folders. It follows a link, and
@@ -42,6 +42,12 @@ fn not_regular() -> io::Error {
 fn draft(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
     file.write_all(content).map(|()| file)
+}
+
+/// On Windows tempfile's own rename fails while anyone reads the old file, and the standard library's does not.
+fn replace(path: &Path, draft: tempfile::NamedTempFile) -> io::Result<()> {
+    let draft = draft.into_temp_path().keep()?;
+    fs::rename(&draft, path).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Reads a regular file. More than `limit` bytes is [`io::ErrorKind::FileTooLarge`].

@@ -2,13 +2,24 @@
 
 use std::fs::{self, Metadata, OpenOptions};
 use std::io;
-use std::os::windows::fs::MetadataExt;
+use std::os::windows::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use crate::platform::security::PrivateAccess;
+use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_BACKUP_SEMANTICS, READ_CONTROL};
+
+use crate::platform::security::{self, PrivateAccess};
+
+/// The administrators, who own what an elevated process makes, and the system.
+const SYSTEM_OWNERS: [&str; 2] = ["S-1-5-32-544", "S-1-5-18"];
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     fs::create_dir_all(path)?;
+    let folder =
+        OpenOptions::new().access_mode(READ_CONTROL).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?;
+    let owner = security::owner_of(&folder)?;
+    if owner != security::own_sid()? && !SYSTEM_OWNERS.contains(&owner.as_str()) {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
+    }
     PrivateAccess::new()?.apply_to(path)
 }
 

@@ -33,9 +33,10 @@ pub fn helper(role: &str) -> Command {
 /// Without a console, and if it is allowed, outside the job that a terminal or an agent may end with us.
 pub fn spawn_detached(daemon: &mut Command) -> io::Result<Child> {
     // A child gets every inheritable handle, and whoever reads our output would wait for the daemon's end.
-    for handle in [io::stdin().as_raw_handle(), io::stdout().as_raw_handle(), io::stderr().as_raw_handle()] {
+    // A shell may have passed on more than the standard three. Handles are small multiples of four.
+    for handle in (4..0x1_0000).step_by(4) {
         // SAFETY: it only changes a flag, and fails harmlessly for a handle that is missing.
-        unsafe { SetHandleInformation(handle, HANDLE_FLAG_INHERIT, 0) };
+        unsafe { SetHandleInformation(std::ptr::without_provenance_mut(handle), HANDLE_FLAG_INHERIT, 0) };
     }
     let flags = DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP;
     daemon

@@ -39,7 +39,8 @@ pub fn tcp_user(local: SocketAddr, peer: SocketAddr) -> Option<UserId> {
         sockets.any(|[file, _]| ends(pid, file) == Some([plain(peer), plain(local)]))
     };
     // The newest come first, and a caller is usually new.
-    pids.into_iter().flatten().any(is_peer).then(own_user)
+    let pid = pids.into_iter().flatten().find(|pid| is_peer(*pid))?;
+    super::speaks_for_itself(pid.cast_unsigned()).then(own_user)
 }
 
 /// `fill` returns how many bytes it wrote.

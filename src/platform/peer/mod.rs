@@ -26,11 +26,30 @@ pub fn own_user() -> UserId {
     *OWN
 }
 
+/// These run as the user, and connect to loopback for whatever is in a container or a virtual machine.
+#[cfg(any(not(target_os = "linux"), test))]
+fn is_relay(program: &str) -> bool {
+    const RELAYS: [&str; 7] =
+        ["com.docker.", "vpnkit", "gvproxy", "limactl", "orbstack", "host-switch", "qemu-system"];
+    RELAYS.iter().any(|relay| program.to_ascii_lowercase().starts_with(relay))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn speaks_for_itself(pid: u32) -> bool {
+    super::processes::program_name(pid).is_some_and(|program| !is_relay(&program))
+}
+
 #[cfg(test)]
 mod tests {
     use std::net::{TcpListener, TcpStream};
 
     use super::*;
+
+    #[test]
+    fn a_container_engines_relay_is_told_from_its_client() {
+        assert!(["com.docker.backend.exe", "OrbStack Helper", "gvproxy"].into_iter().all(is_relay));
+        assert!(!["docker", "curl.exe"].into_iter().any(is_relay));
+    }
 
     #[test]
     fn a_peer_has_a_user_only_while_it_is_open() {

@@ -31,7 +31,8 @@ pub fn tcp_user(local: SocketAddr, peer: SocketAddr) -> Option<UserId> {
     let (count, rows) = table.split_first()?;
     let row =
         rows.chunks_exact(wanted.len() + 1).take(*count as usize).find(|row| row.starts_with(&wanted))?;
-    security::user_of(*row.last()?)
+    let pid = *row.last()?;
+    security::user_of(pid).filter(|_| super::speaks_for_itself(pid))
 }
 
 /// A count, and then the rows.

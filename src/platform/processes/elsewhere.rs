@@ -31,13 +31,42 @@ pub fn start_time(pid: u32) -> Option<u64> {
     read(Some(&[pid]), ProcessRefreshKind::nothing(), |it| Some(it.start_time())).pop()
 }
 
+pub fn program_name(pid: u32) -> Option<String> {
+    read(Some(&[pid]), ProcessRefreshKind::nothing(), |it| Some(it.name().to_string_lossy().into_owned()))
+        .pop()
+}
+
+/// Every shim asks for these again and again, and sysinfo would read each process's arguments too.
+#[cfg(target_os = "macos")]
+#[expect(unsafe_code, reason = "libproc has no safe wrapper that builds without Apple's headers")]
+pub fn entries() -> Vec<Entry> {
+    const MOST_PROCESSES: usize = 100_000;
+    let mut pids = vec![0_i32; MOST_PROCESSES];
+    // SAFETY: it writes at most the size given.
+    let count =
+        unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(pids.as_slice()) as i32) };
+    let entry = |pid: i32| {
+        let size = size_of::<libc::proc_bsdinfo>() as i32;
+        // SAFETY: it holds only numbers, and the call writes at most its size.
+        let (info, session) = unsafe {
+            let mut info: libc::proc_bsdinfo = std::mem::zeroed();
+            let written = libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size);
+            ((written == size && info.pbi_status != libc::SZOMB).then_some(info)?, libc::getsid(pid))
+        };
+        let process = Process { pid: info.pbi_pid, started: info.pbi_start_tvsec };
+        Some(Entry { process, parent: info.pbi_ppid, session: session.try_into().unwrap_or(0) })
+    };
+    pids.into_iter().take(count.try_into().unwrap_or(0)).filter_map(entry).collect()
+}
+
+#[cfg(windows)]
 pub fn entries() -> Vec<Entry> {
     read(None, ProcessRefreshKind::nothing(), |it| {
         Some(Entry {
             process: Process { pid: it.pid().as_u32(), started: it.start_time() },
             parent: it.parent().map_or(0, Pid::as_u32),
             // A Windows session is a logon, and its number no pid.
-            session: cfg!(unix).then(|| it.session_id()).flatten().map_or(0, Pid::as_u32),
+            session: 0,
         })
     })
 }

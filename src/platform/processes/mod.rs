@@ -6,6 +6,8 @@ mod os;
 
 use std::collections::{HashMap, HashSet};
 
+#[cfg(not(target_os = "linux"))]
+pub use os::program_name;
 pub use os::{cpu_time, memory, pid_namespace, proportional_memory, register_own_metrics};
 
 /// One process. Its start time tells it from a later one that got the same pid.

@@ -1,4 +1,5 @@
-//! The named pipe between the CLI and the daemon. The path that a socket would have gives it its name.
+//! The named pipe between the CLI and the daemon. A file in the socket's place holds its name, which is
+//! new each time: anyone could take a known name first, and a dead daemon's clients keep theirs taken.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Read, Write};
@@ -6,30 +7,24 @@ use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sha2::{Digest, Sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions};
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
-use windows_sys::Win32::Foundation::{ERROR_PIPE_BUSY, HANDLE};
-use windows_sys::Win32::System::Pipes::{GetNamedPipeClientProcessId, GetNamedPipeServerProcessId};
+use windows_sys::Win32::Foundation::ERROR_PIPE_BUSY;
+use windows_sys::Win32::System::Pipes::GetNamedPipeClientProcessId;
 
-use crate::platform::peer::{self, UserId};
+use crate::platform::files;
+use crate::platform::peer::UserId;
 use crate::platform::security::{self, PrivateAccess};
 
-fn name_for(path: &Path) -> String {
-    let path = path.to_string_lossy().to_lowercase().replace('/', r"\");
-    format!(r"\\.\pipe\mcp-on-demand-{}", hex::encode(&Sha256::digest(path)[..12]))
-}
+const PREFIX: &str = r"\\.\pipe\mcp-on-demand-";
 
 #[expect(unsafe_code, reason = "tokio does not say whose the other end of a pipe is")]
-fn user_at(
-    pipe: &impl AsRawHandle,
-    ask: unsafe extern "system" fn(HANDLE, *mut u32) -> i32,
-) -> Option<UserId> {
+fn client_of(pipe: &NamedPipeServer) -> Option<UserId> {
     let mut pid = 0;
     // SAFETY: the pipe is open, and a pid is all that is written.
-    security::succeeded(unsafe { ask(pipe.as_raw_handle(), &raw mut pid) }).ok()?;
+    security::succeeded(unsafe { GetNamedPipeClientProcessId(pipe.as_raw_handle(), &raw mut pid) }).ok()?;
     security::user_of(pid)
 }
 
@@ -42,8 +37,11 @@ pub struct Listener {
 
 /// It is this user's alone: other callers need a token, and come by TCP.
 pub fn bind(path: &Path, _is_for_all: bool) -> io::Result<Listener> {
-    let listener = Listener { name: name_for(path), access: PrivateAccess::new()?, next: RefCell::default() };
+    let id = getrandom::u64().map_err(|cause| io::Error::other(cause.to_string()))?.to_string();
+    let listener =
+        Listener { name: format!("{PREFIX}{id}"), access: PrivateAccess::new()?, next: RefCell::default() };
     listener.next.replace(Some(listener.instance(true)?));
+    files::write_cache(path, id.as_bytes())?;
     Ok(listener)
 }
 
@@ -64,7 +62,7 @@ impl Listener {
         let connected = pipe.connect().await;
         // Before this one can close, or for a moment there would seem to be no daemon.
         self.next.replace(self.instance(false).ok());
-        let user = user_at(&pipe, GetNamedPipeClientProcessId);
+        let user = client_of(&pipe);
         connected.map(|()| (pipe, user))
     }
 }
@@ -81,10 +79,12 @@ pub struct Stream {
 /// `patience` bounds every read and write, and the wait for a busy daemon.
 pub fn connect(path: &Path, patience: Duration) -> io::Result<Stream> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (name, began) = (name_for(path), Instant::now());
+    let began = Instant::now();
     let open = || {
+        // Read anew each time, since a daemon that begins to drain deletes it.
+        let id: u64 = std::fs::read_to_string(path)?.parse().map_err(|_| io::ErrorKind::NotFound)?;
         let _context = runtime.enter();
-        ClientOptions::new().open(&name)
+        ClientOptions::new().open(format!("{PREFIX}{id}"))
     };
     let pipe = loop {
         match open() {
@@ -94,8 +94,8 @@ pub fn connect(path: &Path, patience: Duration) -> io::Result<Stream> {
             Ok(pipe) => break pipe,
         }
     };
-    // Anyone may make a pipe of this name, and a request holds our environment.
-    if user_at(&pipe, GetNamedPipeServerProcessId) != Some(peer::own_user()) {
+    // Anyone may make a pipe with a dead daemon's name, and a request holds our environment.
+    if security::owner_of(&pipe)? != security::own_sid()? {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "another user holds its pipe"));
     }
     Ok(Stream { pipe, runtime, patience, read_patience: patience.into(), closed: CancellationToken::new() })

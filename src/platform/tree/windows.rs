@@ -74,6 +74,8 @@ fn launch(program: &Program) -> io::Result<Box<dyn ChildWrapper>> {
     let file = paths::find_windows_program(&program.command, &program.cwd, folders, variable("PATHEXT"));
     let mut command = CommandWrap::with_new(file.ok_or(io::ErrorKind::NotFound)?, |command| {
         command.args(&program.args).env_clear().envs(&program.env).current_dir(&program.cwd);
+        // npm's launchers run a bare `node`, which cmd.exe would look for in the current directory first.
+        command.env("NoDefaultCurrentDirectoryInExePath", "1");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if let Some(line) = &program.command_line {
             command.raw_arg(format!("\"{line}\""));
