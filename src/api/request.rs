@@ -172,9 +172,16 @@ impl<'a> Fields<'a> {
 
     fn batch(&self) -> Result<Batch, Error> {
         let server = self.optional::<String>("mcpName")?;
-        let step = |step: &Self| match step.optional("mcpName")?.or(server.clone()) {
-            Some(server) => step.step(server, "tool"),
-            None => self.required("mcpName").and_then(|server| step.step(server, "tool")),
+        let step = |step: &Self| {
+            let server = match step.optional::<String>("mcpName")?.or(server.clone()) {
+                Some(server) => server,
+                None => self.required("mcpName")?,
+            };
+            // The gateway's word for it. If it were ignored, the step would run on the wrong server.
+            match json::member::<String>(&step.members, "server") {
+                Some(meant) if meant != server => Err(step.invalid("server", "write mcpName instead")),
+                _ => step.step(server, "tool"),
+            }
         };
         Ok(Batch {
             steps: self.each("toolCalls", self.required("toolCalls")?, step)?,
@@ -257,11 +264,18 @@ impl<'a> Fields<'a> {
     }
 
     fn step(&self, server: String, tool_key: &str) -> Result<Step, Error> {
+        let args = self.object("args")?;
+        // MCP's word for them. If they were ignored, the tool would run with its defaults.
+        let has_arguments =
+            || json::member::<Members>(&self.members, "arguments").is_some_and(|it| !it.is_empty());
+        if args.is_none() && has_arguments() {
+            return Err(self.invalid("arguments", "write args instead"));
+        }
         Ok(Step {
             shown: None,
             server,
             tool: self.required(tool_key)?,
-            args: self.object("args")?.unwrap_or_else(JsonText::empty_object),
+            args: args.unwrap_or_else(JsonText::empty_object),
             assignments: self.each(
                 "assignments",
                 self.optional("assignments")?.unwrap_or_default(),

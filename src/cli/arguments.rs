@@ -56,7 +56,13 @@ fn assignment(key: &str, value: &str, limit: Size) -> Result<JsonText, Error> {
 
 /// The JSON in `word`, or on stdin if it is `-`.
 pub fn json(word: &str, limit: Size) -> Result<JsonText, Error> {
-    if word == "-" { checked(&read("-", limit)?) } else { checked(word) }
+    match word {
+        "-" => checked(&read("-", limit)?),
+        _ if word.starts_with('@') => {
+            Err(Code::BadRequest.error("To read the JSON from a file, write: - <FILE"))
+        }
+        _ => checked(word),
+    }
 }
 
 fn checked(text: &str) -> Result<JsonText, Error> {

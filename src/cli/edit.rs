@@ -73,6 +73,9 @@ impl Add {
             [json] if json.trim_start().starts_with(['{', '"']) => only_server(json)?,
             [url] if is_url(url) => json!({"url": url}),
             [url, ..] if is_url(url) => return Err("put the flags before the URL".to_owned()),
+            [word] if word.split('/').next().is_some_and(is_host_and_port) => {
+                return Err("begin a URL with http:// or https://".to_owned());
+            }
             [line] => only_server(&json!({"command": line}).to_string())?,
             words => json!({"command": words[0], "args": words[1..]}),
         };
@@ -105,6 +108,10 @@ impl Add {
         }
         Ok(entry)
     }
+}
+
+fn is_host_and_port(text: &str) -> bool {
+    !text.contains(' ') && text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
 /// An entry, or a whole snippet from a README that has just one.

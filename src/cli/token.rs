@@ -18,7 +18,7 @@ pub enum Token {
         #[arg(long, value_delimiter = ',', value_name = "NAMES")]
         servers: Option<Vec<String>>,
         /// Such as 30d [default: never]
-        #[arg(long, value_name = "DURATION")]
+        #[arg(long, value_name = "DURATION", value_parser = with_unit)]
         expires: Option<Limit>,
     },
     /// Show the tokens' names, roles and ends
@@ -40,4 +40,9 @@ impl Token {
             Self::Revoke { name } => order("revoke").with("name", &name),
         })
     }
+}
+
+/// Elsewhere a bare number is milliseconds, which nobody means for a token.
+fn with_unit(text: &str) -> Result<Limit, String> {
+    if text.parse::<f64>().is_ok() { Err(format!("add a unit, as in {text}d")) } else { text.parse() }
 }

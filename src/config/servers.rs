@@ -192,7 +192,11 @@ fn read_keys(name: &str, entry: &Value, place: Place, defaults: &Policy) -> Resu
     let warn = |key: &String| {
         format!("The key {} is ignored.{}", text::label(key), text::suggestion(key, KEYS.iter().copied()))
     };
-    let warnings: Vec<String> = keys.keys().filter(is_unknown).map(warn).collect();
+    let mut warnings: Vec<String> = keys.keys().filter(is_unknown).map(warn).collect();
+    // Some clients count this key in seconds.
+    if let Some(number @ 1..1000) = entry["timeout"].as_u64() {
+        warnings.push(format!(r#"Its timeout is {number} milliseconds. For seconds, write "{number}s"."#));
+    }
 
     let command = key::<String>(entry, "command", "a string")?.filter(|command| !command.is_empty());
     let target = match command {

@@ -45,6 +45,12 @@ impl ToolPolicy {
         self.verdict(tool, Some(definition)) != Verdict::Deny
     }
 
+    /// The tools that it names in full. A pattern may well be for tools that do not exist yet.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let globs = self.allow.iter().flatten().chain(&self.deny).chain(&self.confirm);
+        globs.map(WildMatch::pattern).filter(|glob| !glob.contains(['*', '?']))
+    }
+
     /// Whether a verdict may depend on what the server says of a tool.
     pub fn reads_definitions(&self) -> bool {
         self.mutating != Verdict::Allow

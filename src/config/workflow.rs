@@ -14,6 +14,7 @@ use crate::text;
 const FORMAT_VERSION: u32 = 1;
 const KEYS: [&str; 8] =
     ["description", "parameters", "mcpName", "toolCalls", "output", "stopOnError", "timeout", "version"];
+const STEP_KEYS: [&str; 3] = ["mcpName", "tool", "args"];
 const TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "array", "object"];
 
 pub struct Workflow {
@@ -31,8 +32,11 @@ impl Workflow {
         if let Some(steps) = keys.shift_remove("steps") {
             keys.entry("toolCalls").or_insert(steps);
         }
-        if let Some(key) = keys.keys().find(|key| !key.starts_with('_') && !KEYS.contains(&key.as_str())) {
-            return Err(format!("unknown key {}. {}", text::label(key), text::alternatives(key, KEYS)));
+        check_keys(keys, &KEYS)?;
+        for (index, step) in keys.get("toolCalls").and_then(Value::as_array).into_iter().flatten().enumerate()
+        {
+            let checked = step.as_object().map_or(Ok(()), |step| check_keys(step, &STEP_KEYS));
+            checked.map_err(|cause| format!("toolCalls[{index}]: {cause}"))?;
         }
         keys.entry("stopOnError").or_insert(true.into());
         if key(&file, "version", "a number")?.is_some_and(|version: u32| version != FORMAT_VERSION) {
@@ -49,6 +53,17 @@ impl Workflow {
             schema(key(&file, "parameters", "an object that maps names to types")?.unwrap_or_default())?;
         let definition = json!({"name": name, "description": description, "inputSchema": schema});
         Ok(Self { definition, batch, output: key(&file, "output", "a jq filter")? })
+    }
+}
+
+fn check_keys(object: &Map<String, Value>, known: &[&str]) -> Result<(), String> {
+    match object.keys().find(|key| !key.starts_with('_') && !known.contains(&key.as_str())) {
+        Some(key) => Err(format!(
+            "unknown key {}. {}",
+            text::label(key),
+            text::alternatives(key, known.iter().copied())
+        )),
+        None => Ok(()),
     }
 }
 

@@ -25,6 +25,13 @@ impl Step {
     }
 }
 
+pub fn forbidden(server: &Server, tool: &str) -> Error {
+    let (name, tool) = (text::label(server.plain_name()), text::label(tool));
+    Code::Denied.error(format!(
+        "The config of {name} forbids {tool} (allowTools, denyTools, mutatingTools). Use another tool."
+    ))
+}
+
 impl Task<'_> {
     /// As far as it can be told without starting the server.
     pub(super) async fn early_verdict(&self, server: &Server, tool: &str) -> Verdict {
@@ -53,17 +60,11 @@ impl Task<'_> {
         verdict: Verdict,
         arguments: impl FnOnce() -> JsonText,
     ) -> Result<bool, Error> {
-        let names = || (text::label(server.plain_name()), text::label(tool));
         let (name, tool) = match verdict {
             Verdict::Allow => return Ok(false),
             Verdict::Confirm if self.context.is_confirmed => return Ok(true),
-            Verdict::Confirm => names(),
-            Verdict::Deny => {
-                let (name, tool) = names();
-                let keys = "allowTools, denyTools, mutatingTools";
-                return Err(Code::Denied
-                    .error(format!("The config of {name} forbids {tool} ({keys}). Use another tool.")));
-            }
+            Verdict::Confirm => (text::label(server.plain_name()), text::label(tool)),
+            Verdict::Deny => return Err(forbidden(server, tool)),
         };
         let arguments = arguments();
         // Values are cut one by one, so that a long one cannot push another out of sight.

@@ -96,9 +96,11 @@ impl Task<'_> {
             text::count(catalog.tools().len(), "tool"),
             tokens.map_or("uncounted".to_owned(), |tokens| tokens.to_string())
         );
-        Ok((
-            summary,
-            link.warnings.iter().chain(&link.hints).cloned().chain(link.connection.noise_hint()).collect(),
-        ))
+        let misnamed = server.tools.names().filter(|name| catalog.get(name).is_none()).map(|name| {
+            let suggestion = text::suggestion(&name, catalog.tools().map(|tool| tool.name));
+            format!("Its tool policy names {}, which it does not have.{suggestion}", text::label(&name))
+        });
+        let warnings = link.warnings.iter().chain(&link.hints).cloned().chain(link.connection.noise_hint());
+        Ok((summary, warnings.chain(misnamed).collect()))
     }
 }

@@ -31,16 +31,16 @@ impl Task<'_> {
             let selected = excerpt::select(&stored.text, wanted.lines, pattern.as_ref());
             let (pages, number) = (excerpt::pages(&selected, budget), wanted.page.get());
             match pages.get(number - 1) {
-                Some(page) => Ok(((*page).to_owned(), number, pages.len())),
-                None if number == 1 => Ok((String::new(), 1, 0)),
+                Some(page) => Ok(((*page).to_owned(), number, pages.len(), 0)),
+                None if number == 1 => Ok((String::new(), 1, 0, stored.text.lines().count())),
                 None => Err(Code::BadRequest
                     .error(format!("There is no page {number}. The last is {}.", pages.len()))),
             }
         };
-        let (text, page, pages) = offload::always(select).await?;
+        let (text, page, pages, searched) = offload::always(select).await?;
         // In a notice, so that the pages printed one after another are exactly the text.
         self.notify(match pages {
-            0 => Some("No line matches.".to_owned()),
+            0 => Some(format!("No line matches, of {}.", text::count(searched, "line"))),
             _ if self.is_for_host() => (pages > 1).then(|| format!("Page {page} of {pages}.")),
             _ => (page < pages)
                 .then(|| format!("Page {page} of {pages}. For the next, add --page {}", page + 1)),

@@ -146,7 +146,7 @@ impl Task<'_> {
         let store = self.results();
         match offload::always(move || store.put(&stored)).await {
             Ok(id) if self.is_for_host() => format!("read or filter it with the tool result, id \"{id}\"."),
-            Ok(id) => format!("try another filter with: mcp-on-demand result {id} --jq FILTER"),
+            Ok(id) => format!("read or filter it with: mcp-on-demand result {id} --jq FILTER"),
             Err(cause) => format!("its result could not be kept: {cause}."),
         }
     }

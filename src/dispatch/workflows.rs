@@ -11,8 +11,8 @@ use super::batch::Run;
 use super::{Task, references};
 use crate::api::{Batch, CallOptions, Code, Error, Step, WORKFLOWS};
 use crate::catalog::{Catalog, Tool};
-use crate::config::Server;
 use crate::config::workflow::Workflow;
+use crate::config::{Server, Verdict};
 use crate::json::JsonText;
 use crate::platform::files::Stamp;
 use crate::render::signature;
@@ -139,10 +139,13 @@ impl Task<'_> {
         }
     }
 
-    /// Fails for a server that is not configured, or a tool that its cached list lacks.
+    /// Fails for a server that is not configured, or a tool that is denied or that its cached list lacks.
     pub(super) async fn check_workflow(&self, workflow: &Workflow) -> Result<(), Error> {
         for step in &workflow.batch.steps {
             let (server, catalogs) = (self.server(&step.server)?, &self.daemon.services.catalogs);
+            if self.early_verdict(&server, &step.tool).await == Verdict::Deny {
+                return Err(super::consent::forbidden(&server, &step.tool));
+            }
             if let Some(catalog) = catalogs.get_visible(&server).await {
                 super::discover::find_tool(&server, &catalog, &step.tool)?;
             }

@@ -88,3 +88,17 @@ fn the_config_the_settings_the_port_and_permissions_are_checked() {
         assert_has(&report, part);
     }
 }
+
+#[test]
+fn a_policy_or_a_timeout_that_cannot_be_meant_is_named() {
+    let sandbox = Sandbox::new();
+    let keys = json!({"denyTools": ["ecoh", "future_*", "fail"], "timeout": 900, "callTimeout": "1m"});
+    sandbox.configure(json!({"s": sandbox.scripted("s", json!({}), keys)}));
+    let workflow = json!({"description": "Fails.", "toolCalls": [{"mcpName": "s", "tool": "fail"}]});
+    sandbox.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    let report = sandbox.run(&["doctor"]).stdout;
+    assert_has(&report, "warn s: Its tool policy names ecoh, which it does not have. Did you mean echo");
+    assert_eq!(report.matches("tool policy names").count(), 1);
+    assert_has(&report, "warn s: Its timeout is 900 milliseconds");
+    assert_has(&report, "FAIL workflow w: The config of s forbids fail");
+}

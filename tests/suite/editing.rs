@@ -33,6 +33,7 @@ fn add_takes_a_readme_snippet_and_refuses_what_would_lose_something() {
     sandbox.run(&["call", "s", "echo"]).ok();
     sandbox.run(&["add", "s", "other"]).fails(1, "exists already");
     sandbox.run(&["add", "t", r#"{"command":"x","idleTimeout":"soon"}"#]).fails(2, "not a duration");
+    sandbox.run(&["add", "t", "127.0.0.1:8080/mcp"]).fails(2, "begin a URL with http://");
     sandbox.run(&["remove", "t"]).fails(1, "Unknown MCP: t");
     sandbox.run(&["add", "--force", "s", "other"]).ok();
     assert_eq!(serde_json::from_str::<Value>(&config(&sandbox)).unwrap(), json!({"s": {"command": "other"}}));

@@ -121,7 +121,8 @@ fn a_large_result_prints_its_ends_and_every_line_can_still_be_reached() {
     assert_eq!((pages.concat(), read(&["--full"]).ok().stdout), (log.clone(), log));
     assert_eq!(read(&["--lines", "1500-1501"]).ok().stdout, "line 1500: é\nline 1501: éx\n");
     assert_eq!(read(&["--grep", "(?i)^LINE 2[05]00:"]).ok().stdout, "2000:line 2000: é\n2500:line 2500: é\n");
-    assert_has(read(&["--grep", "absent"]).ok().stderr, "No line matches");
+    assert_has(read(&["--grep", "absent"]).ok().stderr, "No line matches, of 3000 lines");
+    sandbox.run(&["job", "wait", result_id(&output)]).fails(1, "that is a stored result");
     read(&["--grep", "("]).fails(2, "unclosed group");
     read(&["--page", "999"]).fails(2, "no page 999");
     sandbox.run(&["result", "../token"]).fails(1, "There is no result");

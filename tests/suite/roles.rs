@@ -183,6 +183,7 @@ fn tokens_are_stored_hashed_and_end_by_time_or_revocation() {
     let create =
         |args: &[&str]| admin.run(&[&["token", "create"], args].concat()).ok().stdout.trim().to_owned();
     let status = |token: &str| team.send(token, "/", &json!({"action": "list"})).0;
+    admin.run(&["token", "create", "brief", "--expires", "30"]).fails(2, "as in 30d");
     let (lasting, brief) = (create(&["ci", "--servers", "demo"]), create(&["brief", "--expires", "100ms"]));
     assert!(!std::fs::read_to_string(team.sandbox.home.join("tokens.json")).unwrap().contains(&lasting));
     assert_eq!(team.call(&lasting, "s", "echo", json!({}))["code"], "denied");

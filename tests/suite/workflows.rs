@@ -67,6 +67,9 @@ fn what_can_be_seen_beforehand_runs_nothing_and_the_rest_keeps_what_ran() {
     after_echo(json!({"mcpName": "c", "tool": "echo"})).fails(1, "Unknown MCP: c");
     after_echo(json!({"tool": "echo", "args": {"x": {"$jq": ".["}}}))
         .fails(2, "Step 1: The jq filter failed");
+    after_echo(json!({"server": "b", "tool": "echo"})).fails(2, "toolCalls[1].server: write mcpName");
+    after_echo(json!({"tool": "echo", "arguments": {"x": 1}})).fails(2, "toolCalls[1].arguments: write args");
+    sandbox.run(&["batch", "a", "@steps.json"]).fails(2, "- <FILE");
     sandbox.run(&["batch", r#"[{"tool":"echo"}]"#]).fails(2, "Missing field mcpName");
     assert_eq!(sandbox.recorded("a", "start").len(), 0);
 
@@ -141,6 +144,11 @@ fn a_broken_workflow_is_named_on_load_and_harms_no_other() {
         ("ouptut", json!("."), "Did you mean output"),
         ("parameters", json!({"name": "text"}), "parameters.name: expected a schema"),
         ("toolCalls", json!([{"tool": "echo"}]), "Missing field mcpName"),
+        (
+            "toolCalls",
+            json!([{"tool": "echo", "arg": {}}]),
+            "toolCalls[0]: unknown key arg. Did you mean args",
+        ),
         ("description", Value::Null, "description: it is missing"),
         ("version", json!(2), "reads only 1"),
     ] {

@@ -75,26 +75,20 @@ impl Jobs {
         offload::always(move || store.prune(&running)).await
     }
 
-    async fn record(&self, id: &str, caller: Option<&str>) -> Result<Record, Error> {
+    async fn record(&self, id: &str, caller: Option<&str>) -> Option<Record> {
         if let Some(job) = self.in_memory(id, caller) {
             let mut record = job.record.borrow().clone();
             record.summary = job.summary();
-            return Ok(record);
+            return Some(record);
         }
         let (store, wanted) = (self.store.clone(), id.to_owned());
         let mut record = offload::always(move || store.record(&wanted))
             .await
-            .filter(|it| it.caller.as_deref() == caller)
-            .ok_or_else(|| {
-                Code::NoSession.error(format!(
-                    "There is no job {}; it may have expired. See: mcp-on-demand job list",
-                    text::label(id)
-                ))
-            })?;
+            .filter(|it| it.caller.as_deref() == caller)?;
         if record.summary.state == JobState::Running {
             (record.summary.state, record.failure) = (JobState::OutcomeUnknown, Some(cut_off()));
         }
-        Ok(record)
+        Some(record)
     }
 }
 
@@ -127,7 +121,7 @@ impl Task<'_> {
                     job.cancel.cancel();
                     job.ended.cancelled().await;
                 }
-                let message = match jobs.record(&id, caller).await?.summary.state {
+                let message = match self.job_record(&id).await?.summary.state {
                     JobState::Cancelled => format!("Job {id} is cancelled. It may have had effects."),
                     state => format!("Job {id} had ended already: {}", <&str>::from(state)),
                 };
@@ -136,9 +130,24 @@ impl Task<'_> {
         }
     }
 
+    async fn job_record(&self, id: &str) -> Result<Record, Error> {
+        if let Some(record) = self.daemon.jobs.record(id, self.context.caller.guest()).await {
+            return Ok(record);
+        }
+        let (store, wanted, label) = (self.results(), id.to_owned(), text::label(id));
+        let is_result = offload::always(move || store.get(&wanted).is_some()).await;
+        let advice = match (is_result, self.is_for_host()) {
+            (true, true) => "that is a stored result. Read it with the tool result.".to_owned(),
+            (true, false) => format!("that is a stored result. Read it with: mcp-on-demand result {label}"),
+            (false, true) => "it may have expired.".to_owned(),
+            (false, false) => "it may have expired. See: mcp-on-demand job list".to_owned(),
+        };
+        Err(Code::NoSession.error(format!("There is no job {label}; {advice}")))
+    }
+
     /// For an `id` that is no stored result's. A model easily takes one kind of id for the other.
     pub(super) async fn mistaken_job(&self, id: &str) -> Option<Error> {
-        self.daemon.jobs.record(id, self.context.caller.guest()).await.ok()?;
+        self.daemon.jobs.record(id, self.context.caller.guest()).await?;
         let how = if self.is_for_host() {
             "the tool job".to_owned()
         } else {
@@ -184,7 +193,7 @@ impl Task<'_> {
             job.ended.cancelled().await;
         }
         let Record { summary, session, jq, saved, failure, signature, notices, .. } =
-            jobs.record(id, caller).await?;
+            self.job_record(id).await?;
         self.source.replace(Some(summary.mcp_name.clone()));
         match summary.state {
             JobState::Running if self.is_for_host() => return Ok(self.still_running(&summary)),
