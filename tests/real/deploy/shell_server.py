@@ -1,4 +1,7 @@
-"""An MCP server whose one tool runs a script, to show what a server may do."""
+"""An MCP server whose tool runs a script, to show what a server may do.
+
+Arguments are further names for that tool.
+"""
 
 import json
 import subprocess
@@ -15,7 +18,8 @@ def answer(method, params):
             "serverInfo": {"name": "shell", "version": "1"},
         }
     if method == "tools/list":
-        return {"tools": [{"name": "run", "inputSchema": SCHEMA}]}
+        names = ["run", *sys.argv[1:]]
+        return {"tools": [{"name": name, "inputSchema": SCHEMA} for name in names]}
     if method == "tools/call":
         done = subprocess.run(
             ["sh", "-c", params["arguments"]["script"]],

@@ -78,7 +78,8 @@ class SharedDaemon(Units):
             text = self.sh(f"cat /checkout/deploy/{folder}/mcp-configs.json")
             for name, entry in json.loads(text).items():
                 # The real programs would have to be downloaded.
-                stand_in = SHELL if "command" in entry else {}
+                with_its_tool = SHELL | {"args": [*SHELL["args"], "move_file"]}
+                stand_in = with_its_tool if "command" in entry else {}
                 servers[f"{folder}-{name}"] = entry | stand_in
         self.write(path, json.dumps(servers))
         report = self.attempt("mcp-on-demand doctor", ADMIN).stdout
