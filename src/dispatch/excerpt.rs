@@ -16,9 +16,10 @@ impl Task<'_> {
         })?;
         let (store, id) = (self.results(), wanted.id.clone());
         let Some(mut stored) = offload::always(move || store.get(&id)).await else {
-            let advice = "it may have expired. Make the call again";
-            let missing =
-                Code::FileError.error(format!("There is no result {}; {advice}.", text::label(&wanted.id)));
+            let missing = Code::FileError.error(format!(
+                "There is no result {}; it may have expired. Make the call again.",
+                text::label(&wanted.id)
+            ));
             return Err(self.mistaken_job(&wanted.id).await.unwrap_or(missing));
         };
         self.source.replace(Some(stored.server.clone()));
@@ -27,24 +28,27 @@ impl Task<'_> {
         }
 
         let budget = if wanted.full { usize::MAX } else { self.daemon.settings.result_budget.bytes() };
+        let (page, is_for_host) = (wanted.page.get(), self.is_for_host());
         let select = move || {
             let selected = excerpt::select(&stored.text, wanted.lines, pattern.as_ref());
-            let (pages, number) = (excerpt::pages(&selected, budget), wanted.page.get());
-            match pages.get(number - 1) {
-                Some(page) => Ok(((*page).to_owned(), number, pages.len(), 0)),
-                None if number == 1 => Ok((String::new(), 1, 0, stored.text.lines().count())),
-                None => Err(Code::BadRequest
-                    .error(format!("There is no page {number}. The last is {}.", pages.len()))),
+            let all = excerpt::pages(&selected, budget);
+            let pages = all.len();
+            if page > pages.max(1) {
+                return Err(Code::BadRequest.error(format!("There is no page {page}. The last is {pages}.")));
             }
+            // In a notice, so that the pages printed one after another are exactly the text.
+            let notice = match pages {
+                0 => {
+                    Some(format!("No line matches, of {}.", text::count(stored.text.lines().count(), "line")))
+                }
+                _ if is_for_host => (pages > 1).then(|| format!("Page {page} of {pages}.")),
+                _ => (page < pages)
+                    .then(|| format!("Page {page} of {pages}. For the next, add --page {}", page + 1)),
+            };
+            Ok((all.get(page - 1).copied().unwrap_or_default().to_owned(), pages, notice))
         };
-        let (text, page, pages, searched) = offload::always(select).await?;
-        // In a notice, so that the pages printed one after another are exactly the text.
-        self.notify(match pages {
-            0 => Some(format!("No line matches, of {}.", text::count(searched, "line"))),
-            _ if self.is_for_host() => (pages > 1).then(|| format!("Page {page} of {pages}.")),
-            _ => (page < pages)
-                .then(|| format!("Page {page} of {pages}. For the next, add --page {}", page + 1)),
-        });
+        let (text, pages, notice) = offload::always(select).await?;
+        self.notify(notice);
         self.daemon.services.ledger.result(&stored.server, String::new(), Vec::new(), &text);
         Ok(Reply::text_on(api::success().with("page", &page).with("pages", &pages), text, false).await)
     }
