@@ -14,6 +14,7 @@ pub mod own_process;
 pub mod paths;
 pub mod peer;
 pub mod processes;
+pub mod sandbox;
 #[cfg(windows)]
 mod security;
 pub mod service;

@@ -153,6 +153,7 @@ impl Resolver<'_> {
                     cwd: directory.clone(),
                     is_confined: self.is_confined || user.is_some(),
                     user,
+                    sandbox: None,
                 }))
             }
             Target::Remote(remote) => {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::platform::accounts::Account;
-use crate::platform::variables;
+use crate::platform::{sandbox, variables};
 use crate::util::text;
 
 /// The environment variable whose value distinguishes one tree's processes from all others.
@@ -25,6 +25,8 @@ pub struct Program {
     pub user: Option<Account>,
     /// Whether the process runs without Linux capabilities, and cannot gain any.
     pub is_confined: bool,
+    /// The sandbox to run in. The program does not start unless all of it can be enforced.
+    pub sandbox: Option<sandbox::Spec>,
 }
 
 impl Program {

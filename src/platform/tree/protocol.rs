@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ending::Ending;
 use super::program::Program;
+use crate::platform::sandbox::{Denial, Mechanism};
 
 /// The daemon's first message. It is sent over the socket instead of the shim's command line, because it may
 /// contain secrets.
@@ -28,7 +29,11 @@ pub struct StartRequest {
 pub enum Report {
     Started {
         pid: u32,
+        /// What enforces the program's sandbox, if it has one.
+        sandbox: Option<Mechanism>,
     },
+    /// The sandbox refused something. This is sent before the server learns of the refusal.
+    Denied(Denial),
     /// The server's own process has ended. Its descendants may still be running.
     Ended(Ending),
     /// Every process of the tree has exited. A shim that exits without sending this was killed.

@@ -62,7 +62,7 @@ pub fn run() -> io::Result<()> {
     }
     match stdio.spawn(server) {
         Ok(pid) => {
-            report(&socket, &Report::Started { pid });
+            report(&socket, &Report::Started { pid, sandbox: None });
             let marker = if adopts_orphans { None } else { program.env.get(RUN_MARKER_VARIABLE).cloned() };
             let descendants = Arc::new(Descendants { marker, seen: Mutex::default() });
             descendants

@@ -55,17 +55,20 @@ impl ProcessTree {
         // If the write fails, the shim is gone, and reading its report below fails too.
         let _ = self.socket.get_mut().write_all(line.as_bytes()).await;
         match self.next_report().await {
-            Some(Report::Started { pid }) => Ok(pid),
+            Some(Report::Started { pid, .. }) => Ok(pid),
             Some(Report::Ended(ending)) => Err(ending),
-            Some(Report::AllExited) | None => Err(Ending::Unknown),
+            Some(Report::Denied(_) | Report::AllExited) | None => Err(Ending::Unknown),
         }
     }
 
     /// Waits for the server's own process to exit, even if other processes still hold its pipes open.
     pub async fn ended(&mut self) -> Ending {
-        match self.next_report().await {
-            Some(Report::Ended(ending)) => ending,
-            Some(Report::Started { .. } | Report::AllExited) | None => Ending::Unknown,
+        loop {
+            match self.next_report().await {
+                Some(Report::Ended(ending)) => return ending,
+                Some(Report::Denied(_)) => {}
+                Some(Report::Started { .. } | Report::AllExited) | None => return Ending::Unknown,
+            }
         }
     }
 

@@ -1,0 +1,9 @@
+//! Runs a program in a sandbox, with no container and no root. Only Linux can enforce one.
+
+mod denial;
+mod host_grant;
+mod spec;
+
+pub use denial::{Denial, DenialReason};
+pub use host_grant::HostGrant;
+pub use spec::{Mechanism, Spec};
