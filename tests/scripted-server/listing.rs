@@ -67,6 +67,8 @@ pub fn list(id: &Value, cursor: &Value) {
         _ => {
             let added = ADDED.lock().unwrap();
             let names = tools::NAMES.into_iter().chain(added.iter().map(String::as_str));
+            #[cfg(target_os = "linux")]
+            let names = names.chain(crate::probes::NAMES.into_iter().filter(|_| SCRIPT.probes));
             json!({"tools": names.map(define).collect::<Vec<_>>()})
         }
     };

@@ -6,6 +6,8 @@
 mod descendants;
 mod listing;
 mod primitives;
+#[cfg(target_os = "linux")]
+mod probes;
 mod tasks;
 mod tools;
 
@@ -55,6 +57,12 @@ struct Script {
     tasks: bool,
     /// Whether the server leaves the `jsonrpc` member out of its messages.
     omit_jsonrpc: bool,
+    /// Whether the server has the tools in `probes.rs`.
+    #[cfg(target_os = "linux")]
+    probes: bool,
+    /// The name and the arguments of a probe to run at the start. If the probe fails, so does the start.
+    #[cfg(target_os = "linux")]
+    probe_at_start: Option<(String, Value)>,
 }
 
 #[derive(Deserialize)]
@@ -74,7 +82,18 @@ fn main() {
     if let Some(kind) = std::env::var_os(descendants::ROLE) {
         descendants::run(kind.to_str().unwrap());
     }
+    #[cfg(target_os = "linux")]
+    if let Ok(request) = std::env::var(probes::ROLE) {
+        probes::run_as_descendant(&request);
+    }
     record(&format!("start {}", std::process::id()));
+    #[cfg(target_os = "linux")]
+    if let Some((name, args)) = &SCRIPT.probe_at_start
+        && let Some(message) = probes::call(name, args)["structuredContent"]["message"].as_str()
+    {
+        eprintln!("fatal: {message}");
+        std::process::exit(3);
+    }
     if exists(&SCRIPT.fail_while) {
         eprintln!("\x1b[31mfatal: the database is locked\x1b[0m");
         std::process::exit(3);

@@ -111,6 +111,10 @@ pub fn call(id: Value, params: &str) {
             record("closed");
             hang();
         }
+        #[cfg(target_os = "linux")]
+        probe if SCRIPT.probes && crate::probes::NAMES.contains(&probe) => {
+            reply(&id, &crate::probes::call(probe, &args));
+        }
         added => reply(&id, &text(added)),
     }
 }
