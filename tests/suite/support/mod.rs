@@ -5,6 +5,8 @@ pub mod host_files;
 mod http;
 pub mod os;
 mod outcome;
+#[allow(dead_code, reason = "the tests that use this come next")]
+pub mod registry;
 mod sandbox;
 mod team;
 mod terminal;
