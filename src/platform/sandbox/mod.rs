@@ -1,6 +1,7 @@
 //! Runs a program in a sandbox, with no container and no root. Only Linux can enforce one.
 
 mod denial;
+mod host;
 mod host_grant;
 mod spec;
 
