@@ -3,6 +3,8 @@
 mod denial;
 mod host;
 mod host_grant;
+#[cfg(target_os = "linux")]
+mod network;
 mod spec;
 
 pub use denial::{Denial, DenialReason};
