@@ -2,6 +2,7 @@
 //! does not start any server.
 
 mod memory;
+pub mod pins;
 pub mod search;
 mod store;
 
@@ -73,6 +74,11 @@ impl Catalog {
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.tools.keys().map(String::as_str)
+    }
+
+    /// Copies the parts of the catalog that are pinned.
+    pub fn definitions(&self) -> pins::Definitions {
+        pins::Definitions::new(&self.server_info, self.tools().map(|tool| (tool.name, tool.json)))
     }
 
     /// Estimates the memory that the catalog takes, in bytes.

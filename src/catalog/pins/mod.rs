@@ -1,0 +1,11 @@
+//! Pinned definitions: what each server listed when it was first seen or last approved, and how it differs now.
+
+mod definitions;
+pub mod diff;
+mod file;
+pub mod invisible;
+mod record;
+
+pub use definitions::{Definitions, Subject};
+pub use file::PinFile;
+pub use record::Record;
