@@ -13,15 +13,17 @@ mod http;
 mod large;
 mod replay;
 mod report;
+mod sandbox;
 mod system;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("cli", cli::measure),
     ("api", api::measure),
     ("peer-api", api::measure_peers),
     ("large", large::measure),
     ("footprint", footprint::measure),
     ("scale", footprint::measure_many_servers),
+    ("sandbox", sandbox::measure),
     ("costly", costly::measure),
     ("growth", growth::measure),
 ];

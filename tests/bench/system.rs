@@ -56,6 +56,19 @@ pub fn private_mb(pid: u32) -> f64 {
     sum_fields(format!("/proc/{pid}/smaps_rollup"), "Private_") * MEGABYTES_PER_KIB
 }
 
+/// Returns the process's memory, in which a page that several processes share is divided among them.
+pub fn proportional_mb(pid: u32) -> f64 {
+    let rollup = format!("/proc/{pid}/smaps_rollup");
+    ["Pss_Anon", "Pss_File", "Pss_Shmem"].map(|key| sum_fields(&rollup, key)).iter().sum::<f64>()
+        * MEGABYTES_PER_KIB
+}
+
+/// Returns the memory that the whole machine's kernel holds and cannot reclaim, such as that of namespaces.
+pub fn kernel_mb() -> f64 {
+    let keys = ["SUnreclaim", "KernelStack", "PageTables", "Percpu"];
+    keys.map(|key| sum_fields("/proc/meminfo", key)).iter().sum::<f64>() * MEGABYTES_PER_KIB
+}
+
 fn threads(pid: u32) -> impl Iterator<Item = std::path::PathBuf> {
     fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().map(|thread| thread.path())
 }
