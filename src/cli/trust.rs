@@ -8,7 +8,7 @@ use super::import::describe_losses;
 use crate::api::{Code, Error};
 use crate::config::project::{self, Project};
 use crate::config::remote::OAuth;
-use crate::config::{Inherit, Launch, Target};
+use crate::config::{Inherit, Launch, Server, Target};
 use crate::util::json::JsonText;
 use crate::util::{secrets, text};
 
@@ -57,7 +57,7 @@ impl Trust {
             vec![format!("{verb} {} in {}, until the next edit:", files.join(", "), project.root.display())];
         for (name, entry) in &project.entries {
             let description = match entry {
-                Ok(server) => describe_launch(&server.launch),
+                Ok(server) => describe_launch(&server.launch) + &describe_sandbox(server),
                 Err(unusable) => unusable.to_string(),
             };
             lines.push(format!("  {}: {description}", text::printable_name(name)));
@@ -102,6 +102,15 @@ fn describe_launch(launch: &Launch) -> String {
         words.push(format!("(inheritEnv {})", JsonText::of(&launch.inherit_env).as_str()));
     }
     words.join(" ")
+}
+
+/// Shows what the entry says of a sandbox. `false` matters too, because it overrides the user's setting.
+fn describe_sandbox(server: &Server) -> String {
+    match &server.launch.sandbox {
+        _ if server.follows_sandbox_setting || server.is_remote() => String::new(),
+        Some(sandbox) => format!(" (sandbox {})", text::strip_controls(&sandbox.to_value().to_string())),
+        None => " (sandbox false)".to_owned(),
+    }
 }
 
 /// Shows a command, which may be a whole command line with a secret in it.

@@ -147,6 +147,11 @@ impl Home {
         self.state.join("scratch")
     }
 
+    /// The folder with the homes of sandboxed servers.
+    pub fn private_homes(&self) -> PathBuf {
+        self.state.join("homes")
+    }
+
     pub fn results(&self) -> PathBuf {
         self.state.join("results")
     }

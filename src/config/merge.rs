@@ -140,6 +140,8 @@ pub fn restrict(entry: &mut Map<String, Value>, restriction: Restriction, value:
     };
     let value = match (restriction, keys::strings(&entry[&key]), keys::strings(value)) {
         (Restriction::RunAs, ..) => return,
+        // The grants of our entry are the user's later word, which importing again must not undo.
+        (Restriction::Sandbox, ..) if !restriction.is_lifted_by(&entry[&key]) => return,
         (Restriction::DenyTools | Restriction::ConfirmTools, Some(listed), Some(mut globs)) => {
             globs.retain(|glob| !listed.iter().any(|outer| covers(outer, glob)));
             json!(globs)

@@ -175,6 +175,9 @@ pub struct Trusted {
     files: Digests,
     /// The names are kept so that none resolves to the user's own server when the project's file breaks.
     servers: Vec<String>,
+    /// Whether a file stated a sandbox. A sandboxed server that may write in the project could delete that file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_sandbox: bool,
 }
 
 impl Default for Trust {
@@ -208,9 +211,10 @@ impl Trust {
     }
 
     pub fn grant(&mut self, project: Project) {
+        let has_sandbox = project.entries.values().flatten().any(|server| server.launch.sandbox.is_some());
         self.projects.insert(
             project.root,
-            Trusted { files: project.digests, servers: project.entries.into_keys().collect() },
+            Trusted { files: project.digests, servers: project.entries.into_keys().collect(), has_sandbox },
         );
     }
 
@@ -219,6 +223,7 @@ impl Trust {
         let trusted = self.projects.get(&project.root);
         trusted.is_some_and(|trusted| {
             project.digests.iter().all(|(file, digest)| trusted.files.get(file) == Some(digest))
+                && (!trusted.has_sandbox || project.digests.len() == trusted.files.len())
         })
     }
 

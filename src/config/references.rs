@@ -5,20 +5,23 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use wildmatch::WildMatch;
 
+use super::policy::sandbox;
 use super::template::{self, Segment};
 use crate::platform::variables;
 
 /// The keys whose strings are expanded when a server starts.
-pub const EXPANDED_KEYS: [&str; 10] =
-    ["command", "args", "env", "envFile", "cwd", "url", "headers", "oauth", "caFile", "roots"];
+pub const EXPANDED_KEYS: [&str; 11] =
+    ["command", "args", "env", "envFile", "cwd", "url", "headers", "oauth", "caFile", "roots", "sandbox"];
 
 /// How deeply references inside defaults and file names are followed.
 const MAX_NESTING: usize = 16;
 
 /// Returns the segments of every expanded string in `entry`, including the nested ones.
 pub fn segments_in(entry: &Value) -> Vec<Segment<'_>> {
+    let is_ignored = |key: &str| key == sandbox::KEY && sandbox::is_foreign(&entry[key]);
     let mut segments = Vec::new();
-    let mut values: Vec<&Value> = EXPANDED_KEYS.iter().map(|key| &entry[key]).collect();
+    let mut values: Vec<&Value> =
+        EXPANDED_KEYS.iter().filter(|key| !is_ignored(key)).map(|key| &entry[key]).collect();
     while let Some(value) = values.pop() {
         match value {
             Value::String(text) => collect_segments(text, 0, &mut segments),

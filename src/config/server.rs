@@ -9,9 +9,10 @@ use sha2::{Digest, Sha256};
 
 use super::project_rules::ProjectRules;
 use super::remote::Remote;
-use super::{Scope, Supervision, Tenant, ToolPolicy};
+use super::{Home, Sandbox, Scope, Supervision, Tenant, ToolPolicy};
 use crate::api::{self, Error};
-use crate::platform::own_process;
+use crate::platform::{own_process, paths};
+use crate::util::json::JsonText;
 use crate::util::subprocess;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub struct Server {
     pub launch: Launch,
     /// A hash of `launch`, which shows that it changed without revealing the secrets in it.
     pub fingerprint: String,
+    /// Whether this is a local server whose entry leaves it to the setting `sandbox` whether it has one.
+    pub follows_sandbox_setting: bool,
     pub supervision: Supervision,
     pub tool_policy: ToolPolicy,
     /// The further restrictions for callers in single projects.
@@ -64,6 +67,15 @@ pub struct Launch {
     pub apps: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_as: Option<String>,
+    /// The sandbox that is in force, whether the entry or the setting asks for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Sandbox>,
+}
+
+impl Launch {
+    pub(super) fn fingerprint(&self) -> String {
+        hex::encode(Sha256::digest(JsonText::of(self).as_str()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -187,6 +199,30 @@ impl Server {
     /// Returns the name that the server's login is stored under.
     pub fn login_name(&self) -> String {
         self.name_for(self.tenant.caller.as_deref().filter(|_| self.scope != Scope::Shared))
+    }
+
+    /// Returns the folder that holds the private homes of all sessions of this server.
+    pub fn private_homes(&self, home: &Home) -> PathBuf {
+        // An entry of the user's with `onlyIn` may have the same name as one in that project's own file.
+        let origin = if self.project.as_ref() == Some(&self.launch.folder) { "project" } else { "user" };
+        home.private_homes().join(origin).join(paths::safe_file_stem(&self.name))
+    }
+
+    /// Returns the `HOME` of this tenant's sandbox.
+    pub fn private_home(&self, home: &Home) -> PathBuf {
+        let Tenant { caller, directory, instance } = &self.tenant;
+        let mut name = match caller {
+            Some(caller) => format!("caller-{}", paths::safe_file_stem(caller)),
+            None if self.scope == Scope::Shared && instance.is_none() => "shared".to_owned(),
+            None => "owner".to_owned(),
+        };
+        if let Some(directory) = directory {
+            name += &project_suffix(directory);
+        }
+        if let Some(instance) = instance {
+            name += &format!("+{}", paths::safe_file_stem(instance));
+        }
+        self.private_homes(home).join(name)
     }
 
     /// A separator in the server's own name is doubled, so that it cannot pass for another caller's.

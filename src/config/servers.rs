@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 use super::fields::{self, Scalar, optional};
 use super::policy::keys::{self, Restriction};
+use super::policy::sandbox::{self, SandboxChoice};
 use super::remote::Remote;
 use super::server::project_suffix;
 use super::supervision::SupervisionKeys;
 use super::{
     Launch, Scope, Server, Supervision, Target, ToolPolicy, dialect, document, project_rules, references,
 };
-use crate::util::json::JsonText;
 use crate::util::text;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,14 +62,14 @@ const KEYS: &[&str] = &[
     "startTimeout", "callTimeout", "timeout", "maxCallTime", "idleTimeout", "stopTimeout", "restart", "maxConcurrency",
     "maxWaitingCalls", "memoryLimit", "headers", "type", "transport", "oauth", "caFile", "roots", "sampling", "apps",
     "scope", "confirmTools", "mutatingTools", "runAs",
-    "confirmWrites", "onlyIn", "inProjects", "directTools", "redactResults",
+    "confirmWrites", "onlyIn", "inProjects", "directTools", "redactResults", "sandbox",
 ];
 
 /// Other clients' keys that mean nothing here.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
     "transportType", "alwaysAllow", "autoApprove", "trust", "source", "settings",
-    "name", "version", "gallery", "dev", "required", "lifecycle",
+    "name", "version", "gallery", "dev", "required", "lifecycle", sandbox::VSCODE_SWITCH,
 ];
 
 /// Reads the servers of one file.
@@ -118,6 +117,9 @@ const MAX_SERVERS_IN_FILE: usize = 20_000;
 const DEFINED_TWICE: &str =
     "The server is defined more than once. One entry starts it, and the restrictions of all apply.";
 
+const VSCODE_SANDBOX: &str = r#"VS Code's sandbox keys are ignored. For a sandbox here, write "sandbox": true, or grants of read, write and network."#;
+const FOREIGN_SANDBOX: &str = "The key sandbox has another client's form, so it is ignored.";
+
 fn repeated_key_warning(key: &str) -> String {
     let is_restriction = Restriction::of(key).is_some_and(|restriction| restriction != Restriction::RunAs);
     let winner = if is_restriction { "the strictest reading" } else { "the last value" };
@@ -159,8 +161,9 @@ fn build_server(main: &Definition, others: &[Definition], place: Place, defaults
         && let Some(user) = others.iter().find_map(|other| other.entry["runAs"].as_str())
     {
         server.launch.run_as = Some(user.to_owned());
-        server.fingerprint = fingerprint(&server.launch);
     }
+    apply_sandbox(&mut server, main, others).map_err(Unusable::Invalid)?;
+    server.fingerprint = server.launch.fingerprint();
     for other in others {
         let policy_before = server.tool_policy.clone();
         let warnings = read_restrictions(other, &mut server.tool_policy).map_err(|cause| {
@@ -207,6 +210,7 @@ fn read_entry(definition: &Definition, place: Place, defaults: &Supervision) -> 
         run_as: optional(entry, "runAs", "a user's name")?,
         sampling: optional(entry, "sampling", "true or false")?.unwrap_or(false),
         apps: optional(entry, "apps", "true or false")?.unwrap_or(false),
+        sandbox: None,
     };
     if is_our_gateway(entry) {
         return Err("it is mcp-on-demand itself, which would start itself for ever".to_owned());
@@ -227,7 +231,6 @@ fn read_entry(definition: &Definition, place: Place, defaults: &Supervision) -> 
         name: definition.name.clone() + &project.as_deref().map(project_suffix).unwrap_or_default(),
         project,
         description: optional(entry, "description", "a string")?,
-        fingerprint: fingerprint(&launch),
         launch,
         supervision: supervision.over(defaults),
         tool_policy,
@@ -244,8 +247,26 @@ pub fn qualified_name(name: &str, entry: &Value) -> String {
     text::normalize_unicode(name).into_owned() + &project.as_deref().map(project_suffix).unwrap_or_default()
 }
 
-fn fingerprint(launch: &Launch) -> String {
-    hex::encode(Sha256::digest(JsonText::of(launch).as_str()))
+/// Gives the server the strictest sandbox that its definitions state.
+fn apply_sandbox(server: &mut Server, main: &Definition, others: &[Definition]) -> Result<(), String> {
+    let stated = others.iter().map(|other| other.entry[sandbox::KEY].clone());
+    match SandboxChoice::read(&stated.fold(main.entry[sandbox::KEY].clone(), sandbox::strictest))? {
+        SandboxChoice::On(_) if server.is_remote() => {
+            return Err(
+                "sandbox: a remote server runs elsewhere, where nothing can confine it; remove the key"
+                    .to_owned(),
+            );
+        }
+        SandboxChoice::On(grants) => server.launch.sandbox = Some(grants),
+        SandboxChoice::Off => {}
+        SandboxChoice::Unstated => server.follows_sandbox_setting = !server.is_remote(),
+    }
+    if server.follows_sandbox_setting && main.entry[sandbox::VSCODE_SWITCH] == true {
+        server.warnings.push(VSCODE_SANDBOX.to_owned());
+    } else if sandbox::is_foreign(&main.entry[sandbox::KEY]) {
+        server.warnings.push(FOREIGN_SANDBOX.to_owned());
+    }
+    Ok(())
 }
 
 /// Adds the tool rules of an entry to `policy`, and returns warnings about them. Fails if the entry has a

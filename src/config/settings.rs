@@ -9,7 +9,7 @@ use heck::ToSnakeCase;
 use serde::Deserialize;
 
 use super::grants::Grant;
-use super::policy::{MutatingRule, setting};
+use super::policy::{MutatingRule, sandbox, setting};
 use super::supervision::SupervisionKeys;
 use super::{Home, Supervision, document};
 use crate::api::units::{Period, Size};
@@ -77,6 +77,9 @@ pub struct Settings {
     /// The stricter of the file's and the variable's value when the settings were loaded.
     #[serde(skip_deserializing)]
     pub mutating_tools: MutatingRule,
+    /// Whether the file or the variable made the sandbox the default when the settings were loaded.
+    #[serde(skip_deserializing)]
+    pub sandbox: bool,
     /// The defaults for the keys that a server's entry leaves out.
     #[serde(skip)]
     pub supervision: Supervision,
@@ -135,6 +138,7 @@ impl Default for Settings {
             max_json_depth: 128,
             max_batch_calls: 1000,
             mutating_tools: MutatingRule::default(),
+            sandbox: false,
             supervision: Supervision::default(),
         }
     }
@@ -178,6 +182,8 @@ impl Settings {
         let file = SettingsFile::read(&home.settings())?;
         let from_variables = setting::from_variables(variables()).map_err(ConfigError::Message)?;
         let mutating_tools = from_variables.stricter(file.mutating_tools.clone());
+        let sandbox =
+            setting::sandbox_from_variables(variables()).map_err(ConfigError::Message)? || file.sandbox;
         // The variables are handed over because `config` panics on any that is not UTF-8.
         let variables = Environment::with_prefix("MCP_ON_DEMAND")
             .source(Some(variables().collect()))
@@ -198,6 +204,7 @@ impl Settings {
         let mut settings: Self = layers.clone().try_deserialize()?;
         settings.supervision = layers.try_deserialize::<SupervisionKeys>()?.over(&Supervision::default());
         settings.mutating_tools = mutating_tools;
+        settings.sandbox = sandbox;
         settings.check().map_err(ConfigError::Message)?;
         settings.make_paths_absolute(home);
         Ok(settings)
@@ -270,6 +277,7 @@ struct SettingsFile {
     /// variable still overrides it.
     keys: Map<String, Value>,
     mutating_tools: MutatingRule,
+    sandbox: bool,
 }
 
 impl SettingsFile {
@@ -280,12 +288,13 @@ impl SettingsFile {
         let bytes = std::fs::read(path).map_err(|cause| ConfigError::Message(cause.to_string()))?;
         let content = document::text(&bytes).map_err(ConfigError::Message)?;
         let keys = snake_cased(File::from_str(&content, FileFormat::Toml).collect()?)?;
-        let mutating_tools = document::parse(path, &bytes)
-            .and_then(|settings| setting::from_file(&settings, path))
-            .map_err(ConfigError::Message)?;
+        let parsed = document::parse(path, &bytes).map_err(ConfigError::Message)?;
+        let mutating_tools = setting::from_file(&parsed, path).map_err(ConfigError::Message)?;
+        let sandbox = setting::sandbox_from_file(&parsed).map_err(ConfigError::Message)?;
 
         let mut known =
-            [serde_fields::<Settings>(), serde_fields::<SupervisionKeys>(), &[setting::KEY]].concat();
+            [serde_fields::<Settings>(), serde_fields::<SupervisionKeys>(), &[setting::KEY, sandbox::KEY]]
+                .concat();
         known.retain(|key| !key.contains(char::is_uppercase));
         if let Some(key) = keys.keys().find(|key| !known.contains(&key.as_str())) {
             let alternatives = text::suggest_or_list(key, known);
@@ -294,7 +303,7 @@ impl SettingsFile {
                 text::printable_name(key)
             )));
         }
-        Ok(Self { keys, mutating_tools })
+        Ok(Self { keys, mutating_tools, sandbox })
     }
 }
 

@@ -1,12 +1,16 @@
-//! Decides which user a server runs as.
+//! Decides which user a server runs as, and in which sandbox.
 
+use std::collections::BTreeMap;
+
+use super::environment::LaunchContext;
+use super::sandbox::SandboxBase;
 use crate::config::Server;
 use crate::platform::accounts::Account;
 use crate::platform::peer;
+use crate::platform::sandbox::Spec;
 use crate::util::{blocking, text};
 
-/// The restrictions that a shared daemon puts on every program that it starts.
-#[derive(Default)]
+/// The restrictions that a daemon puts on the programs that it starts.
 pub struct Confinement {
     /// Whether programs run without capabilities. This is set for a shared daemon.
     pub is_enabled: bool,
@@ -14,9 +18,28 @@ pub struct Confinement {
     pub user: Option<String>,
     /// Whether a shared daemon may run a server as the daemon's own user.
     pub allows_own_user: bool,
+    pub sandbox: SandboxBase,
 }
 
 impl Confinement {
+    /// Returns the sandbox that `server` gets when it starts in `launch_context`, or `None` if it has none. The
+    /// error continues a sentence that begins with the server's name.
+    pub async fn sandbox_of(
+        &self,
+        server: &Server,
+        launch_context: &LaunchContext,
+    ) -> Result<Option<Spec>, String> {
+        if server.launch.sandbox.is_none() {
+            return Ok(None);
+        }
+        let mut variables = launch_context.variables();
+        if let Some(user) = self.account(server).await? {
+            switch_login_variables(&mut variables, &user);
+        }
+        let (base, server) = (self.sandbox.clone(), server.clone());
+        blocking::always(move || base.spec_of(&server, &variables)).await
+    }
+
     /// Returns the user to switch to, or `None` to keep the daemon's own. The error continues a sentence that
     /// begins with the server's name.
     pub(super) async fn account(&self, server: &Server) -> Result<Option<Account>, String> {
@@ -32,4 +55,13 @@ impl Confinement {
             account => Ok(account),
         }
     }
+}
+
+/// Replaces the variables of the daemon's login session with those of `user`.
+pub(super) fn switch_login_variables(variables: &mut BTreeMap<String, String>, user: &Account) {
+    // These point to folders and sockets that the other user cannot access.
+    variables.retain(|name, _| !["XDG_", "SSH_", "DBUS_"].iter().any(|prefix| name.starts_with(prefix)));
+    variables.insert("HOME".to_owned(), user.home.to_string_lossy().into_owned());
+    variables.insert("USER".to_owned(), user.name.clone());
+    variables.insert("LOGNAME".to_owned(), user.name.clone());
 }

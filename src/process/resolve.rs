@@ -9,16 +9,18 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::child::Child;
-use super::confinement::Confinement;
+use super::confinement::{Confinement, switch_login_variables};
 use super::endpoint::Endpoint;
 use super::env_file;
 use super::environment::{self, LaunchContext};
+use super::sandbox::{self, SandboxBase};
 use super::sweep::RunMarker;
 use crate::api::units::Size;
 use crate::config::remote::{self, Remote};
 use crate::config::template::{self, Segment};
 use crate::config::{Roots, Server, Target, document};
 use crate::platform::accounts::Account;
+use crate::platform::sandbox::Spec;
 use crate::platform::tree::{Ending, Program};
 use crate::platform::{paths, variables};
 use crate::util::secrets::Secrets;
@@ -62,6 +64,7 @@ pub enum Destination {
 /// config key that is being expanded, for error messages.
 struct Resolver<'a> {
     is_confined: bool,
+    sandbox: Option<Spec>,
     server: &'a Server,
     run_marker: &'a RunMarker,
     workspace: &'a Path,
@@ -79,6 +82,7 @@ pub async fn resolve(
     confinement: &Confinement,
 ) -> Result<Resolved, ResolveError> {
     let user = confinement.account(server).await?;
+    let sandbox = confinement.sandbox_of(server, launch_context).await?;
     let mut variables = launch_context.variables();
     variables::use_login_path_on_macos(&mut variables).await;
     let user_home = user.as_ref().map(|user| if user.home.is_dir() { user.home.clone() } else { "/".into() });
@@ -97,6 +101,7 @@ pub async fn resolve(
         workspace,
         variables,
         is_confined: confinement.is_enabled,
+        sandbox,
         secrets: Secrets::default(),
         warnings: Vec::new(),
         unset_variable: None,
@@ -109,15 +114,6 @@ pub async fn resolve(
     })?;
     let Resolver { secrets, warnings, unset_variable, .. } = resolver;
     Ok(Resolved { destination, directory, roots, secrets: Arc::new(secrets), warnings, unset_variable })
-}
-
-/// Replaces the variables of the daemon's login session with those of `user`.
-fn switch_login_variables(variables: &mut BTreeMap<String, String>, user: &Account) {
-    // These point to folders and sockets that the other user cannot access.
-    variables.retain(|name, _| !["XDG_", "SSH_", "DBUS_"].iter().any(|prefix| name.starts_with(prefix)));
-    variables.insert("HOME".to_owned(), user.home.to_string_lossy().into_owned());
-    variables.insert("USER".to_owned(), user.name.clone());
-    variables.insert("LOGNAME".to_owned(), user.name.clone());
 }
 
 /// Splits a command that may be a whole command line. Returns `None` if it is one word, or if a split would
@@ -145,6 +141,8 @@ impl Resolver<'_> {
                 // A command line whose program does not exist stays one string.
                 self.secrets.add_from_arguments(std::slice::from_ref(&command));
                 self.secrets.add_from_arguments(&args);
+                let proxy_variables = SandboxBase::proxy_variables(&env);
+                let sandbox = self.sandbox.clone().map(|spec| Spec { proxy_variables, ..spec });
                 Destination::Program(Box::new(Program {
                     command,
                     args,
@@ -153,7 +151,7 @@ impl Resolver<'_> {
                     cwd: directory.clone(),
                     is_confined: self.is_confined || user.is_some(),
                     user,
-                    sandbox: None,
+                    sandbox,
                 }))
             }
             Target::Remote(remote) => {
@@ -168,6 +166,9 @@ impl Resolver<'_> {
         let server = self.server;
         let mut env = self.variables.clone();
         env.retain(|name, _| environment::is_inherited(name, &server.launch.inherit_env));
+        if self.sandbox.is_some() {
+            env.retain(|name, _| !sandbox::is_withheld(name));
+        }
         // Servers that were written for Claude Code look for their project here.
         if let Some(project) = server.project.as_ref().or(server.tenant.directory.as_ref()) {
             env.insert("CLAUDE_PROJECT_DIR".to_owned(), project.to_string_lossy().into_owned());
@@ -312,7 +313,8 @@ impl Resolver<'_> {
                     expanded += &self.expand_variable(&name, default, written, key).await?
                 }
                 Segment::File(path) => {
-                    let content = read_text_file(Box::pin(self.expand_path(path, key)).await?, key).await?;
+                    let path = Box::pin(self.expand_path(path, key)).await?;
+                    let content = self.read_file(path, key).await?;
                     expanded += self.record_secret(content.trim());
                 }
                 Segment::Command(command_line) => {
@@ -371,9 +373,25 @@ impl Resolver<'_> {
         Ok(self.server.launch.folder.join(self.expand(template, key).await?))
     }
 
+    /// Reads a file with the daemon's rights. A sandboxed server that could replace the file would choose what is
+    /// read, and through an `envFile` also the variables of commands that run outside its sandbox.
+    async fn read_file(&self, path: PathBuf, key: &str) -> Result<String, String> {
+        if let Some(spec) = self.sandbox.clone() {
+            let checked = path.clone();
+            if blocking::always(move || sandbox::can_change(&spec, &checked)).await {
+                return Err(format!(
+                    "may write {}, which the daemon reads for {}; move that file out of the sandbox's write grants",
+                    path.display(),
+                    text::printable_name(key)
+                ));
+            }
+        }
+        read_text_file(path, key).await
+    }
+
     async fn read_env_file(&mut self, template: &str) -> Result<BTreeMap<String, String>, ResolveError> {
         let path = self.expand_path(template, "envFile").await?;
-        let content = read_text_file(path.clone(), "envFile").await?;
+        let content = self.read_file(path.clone(), "envFile").await?;
         env_file::parse(&content).map_err(|line| {
             format!("cannot read its envFile {}: line {line} is not NAME=value", path.display()).into()
         })

@@ -24,6 +24,11 @@ pub fn without_subreaper() -> bool {
     variable("TEST_WITHOUT_SUBREAPER").is_some()
 }
 
+/// Caps the Landlock ABI that sandboxes use, so that a new kernel can act as an older one.
+pub fn landlock_abi_limit() -> Option<u32> {
+    variable("TEST_LANDLOCK_ABI")?.parse().ok()
+}
+
 /// Panics if the file named by `TEST_PANIC_FILE` exists. The file is deleted, so the panic happens once.
 pub fn panic_if_asked() {
     static TRIGGER: LazyLock<Option<String>> = LazyLock::new(|| variable("TEST_PANIC_FILE"));

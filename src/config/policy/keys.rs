@@ -5,6 +5,8 @@ use serde_json::{Map, Value};
 
 use super::decision::PolicyDecision;
 use super::pattern::{covers, is_negated};
+use super::sandbox;
+pub use super::spelling::is_comment;
 use super::spelling::{distance_to_key, squashed};
 use crate::util::text;
 
@@ -21,11 +23,12 @@ pub enum Restriction {
     Enabled,
     RunAs,
     RedactResults,
+    Sandbox,
 }
 
 use Restriction::{
     AllowTools, ConfirmTools, ConfirmWrites, DenyTools, Disabled, Enabled, MutatingTools, RedactResults,
-    RunAs,
+    RunAs, Sandbox,
 };
 
 /// The key that holds further restrictions for single projects.
@@ -34,7 +37,7 @@ pub const IN_PROJECTS: &str = "inProjects";
 const OUR_TOOL_KEYS: [&str; 4] = ["allowTools", "denyTools", "confirmTools", "mutatingTools"];
 
 /// Every spelling that is understood: ours and those of the supported clients.
-const SPELLINGS: [(&str, Restriction); 15] = [
+const SPELLINGS: [(&str, Restriction); 16] = [
     ("allowTools", AllowTools),
     ("enabled_tools", AllowTools),
     ("includeTools", AllowTools),
@@ -50,11 +53,12 @@ const SPELLINGS: [(&str, Restriction); 15] = [
     ("enabled", Enabled),
     ("runAs", RunAs),
     ("redactResults", RedactResults),
+    (sandbox::KEY, Sandbox),
 ];
 
 /// Words that people guess for a restriction, alone or with "tools" or "list". `disallow` comes before `allow`.
 #[rustfmt::skip]
-const SYNONYMS: [(Restriction, &[&str]); 5] = [
+const SYNONYMS: [(Restriction, &[&str]); 6] = [
     (DenyTools, &[
         "deny", "denied", "disallow", "disallowed", "block", "blocked", "blacklist", "forbid", "forbidden",
         "exclude", "excluded", "ban", "banned", "hide", "restrict", "restricted",
@@ -66,7 +70,12 @@ const SYNONYMS: [(Restriction, &[&str]); 5] = [
         "redact", "redacted", "redaction", "redactresults", "redactsecrets", "redactoutput", "redactresponses",
         "maskresults", "masksecrets", "hidesecrets", "blocksecrets",
     ]),
+    (Sandbox, &["sandboxed", "sandboxing", "sandboxenabled", "enablesandbox", "usesandbox", "insandbox"]),
 ];
+
+/// The keys that people guess for a grant, without their case and separators.
+const GRANT_KEYS: [&str; 7] =
+    ["read", "write", "network", "allowread", "allowwrite", "allownet", "allownetwork"];
 
 /// Keys whose members belong to the server or its login. `DISABLED_TOOLS` in `env` is not meant for us.
 const FOREIGN_OBJECTS: [&str; 8] =
@@ -119,12 +128,9 @@ impl Restriction {
             Disabled | ConfirmWrites | RedactResults => *value == false,
             Enabled => *value == true,
             RunAs => false,
+            Sandbox => *value == false || sandbox::is_foreign(value),
         }
     }
-}
-
-pub fn is_comment(key: &str) -> bool {
-    key.starts_with(['_', '#']) || key.starts_with("//")
 }
 
 /// Checks one member of a server's entry for a restriction that would be ignored because it is misspelt
@@ -135,6 +141,11 @@ pub fn check_member(key: &str, value: &Value) -> Result<(), String> {
     }
     check_nesting(key, value)?;
     let label = text::printable_name(key);
+    if GRANT_KEYS.contains(&squashed(key).as_str()) && value.is_array() {
+        return Err(format!(
+            "{label} has no effect in the entry itself; put it inside sandbox, as read, write or network"
+        ));
+    }
     let meant = Restriction::meant_by(key).or_else(|| selects_tools(key, value).then_some(AllowTools));
     match meant {
         Some(MutatingTools) if squashed(key) == "readonly" && *value == false => Ok(()),
@@ -155,9 +166,9 @@ pub fn check_nesting(key: &str, value: &Value) -> Result<(), String> {
     Err(format!("{nested} has no effect inside {label}; put it in the entry itself, as {restriction}"))
 }
 
-/// Whether this member is a comment, or holds restrictions in their proper place.
+/// Whether this member is a comment, holds restrictions in their proper place, or is VS Code's own.
 fn is_exempt(key: &str) -> bool {
-    is_comment(key) || key == IN_PROJECTS || Restriction::of(key).is_some()
+    is_comment(key) || key == IN_PROJECTS || key == sandbox::VSCODE_SWITCH || Restriction::of(key).is_some()
 }
 
 /// Whether this is the `tools` key of a client that lists or switches off tools there.
@@ -170,14 +181,21 @@ fn selects_tools(key: &str, value: &Value) -> bool {
     }
 }
 
-/// Finds a tool rule, or `redactResults`, at any depth inside `value`, which stands under `parent`.
+/// Finds a tool rule, `redactResults` or `sandbox` at any depth inside `value`, which stands under `parent`.
 pub fn nested_rule<'a>(parent: &str, value: &'a Value) -> Option<(&'a str, Restriction)> {
     let members = match value {
         Value::Array(items) => return items.iter().find_map(|item| nested_rule(parent, item)),
         other => other.as_object()?,
     };
     members.iter().filter(|(key, _)| !is_comment(key)).find_map(|(key, value)| {
-        if FOREIGN_OBJECTS.contains(&parent) {
+        // A server's own `"sandbox": true` often selects the test system of a service.
+        let is_foreign = FOREIGN_OBJECTS.contains(&parent);
+        let is_our_sandbox =
+            if is_foreign { sandbox::has_grants(value) } else { sandbox::asks_for_sandbox(value) };
+        if is_our_sandbox && Restriction::spelt_like(key) == Some(Sandbox) {
+            return Some((key.as_str(), Sandbox));
+        }
+        if is_foreign {
             let restriction = Restriction::of(key).filter(|_| OUR_TOOL_KEYS.contains(&key.as_str()))?;
             return Some((key.as_str(), restriction));
         }
@@ -203,11 +221,14 @@ fn strictest(restriction: Restriction, earlier: Value, later: Value) -> Value {
     if earlier.is_null() || later.is_null() {
         return if earlier.is_null() { later } else { earlier };
     }
+    if restriction == Sandbox {
+        return sandbox::strictest(earlier, later);
+    }
     let rank = |value: &Value| match restriction {
         MutatingTools => value.as_str()?.parse::<PolicyDecision>().ok().map(|decision| decision as u8),
         Disabled | ConfirmWrites | RedactResults => value.as_bool().map(u8::from),
         Enabled => value.as_bool().map(|is_enabled| u8::from(!is_enabled)),
-        RunAs => value.is_string().then_some(0),
+        RunAs | Sandbox => value.is_string().then_some(0),
         AllowTools | DenyTools | ConfirmTools => strings(value).map(|_| 0),
     };
     match (restriction, strings(&earlier), strings(&later)) {
@@ -260,7 +281,8 @@ mod tests {
     #[test]
     fn a_near_miss_names_the_key_that_was_meant() {
         #[rustfmt::skip]
-        let cases: [(Restriction, &[&str]); 7] = [
+        let cases: [(Restriction, &[&str]); 8] = [
+            (Sandbox, &["Sandbox", "sandbx", "sand_box", "sandboxed", "sandbox_enabled"]),
             (DenyTools, &[
                 "denytools", "deny_tools", "deny-tools", "DenyTools", "denyTool", "dneyTools", "deniedTools", "deny",
                 "denyTools ", "disallowedTools", "blockedTools", "blocklist", "toolDenylist", "exclude_tools",

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::keys::{self, Restriction};
+use super::sandbox;
 use super::spelling::{distance_to_key, squashed};
 use crate::util::text;
 
@@ -43,7 +44,13 @@ fn find<'a>(key: &'a str, value: &'a Value, neighbours: Neighbours) -> Option<(&
         Neighbours::PastedSettings if is_list => Restriction::meant_by(key),
         _ => Restriction::spelt_like(key),
     };
-    if let Some(restriction) = restriction.filter(|restriction| !restriction.is_lifted_by(value)) {
+    let restricts = |restriction: &Restriction| match restriction {
+        // Several clients have a `sandbox` of their own among their settings.
+        Restriction::Sandbox if neighbours == Neighbours::ClientSettings => sandbox::has_grants(value),
+        Restriction::Sandbox => sandbox::asks_for_sandbox(value),
+        _ => !restriction.is_lifted_by(value),
+    };
+    if let Some(restriction) = restriction.filter(restricts) {
         return Some((key, restriction));
     }
     if neighbours != Neighbours::ClientSettings && is_catch_all(key) {
@@ -55,7 +62,8 @@ fn find<'a>(key: &'a str, value: &'a Value, neighbours: Neighbours) -> Option<(&
     }
     value.as_object()?.iter().filter(|(key, _)| !keys::is_comment(key)).find_map(|(key, value)| {
         let restriction = Restriction::spelt_like(key)?;
-        (restriction.is_about_tools() && !restriction.is_lifted_by(value))
+        let is_sandbox = restriction == Restriction::Sandbox && sandbox::has_grants(value);
+        (is_sandbox || (restriction.is_about_tools() && !restriction.is_lifted_by(value)))
             .then_some((key.as_str(), restriction))
     })
 }
@@ -90,6 +98,9 @@ mod tests {
             ("toolPolicy", json!({"s": {"deny": ["x"]}}), [true, true, false]),
             ("confirm", json!(true), [true, false, false]),
             ("s", json!({"denyTools": ["x"]}), [false, true, true]),
+            ("sandbox", json!(true), [true, true, false]),
+            ("sandbox", json!({"read": ["/a"]}), [true, true, true]),
+            ("sandbox", json!({"filesystem": {"denyRead": ["/a"]}}), [false, false, false]),
             ("denyTools", json!([]), [false, false, false]),
         ] {
             let found =

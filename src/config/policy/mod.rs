@@ -8,6 +8,7 @@ pub mod keys;
 pub mod misplaced;
 mod pattern;
 mod rules;
+pub mod sandbox;
 pub mod setting;
 pub mod spelling;
 

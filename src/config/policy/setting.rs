@@ -1,4 +1,4 @@
-//! The setting `mutating_tools`, and the search for misspelt restrictions among the settings.
+//! The settings `mutating_tools` and `sandbox`, and the search for misspelt restrictions among the settings.
 
 use std::path::Path;
 
@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::decision::{MutatingRule, PolicyDecision};
 use super::keys::Restriction;
+use super::sandbox;
 use super::spelling::{distance_to_key, distance_within, squashed};
 use crate::util::text;
 
@@ -15,8 +16,8 @@ const PREFIX: &str = "MCP_ON_DEMAND_";
 
 /// The settings without which the daemon would allow more, or record less, than its owner meant.
 #[rustfmt::skip]
-const RESTRICTING: [&str; 17] = [
-    KEY, "run_as", "shared", "callers", "tls_cert", "tls_key", "audit", "audit_arguments", "memory_limit",
+const RESTRICTING: [&str; 18] = [
+    KEY, sandbox::KEY, "run_as", "shared", "callers", "tls_cert", "tls_key", "audit", "audit_arguments", "memory_limit",
     "max_sessions", "max_sessions_per_caller", "max_sessions_per_server", "max_calls_per_caller",
     "max_jobs", "max_jobs_size", "max_open_calls", "max_open_calls_size",
 ];
@@ -32,7 +33,7 @@ pub fn from_file(settings: &Value, path: &Path) -> Result<MutatingRule, String> 
             rule = rule.stricter(MutatingRule { decision, source });
         } else if let Some(restriction) = tool_restriction(key) {
             return Err(not_a_setting(key, restriction, KEY));
-        } else if let Some(nested) = nested_tool_rule(value) {
+        } else if let Some(nested) = nested_key(value, is_tool_rule) {
             let (nested, table) = (text::printable_name(nested), text::printable_name(key));
             return Err(format!(
                 "{nested} has no effect in the table {table}; put {KEY} above the first table"
@@ -42,11 +43,54 @@ pub fn from_file(settings: &Value, path: &Path) -> Result<MutatingRule, String> 
     Ok(rule)
 }
 
+/// Reads whether the parsed settings file makes the sandbox the default. Fails if the file asks for a sandbox in a
+/// way that would be ignored.
+pub fn sandbox_from_file(settings: &Value) -> Result<bool, String> {
+    let mut is_default = false;
+    for (key, value) in settings.as_object().into_iter().flatten() {
+        if key.to_snake_case() == sandbox::KEY {
+            let expected = "sandbox: expected true or false; grants belong in a server's entry";
+            is_default |= value.as_bool().ok_or(expected)?;
+        } else if is_about_sandbox(key) {
+            return Err(misspelt(key, sandbox::KEY));
+        } else if let Some(nested) = nested_key(value, is_about_sandbox) {
+            let (nested, table) = (text::printable_name(nested), text::printable_name(key));
+            return Err(format!(
+                "{nested} has no effect in the table {table}; put sandbox above the first table"
+            ));
+        }
+    }
+    Ok(is_default)
+}
+
+/// Reads whether an environment variable makes the sandbox the default.
+pub fn sandbox_from_variables(variables: impl Iterator<Item = (String, String)>) -> Result<bool, String> {
+    let mut is_default = false;
+    let wanted = format!("{PREFIX}{}", sandbox::KEY);
+    for (name, value) in variables.filter(|(name, _)| name.eq_ignore_ascii_case(&wanted)) {
+        match value.to_ascii_lowercase().as_str() {
+            "true" | "1" | "yes" | "on" => is_default = true,
+            "false" | "0" | "no" | "off" | "" => {}
+            _ => return Err(format!("{name}: expected true or false")),
+        }
+    }
+    Ok(is_default)
+}
+
 /// Whether a line of a settings file that does not parse may state a tool rule.
 pub fn mentions_tool_rule(text: &str) -> bool {
+    mentions(text, is_tool_rule)
+}
+
+/// Whether a line of a settings file that does not parse may ask for the sandbox.
+pub fn mentions_sandbox(text: &str) -> bool {
+    mentions(text, is_about_sandbox)
+}
+
+fn mentions(text: &str, is_wanted: fn(&str) -> bool) -> bool {
     let lines = text.lines().filter_map(|line| line.split('#').next());
     let keys = lines.filter_map(|line| line.split(['=', ':']).next());
-    keys.flat_map(|key| key.split_whitespace().chain([key])).any(|key| tool_restriction(key).is_some())
+    keys.flat_map(|key| key.split_whitespace().chain([key])).any(is_wanted)
 }
 
 /// Reads the rule from environment variables. Fails if one of them is a misspelt restricting setting.
@@ -74,6 +118,9 @@ fn check_variable_name(name: &str) -> Result<(), String> {
     if let Some(restriction) = key.and_then(tool_restriction) {
         return Err(not_a_setting(name, restriction, &variable_for(KEY)));
     }
+    if key.is_some_and(is_about_sandbox) {
+        return Err(misspelt(name, &variable_for(sandbox::KEY)));
+    }
     let is_meant = |setting: &&str| match key {
         Some(key) => distance_to_key(key, setting).is_some(),
         None => distance_within(&squashed_name, &squashed(&variable_for(setting)), 2).is_some(),
@@ -92,12 +139,19 @@ fn tool_restriction(key: &str) -> Option<Restriction> {
     Restriction::meant_by(key).filter(|restriction| restriction.is_about_tools())
 }
 
-fn nested_tool_rule(value: &Value) -> Option<&str> {
+fn is_tool_rule(key: &str) -> bool {
+    tool_restriction(key).is_some()
+}
+
+fn is_about_sandbox(key: &str) -> bool {
+    Restriction::meant_by(key) == Some(Restriction::Sandbox)
+}
+
+fn nested_key(value: &Value, is_wanted: fn(&str) -> bool) -> Option<&str> {
     match value {
-        Value::Array(tables) => tables.iter().find_map(nested_tool_rule),
-        Value::Object(table) => table.iter().find_map(|(key, value)| match tool_restriction(key) {
-            Some(_) => Some(key.as_str()),
-            None => nested_tool_rule(value),
+        Value::Array(tables) => tables.iter().find_map(|table| nested_key(table, is_wanted)),
+        Value::Object(table) => table.iter().find_map(|(key, value)| {
+            if is_wanted(key) { Some(key.as_str()) } else { nested_key(value, is_wanted) }
         }),
         _ => None,
     }

@@ -5,6 +5,10 @@ use crate::util::text;
 /// Longer names are compared exactly, since an edit distance takes quadratic time.
 const MAX_COMPARED_BYTES: usize = 128;
 
+pub fn is_comment(key: &str) -> bool {
+    key.starts_with(['_', '#']) || key.starts_with("//")
+}
+
 /// Returns the name in lower case and without separators, so `deny_tools` equals `denyTools`.
 pub fn squashed(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()

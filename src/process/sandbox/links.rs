@@ -1,0 +1,75 @@
+//! Finds the paths whose meaning a sandboxed server could change, by putting a symbolic link in a folder that it may
+//! write. Everything here blocks.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::platform::paths;
+use crate::platform::sandbox::Spec;
+
+/// Linux follows no more links than this in one path.
+const MAX_LINKS: usize = 40;
+
+/// Where a path leads, and the places of the symbolic links on the way.
+#[derive(Default)]
+struct Route {
+    end: PathBuf,
+    links: Vec<PathBuf>,
+}
+
+impl Route {
+    fn of(path: &Path) -> Self {
+        let mut route = Self::default();
+        route.follow(path);
+        route
+    }
+
+    fn follow(&mut self, path: &Path) {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => drop(self.end.pop()),
+                Component::Prefix(_) | Component::RootDir | Component::Normal(_) => self.end.push(part),
+            }
+            if self.links.len() <= MAX_LINKS
+                && let Ok(target) = std::fs::read_link(&self.end)
+            {
+                self.links.push(self.end.clone());
+                self.end.pop();
+                self.follow(&target);
+            }
+        }
+    }
+}
+
+fn writable_paths(spec: &Spec) -> Vec<PathBuf> {
+    let paths = spec.write.iter().chain(&spec.own_write).chain([&spec.private_home]);
+    paths.filter_map(|path| paths::canonical(path).ok()).collect()
+}
+
+fn is_inside(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}
+
+/// Fails if a grant leads through a link that the server could have made at an earlier start. The error is the rest
+/// of a sentence that begins with the server's name.
+pub fn check_grants(spec: &Spec) -> Result<(), String> {
+    let writable = writable_paths(spec);
+    for grant in spec.read.iter().chain(&spec.write) {
+        if let Some(link) = Route::of(grant).links.iter().find(|link| is_inside(link, &writable)) {
+            return Err(format!(
+                "cannot be granted {}: the server may itself have written the link {}; check where that leads, and \
+                 grant that path instead",
+                grant.display(),
+                link.display()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the server could choose what is read at `path`.
+pub fn can_change(spec: &Spec, path: &Path) -> bool {
+    let writable = writable_paths(spec);
+    let route = Route::of(path);
+    route.links.iter().chain([&route.end]).any(|place| is_inside(place, &writable))
+}
