@@ -12,9 +12,22 @@ mod program;
 #[cfg(unix)]
 mod protocol;
 #[cfg(unix)]
+mod report_reader;
+mod sandbox_reports;
+#[cfg(unix)]
 mod shim;
 
 pub use ending::Ending;
 pub use os::{ProcessTree, run_shim};
 pub use pipes::{ErrorOutput, Input, InputProbe, Output};
 pub use program::{Program, RUN_MARKER_VARIABLE};
+pub use sandbox_reports::{RecentDenial, SandboxReports};
+
+#[cfg(windows)]
+impl ProcessTree {
+    /// Returns a handle without reports, since Windows runs nothing in a sandbox.
+    #[expect(clippy::unused_self, reason = "the signature is that of Unix")]
+    pub fn sandbox(&self) -> SandboxReports {
+        SandboxReports::default()
+    }
+}

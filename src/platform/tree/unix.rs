@@ -4,14 +4,16 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::net::UnixStream;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::OwnedWriteHalf;
 
 use super::channel;
 use super::ending::Ending;
 use super::pipes::Pipes;
 use super::program::Program;
 use super::protocol::{Report, StartRequest};
+use super::report_reader::ReportReader;
+use super::sandbox_reports::SandboxReports;
 pub use super::shim::run as run_shim;
 use crate::platform::{own_process, processes};
 use crate::util::json::JsonText;
@@ -23,7 +25,9 @@ const SHIM_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct ProcessTree {
     shim: tokio::process::Child,
-    socket: Lines<BufReader<UnixStream>>,
+    /// Dropping this half shuts the socket down, which the shim takes for the end of the daemon.
+    socket: OwnedWriteHalf,
+    reports: ReportReader,
     request: StartRequest,
     have_all_exited: bool,
 }
@@ -38,37 +42,33 @@ impl ProcessTree {
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let (socket, pipes) = channel::attach(&mut command)?;
         let shim = tokio::process::Command::from(command).spawn()?;
-        Ok((
-            Self {
-                shim,
-                socket: BufReader::with_capacity(256, socket).lines(),
-                request,
-                have_all_exited: false,
-            },
-            pipes,
-        ))
+        let (reading_half, socket) = socket.into_split();
+        let reports = ReportReader::start(reading_half);
+        Ok((Self { shim, socket, reports, request, have_all_exited: false }, pipes))
+    }
+
+    /// Returns a handle to the mechanism and the denials of the program's sandbox.
+    pub fn sandbox(&self) -> SandboxReports {
+        self.reports.sandbox.clone()
     }
 
     /// Tells the shim to start the server, and returns the server's pid.
     pub async fn start_server(&mut self) -> Result<u32, Ending> {
         let line = JsonText::of(&self.request).into_string() + "\n";
         // If the write fails, the shim is gone, and reading its report below fails too.
-        let _ = self.socket.get_mut().write_all(line.as_bytes()).await;
+        let _ = self.socket.write_all(line.as_bytes()).await;
         match self.next_report().await {
             Some(Report::Started { pid, .. }) => Ok(pid),
             Some(Report::Ended(ending)) => Err(ending),
-            Some(Report::Denied(_) | Report::AllExited) | None => Err(Ending::Unknown),
+            _ => Err(Ending::Unknown),
         }
     }
 
     /// Waits for the server's own process to exit, even if other processes still hold its pipes open.
     pub async fn ended(&mut self) -> Ending {
-        loop {
-            match self.next_report().await {
-                Some(Report::Ended(ending)) => return ending,
-                Some(Report::Denied(_)) => {}
-                Some(Report::Started { .. } | Report::AllExited) | None => return Ending::Unknown,
-            }
+        match self.next_report().await {
+            Some(Report::Ended(ending)) => ending,
+            _ => Ending::Unknown,
         }
     }
 
@@ -81,7 +81,7 @@ impl ProcessTree {
     pub async fn stop(&mut self) -> bool {
         let timeout = self.request.stop_timeout * 2 + SHIM_TIMEOUT;
         let _ = tokio::time::timeout(timeout, async {
-            let _ = self.socket.get_mut().write_all(b"\n").await;
+            let _ = self.socket.write_all(b"\n").await;
             while !self.have_all_exited && self.next_report().await.is_some() {}
         })
         .await;
@@ -99,7 +99,7 @@ impl ProcessTree {
     }
 
     async fn next_report(&mut self) -> Option<Report> {
-        let report = serde_json::from_str(&self.socket.next_line().await.ok()??).ok()?;
+        let report = self.reports.next().await?;
         self.have_all_exited |= matches!(report, Report::AllExited);
         Some(report)
     }
