@@ -10,13 +10,14 @@ mod daemon;
 mod footprint;
 mod growth;
 mod http;
+mod installed;
 mod large;
 mod replay;
 mod report;
 mod sandbox;
 mod system;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("cli", cli::measure),
     ("api", api::measure),
     ("peer-api", api::measure_peers),
@@ -24,6 +25,7 @@ const PARTS: [(&str, fn()); 9] = [
     ("footprint", footprint::measure),
     ("scale", footprint::measure_many_servers),
     ("sandbox", sandbox::measure),
+    ("installed", installed::measure),
     ("costly", costly::measure),
     ("growth", growth::measure),
 ];
