@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::api::{Code, Delivery, Error, Question, Role};
+use crate::api::{Code, Delivery, Error, Question, Role, SandboxHint};
 use crate::call::{CallContext, CallError, Frontend, Unanswered, UnansweredState};
 use crate::render::signature;
 use crate::schema::Schema;
@@ -65,6 +65,9 @@ impl Audience {
         // The stderr of a shared session may hold what other callers did.
         if let Some(evidence) = error.evidence.as_mut().filter(|it| it.is_stderr_shared && !self.is_admin) {
             evidence.stderr.clear();
+        }
+        if let Some(evidence) = &mut error.evidence {
+            evidence.hints.extend(SandboxHint::render(&evidence.sandbox_hints, self.is_admin));
         }
 
         if let Some(hint) = self.how_to_forward_variable(&error) {

@@ -7,13 +7,18 @@ use futures_util::{StreamExt, stream};
 
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
+use super::overview;
 use crate::api::{Check, Error, Response, SessionState};
 use crate::config::Server;
 use crate::config::servers::{Entry, Unusable};
+use crate::platform::sandbox::Mechanism;
+use crate::session::ReadySession;
 use crate::util::{clock, text};
 use crate::workflow;
 
 const CONCURRENT_STARTS: usize = 4;
+const LANDLOCK_LIMITS: &str = "Without user namespaces it can see the names and metadata of other files and the \
+                               command lines of other processes, and it cannot listen on a port.";
 
 /// `only` limits the checks to one server.
 pub async fn doctor(context: &ActionContext, only: Option<&str>) -> Result<Response, Error> {
@@ -106,9 +111,27 @@ async fn try_starting(
         ));
     }
     let mut checks = vec![Check::ok(name, summary)];
+    checks.extend(check_sandbox(context, name, server, &session));
     checks.extend(warnings.iter().map(|warning| Check::warn(name, warning)));
     let refusals =
         catalog.names().filter_map(|tool| server.tool_policy.check_names(tool, catalog.names()).err());
     checks.extend(refusals.map(|error| Check::fail(name, error.message)));
     Ok(checks)
+}
+
+/// Says what enforces the sandbox of a server that has started, and what the sandbox grants.
+fn check_sandbox(
+    context: &ActionContext,
+    name: &str,
+    server: &Server,
+    session: &ReadySession,
+) -> Option<Check> {
+    let mechanism = session.sandbox.as_ref()?.mechanism()?;
+    let grants = overview::sandbox_status(server, context.principal().role)?.grants;
+    let grants = grants.map(|grants| format!(": {grants}")).unwrap_or_default();
+    let summary = format!("sandboxed by {mechanism}{grants}");
+    Some(match mechanism {
+        Mechanism::Namespaces => Check::ok(name, summary),
+        Mechanism::Landlock => Check::warn(name, format!("{summary}\n{LANDLOCK_LIMITS}")),
+    })
 }

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use super::context::{ActionContext, DaemonState};
 use crate::api::overview::{Minute, Overview, RecentCall, ServerOverview, ToolOverview};
-use crate::api::{self, Response, Role, ServerHealth, SessionDetail, SessionState, WORKFLOWS};
+use crate::api::{
+    self, Response, Role, SandboxGrants, SandboxStatus, ServerHealth, SessionDetail, SessionState, WORKFLOWS,
+};
 use crate::catalog::Catalog;
+use crate::config::Server;
 use crate::config::servers::Unusable;
 use crate::render::summary;
 use crate::session::Status;
@@ -34,7 +37,11 @@ pub async fn metrics(daemon: &DaemonState) -> prometheus::Result<String> {
     let mut snapshots = HashMap::new();
     for server in configured {
         let memory_limit = server.supervision.memory_limit.map(|limit| limit.0);
-        snapshots.insert(server.name.clone(), ServerSnapshot { memory_limit, ..ServerSnapshot::default() });
+        let has_sandbox = server.launch.sandbox.is_some();
+        snapshots.insert(
+            server.name.clone(),
+            ServerSnapshot { memory_limit, has_sandbox, ..ServerSnapshot::default() },
+        );
     }
     let statuses = deps.sessions.statuses().await;
     for (status, memory) in statuses.iter().zip(measure_memory(&statuses).await) {
@@ -135,11 +142,23 @@ pub async fn server_health(context: &ActionContext) -> Vec<(ServerHealth, Option
             memory_bytes: sessions.iter().map(|(_, memory)| memory).sum(),
             restarts: details().map(|detail| detail.restarts).sum(),
             may_operate: server.is_some_and(|it| auth::authorize_operating(context.principal(), it).is_ok()),
+            sandbox: server.and_then(|it| sandbox_status(it, context.principal().role)),
             sessions: worth_showing.map(|detail| redact_for(context.principal().role, detail)).collect(),
         };
         all.push((health, catalog));
     }
     all
+}
+
+/// Returns `None` if the server has no sandbox.
+pub fn sandbox_status(server: &Server, role: Role) -> Option<SandboxStatus> {
+    let sandbox = server.launch.sandbox.as_ref()?;
+    let grants = (role >= Role::Admin).then(|| SandboxGrants {
+        read: sandbox.read.clone(),
+        write: sandbox.write.clone(),
+        network: sandbox.network.iter().map(ToString::to_string).collect(),
+    });
+    Some(SandboxStatus { grants })
 }
 
 /// A session's stderr is part of its log, so it takes the same role to read.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::delivery::Delivery;
 use super::question::Question;
+use super::sandbox::SandboxHint;
 use crate::protocol::RpcError;
 use crate::util::json::JsonText;
 
@@ -80,6 +81,8 @@ pub struct Evidence {
     pub is_stderr_shared: bool,
     /// A variable that the server's entry uses, and that was not set when the server failed to start.
     pub unset_variable: Option<String>,
+    /// What the server's sandbox refused. The front end picks the hints that its caller may see.
+    pub sandbox_hints: Vec<SandboxHint>,
 }
 
 impl Error {

@@ -17,6 +17,7 @@ mod principal;
 mod question;
 mod request;
 mod response;
+mod sandbox;
 mod status;
 mod stdio_host;
 pub mod units;
@@ -36,6 +37,7 @@ pub use principal::{PLAIN_NAME, Principal, Role, is_plain_name};
 pub use question::{Answer, Question};
 pub use request::{Format, Request};
 pub use response::{Response, StepResponse};
+pub use sandbox::{SandboxGrants, SandboxHint, SandboxStatus};
 pub use status::{DaemonStatus, Health, ServerHealth, SessionDetail, SessionState, TokensSaved, Traffic};
 pub use stdio_host::StdioHost;
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::sandbox::SandboxStatus;
 use crate::util::text;
 
 #[derive(
@@ -51,6 +52,9 @@ pub struct SessionDetail {
     pub waiting: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol_version: Option<String>,
+    /// What enforces the sandbox of the running process: `namespaces` or `landlock`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,6 +86,8 @@ pub struct ServerHealth {
     pub memory_bytes: u64,
     pub restarts: u64,
     pub may_operate: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<SandboxStatus>,
     pub sessions: Vec<SessionDetail>,
 }
 
@@ -138,6 +144,9 @@ impl std::fmt::Display for SessionDetail {
         write!(f, ": {}", self.state.name())?;
         if let Some(pid) = self.pid {
             write!(f, ", pid {pid}")?;
+        }
+        if let Some(mechanism) = &self.sandbox {
+            write!(f, ", sandboxed by {}", text::printable_name(mechanism))?;
         }
         if self.restarts > 0 {
             write!(f, ", {}", text::count(self.restarts as usize, "restart"))?;

@@ -5,6 +5,7 @@ mod answers;
 pub mod arguments;
 mod client;
 mod context;
+mod denials;
 mod elicitation;
 mod file_refs;
 mod history;

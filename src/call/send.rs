@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::context::CallContext;
+use super::denials::SandboxedCall;
 use super::elicitation::Elicitor;
 use super::outcome::{CallError, CallResult};
 use super::request::{CallRequest, HostRequest, Method};
@@ -38,6 +39,7 @@ pub async fn send(
 ) -> Result<SendResult, CallError> {
     let (history, session) = (&context.history, lease.session());
     history.delivery.set(Delivery::MaybeRan);
+    let sandboxed = SandboxedCall::begin(server, lease);
     let elicitor = Elicitor::new(context, request, server, lease);
     let reply = request_with_options(context, request, server, lease, &call, &elicitor).await;
     let reply = match reply {
@@ -77,10 +79,14 @@ pub async fn send(
                 let blames_arguments = result.json.as_str().contains(&INVALID_PARAMS.to_string());
                 result.signature =
                     Box::pin(signature(context, request, server, &call, blames_arguments)).await;
+                if let Some(sandboxed) = &sandboxed {
+                    Box::pin(sandboxed.explain_result(context, request, &call.arguments.json, &mut result))
+                        .await;
+                }
             }
             Ok(SendResult::Replied(result))
         }
-        (Err(error), _) => Box::pin(explain(context, request, server, lease, &call, error)).await,
+        (Err(error), _) => Box::pin(explain(context, request, server, lease, &call, sandboxed, error)).await,
     }
 }
 
@@ -241,6 +247,7 @@ async fn explain(
     server: &Server,
     lease: &Lease,
     call: &VerifiedCall,
+    sandboxed: Option<SandboxedCall<'_>>,
     error: RequestError,
 ) -> Result<SendResult, CallError> {
     let rpc_code = if let RequestError::Rejected { code, .. } = &error { Some(*code) } else { None };
@@ -249,6 +256,9 @@ async fn explain(
     {
         context.history.delivery.set(Delivery::NotSent);
         return Ok(SendResult::HeadersRefused(error));
+    }
+    if let Some(sandboxed) = sandboxed {
+        sandboxed.explain_error(context, request, &call.arguments.json, &mut error).await;
     }
     if let Some(code) = rpc_code {
         let blames_arguments = code == INVALID_PARAMS && request.method == Method::CallTool;

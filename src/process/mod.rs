@@ -3,6 +3,7 @@
 
 mod child;
 mod confinement;
+pub mod denials;
 mod endpoint;
 mod env_file;
 mod environment;

@@ -162,10 +162,11 @@ impl Handler<Report> for SessionActor {
 
     fn handle(&mut self, Report { generation, event }: Report, context: &mut Context<Self>) {
         let event = match event {
-            RunnerEvent::Spawned { pid, tree } => {
+            RunnerEvent::Spawned { pid, tree, sandbox } => {
                 tracing::info!(server = self.server.log_name(), pid, "started");
                 let mut status = self.shared.status.lock();
                 status.detail.pid = Some(pid);
+                status.detail.sandbox = sandbox.map(|mechanism| mechanism.to_string());
                 status.tree = Some(tree);
                 return;
             }

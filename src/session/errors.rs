@@ -165,6 +165,7 @@ fn with_evidence(error: Error, fault: &Fault, server: &Server) -> Error {
         stderr: fault.stderr.clone(),
         is_stderr_shared: server.tenant.caller.is_none(),
         unset_variable: fault.unset_variable.clone(),
+        sandbox_hints: fault.sandbox_hints.clone(),
     };
     Error { evidence: Some(Box::new(evidence)), ..error }
 }

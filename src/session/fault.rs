@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::api::SandboxHint;
 use crate::process::ResolveError;
 use crate::upstream::HttpError;
 
@@ -31,6 +32,10 @@ pub struct Fault {
     pub http_refusal: Option<HttpError>,
     /// A variable that the server's entry uses, and that was not set when the start failed.
     pub unset_variable: Option<String>,
+    /// What the server's sandbox refused before the fault.
+    pub sandbox_hints: Vec<SandboxHint>,
+    /// Whether the sandbox could not be set up, which a restart would not fix.
+    pub is_sandbox_refusal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -56,6 +61,8 @@ impl Fault {
             hints: Vec::new(),
             http_refusal: None,
             unset_variable: None,
+            sandbox_hints: Vec::new(),
+            is_sandbox_refusal: false,
         }
     }
 

@@ -10,6 +10,7 @@ use super::fault::{Fault, StopReason};
 use crate::accommodations::Accommodation;
 use crate::catalog::{Catalog, Catalogs};
 use crate::config::Server;
+use crate::process::denials::DenialExplainer;
 use crate::protocol::{Items, List, METHOD_NOT_FOUND};
 use crate::upstream::{self, Connection, Handshake, RequestError};
 use crate::util::clock;
@@ -42,6 +43,8 @@ pub struct ReadySession {
     pub warnings: Vec<String>,
     /// Things that might have kept the server from starting, for `doctor`.
     pub hints: Vec<String>,
+    /// Set if the process runs in a sandbox.
+    pub sandbox: Option<Arc<DenialExplainer>>,
     /// How long to wait for the tool list. It is generous, given how long the list took at the start.
     pub(super) list_timeout: Duration,
     pub(super) listing: watch::Sender<Listing>,

@@ -83,6 +83,7 @@ impl SessionShared {
     pub fn forget_process(&self) {
         let mut status = self.status.lock();
         status.detail.pid = None;
+        status.detail.sandbox = None;
         status.tree = None;
     }
 

@@ -28,7 +28,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// One line of the audit log. `docs/security.md` describes the fields.
 #[derive(Clone, Default)]
 pub struct Entry {
-    /// `None` if the caller was not authenticated.
+    /// `None` if the caller was not authenticated, or if a sandbox's denial is in a session of no guest.
     pub caller: Option<String>,
     pub acting_for: Option<String>,
     pub instance: Option<String>,
@@ -37,6 +37,10 @@ pub struct Entry {
     pub action: &'static str,
     pub server: Option<String>,
     pub tool: Option<String>,
+    /// The host and port, or the socket, that a sandbox refused.
+    pub target: Option<String>,
+    /// How many of a sandbox's denials this line stands for, because they got no line of their own.
+    pub left_out: Option<u64>,
     pub outcome: &'static str,
     pub duration: Duration,
     pub arguments: Option<Arguments>,
@@ -72,7 +76,7 @@ impl Arguments {
 impl Entry {
     /// The memory that the entry takes, in bytes.
     fn size(&self) -> usize {
-        let names = [&self.caller, &self.acting_for, &self.instance, &self.server, &self.tool];
+        let names = [&self.caller, &self.acting_for, &self.instance, &self.server, &self.tool, &self.target];
         let name_bytes: usize = names.into_iter().flatten().map(String::len).sum();
         size_of::<Self>() + name_bytes + self.arguments.as_ref().map_or(0, Arguments::size)
     }
@@ -193,6 +197,12 @@ fn encode(time: SystemTime, entry: &Entry) -> JsonText {
     }
     if let Some(instance) = &entry.instance {
         line = line.with("instance", instance);
+    }
+    if let Some(target) = &entry.target {
+        line = line.with("target", target);
+    }
+    if let Some(count) = &entry.left_out {
+        line = line.with("leftOut", count);
     }
     if let Some(arguments) = &entry.arguments {
         line = line.with_json("args", &arguments.redacted(&entry.secrets.clone().unwrap_or_default()));

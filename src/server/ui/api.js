@@ -11,12 +11,15 @@
  * @property {number} inFlight
  * @property {number} waiting
  * @property {string} [protocolVersion]
+ * @property {"namespaces" | "landlock"} [sandbox] What enforces the sandbox of the running process.
  * @property {string} [lastError] Continues a sentence that begins with the server's name.
  * @property {string} [lastErrorAt]
  * @property {string} [stderr]
  * @property {string} [caller]
  * @property {string} [instance]
  * @property {string} [project]
+ *
+ * @typedef {{read?: string[], write?: string[], network?: string[]}} Sandbox Only an admin gets the grants.
  *
  * @typedef {object} Server A configured server. The calls, errors and percentiles cover the last hour.
  * @property {string} name
@@ -32,6 +35,7 @@
  * @property {number} memoryBytes
  * @property {number} restarts
  * @property {boolean} mayOperate
+ * @property {Sandbox} [sandbox]
  * @property {Session[]} sessions
  * @property {{name: string, description?: string | null}[]} [tools]
  *

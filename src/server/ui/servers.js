@@ -7,10 +7,14 @@ import { bytes, count, duration, matcher, NO_VALUE, plural, sum } from "./format
 import { LIFECYCLE } from "./health.js";
 import { state, toggle } from "./state.js";
 
-/** @import { Overview, Server, Session } from "./api.js" */
+/** @import { Overview, Sandbox, Server, Session } from "./api.js" */
 /** @import { ServerHealth } from "./health.js" */
 
 const MAX_COLLAPSED_ROWS = 12;
+
+const LANDLOCK_LIMITS =
+  "Without user namespaces it can see the names and metadata of other files and the command lines of other " +
+  "processes, and it cannot listen on a port.";
 
 /** @param {number | null} n */
 const countOrDash = (n) => (n ? count(n) : NO_VALUE);
@@ -51,6 +55,7 @@ function sessionView(server, session, now) {
     sessionLabel(session),
     session.pid && `pid ${session.pid}`,
     session.protocolVersion && `protocol ${session.protocolVersion}`,
+    session.sandbox && `sandboxed by ${session.sandbox}`,
     `${count(session.inFlight)} in flight`,
     `${count(session.waiting)} waiting`,
   ];
@@ -64,8 +69,20 @@ function sessionView(server, session, now) {
       h("span.muted", {}, facts.filter(Boolean).join(" · ")),
       server.sessions.length > 1 && controls(server, session),
     ),
+    session.sandbox === "landlock" && h("p.muted", { key: "landlock" }, LANDLOCK_LIMITS),
     lastError(session, now),
   );
+}
+
+/** @param {Sandbox} sandbox */
+function sandboxView({ read, write, network }) {
+  if (!read || !write || !network) return h("p.muted", { key: "sandbox" }, "Runs in a sandbox.");
+  const grants = Object.entries({ "May read": read, "May write": write, "May connect to": network });
+  const rows = grants.flatMap(([label, values]) => [
+    h("dt.muted", {}, label),
+    h("dd", {}, values.length ? h("code", {}, values.join(", ")) : NO_VALUE),
+  ]);
+  return h("dl.grants", { key: "grants", "aria-label": "Sandbox" }, rows);
 }
 
 /**
@@ -82,6 +99,7 @@ function details(server, now) {
     server.description && h("p", {}, server.description),
     server.problem && h("p.reason", { key: "problem" }, server.problem),
     h("dl.narrow-only", {}, figures),
+    server.sandbox && sandboxView(server.sandbox),
     server.sessions.map((session) => sessionView(server, session, now)),
     !server.sessions.length &&
       h("p.muted", { key: "none" }, server.disabled ? "Disabled in the config." : "Not running."),
@@ -100,7 +118,7 @@ function serverRows(health, now) {
   const name = h("button.expand", expandProps, icon("chevron"), h("span", {}, server.name));
   const sessions = server.sessions.length > 1 && `${server.sessions.length} sessions`;
   // An open row has room for the whole description below.
-  const summary = [sessions, !isOpen && server.description].filter(Boolean).join(" · ");
+  const summary = [server.sandbox && "Sandboxed", sessions, !isOpen && server.description].filter(Boolean).join(" · ");
   return h(
     "tbody",
     { key, "data-server": server.name },

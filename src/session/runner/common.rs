@@ -12,7 +12,9 @@ use super::first_listing::{self, FirstListing, Waits};
 use super::{offers, sync};
 use crate::catalog::Catalog;
 use crate::config::Server;
+use crate::platform::sandbox::Mechanism;
 use crate::process::LaunchContext;
+use crate::process::denials::DenialExplainer;
 use crate::protocol::{List, ProtocolFamily, ServerNotification};
 use crate::session::deps::SessionDeps;
 use crate::session::fault::{Fault, FaultKind};
@@ -52,7 +54,7 @@ pub struct Report {
 }
 
 pub enum RunnerEvent {
-    Spawned { pid: u32, tree: ProcessTree },
+    Spawned { pid: u32, tree: ProcessTree, sandbox: Option<Mechanism> },
     Ready(Arc<ReadySession>),
     Lost(Arc<Fault>),
     Reaped,
@@ -67,6 +69,8 @@ pub(super) struct StartupContext {
     pub unset_variable: Option<String>,
     pub secrets: Arc<Secrets>,
     pub negotiation: Arc<Negotiation>,
+    /// Set once a program is spawned in a sandbox.
+    pub sandbox: Option<Arc<DenialExplainer>>,
 }
 
 /// How one process, or one connection to a remote server, ended.
@@ -135,6 +139,7 @@ impl Runner {
             start_time: startup.began.elapsed(),
             warnings: startup.warnings.clone(),
             hints: startup.hints.clone(),
+            sandbox: startup.sandbox.clone(),
             list_timeout: MIN_LIST_TIMEOUT + duration * 3,
             handshake_at,
             missing_tools: cached.as_ref().map(|cached| missing_tools(cached, &catalog)).unwrap_or_default(),

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::common::{Attempt, Runner, RunnerEvent, StartupContext};
+use super::sandbox;
 use crate::api::units::Size;
-use crate::platform::tree::InputProbe;
+use crate::platform::tree::{Ending, InputProbe};
+use crate::process::denials::DenialExplainer;
 use crate::process::{self, Child, Program};
 use crate::session::fault::{Fault, FaultKind};
 use crate::session::ready::ReadySession;
@@ -38,6 +40,8 @@ pub async fn run(
 ) -> Attempt {
     startup.hints = program.hints().iter().map(|hint| startup.secrets.redact(hint).into_owned()).collect();
     let stop_timeout = runner.server.supervision.stop_timeout;
+    let explainer =
+        DenialExplainer::for_program(&program, runner.server.unqualified_name(), startup.secrets.clone());
     let spawned = Child::spawn(program, stop_timeout, &runner.deps.run_marker, Some(options.log.clone()));
     let (mut child, stdin, stdout) = match spawned {
         Ok(spawned) => spawned,
@@ -46,6 +50,10 @@ pub async fn run(
             return Attempt::Over;
         }
     };
+    if let Some(explainer) = explainer {
+        sandbox::record_denials(runner, &child.tree.sandbox(), startup.secrets.clone());
+        startup.sandbox = Some(Arc::new(explainer.with_reports(child.tree.sandbox())));
+    }
     let probe = InputProbe::new(&stdin);
     let connection = Arc::new(Connection::over_pipes(stdin, stdout, options));
     let tree = ProcessTree {
@@ -60,7 +68,7 @@ pub async fn run(
     if let Some(end) = end {
         let stderr = child.stderr_tail().await;
         startup.hints.extend(connection.stray_output_hint());
-        attempt = report_unless_retried(runner, end, stderr, startup);
+        attempt = Box::pin(report_unless_retried(runner, end, stderr, startup)).await;
         connection.close(LAST_OUTPUT_TIMEOUT).await;
     }
     tree.cpu.read(child.stop().await);
@@ -68,7 +76,12 @@ pub async fn run(
     attempt
 }
 
-fn report_unless_retried(runner: &Runner, end: End, stderr: String, startup: StartupContext) -> Attempt {
+async fn report_unless_retried(
+    runner: &Runner,
+    end: End,
+    stderr: String,
+    startup: StartupContext,
+) -> Attempt {
     let fault = match end {
         End::NotStarted { has_read_request, .. }
             if startup.negotiation.retry_after_exit(has_read_request, &stderr) =>
@@ -79,7 +92,11 @@ fn report_unless_retried(runner: &Runner, end: End, stderr: String, startup: Sta
         End::NotStarted { cause, .. } => Fault::start_failed(cause),
         End::Fault(fault) => fault,
     };
-    runner.report_fault(Fault { stderr, ..fault }, startup);
+    let mut fault = Fault { stderr, ..fault };
+    if let Some(explainer) = &startup.sandbox {
+        fault.sandbox_hints = sandbox::explain_fault(runner, explainer, &fault).await;
+    }
+    runner.report_fault(fault, startup);
     Attempt::Over
 }
 
@@ -117,8 +134,15 @@ async fn start(
     probe: InputProbe,
     startup: &StartupContext,
 ) -> Result<Arc<ReadySession>, End> {
-    let pid = child.tree.start_server().await.map_err(|exit| End::Fault(Fault::start_failed(exit)))?;
-    runner.report(RunnerEvent::Spawned { pid, tree: tree.clone() });
+    let pid = child.tree.start_server().await.map_err(|ending| {
+        let is_sandbox_refusal = startup.sandbox.is_some() && matches!(ending, Ending::NotStarted(_));
+        End::Fault(Fault { is_sandbox_refusal, ..Fault::start_failed(ending) })
+    })?;
+    runner.report(RunnerEvent::Spawned {
+        pid,
+        tree: tree.clone(),
+        sandbox: child.tree.sandbox().mechanism(),
+    });
     let mut end = std::pin::pin!(wait_for_end(child, connection));
     // The future outlives the `select`, because dropping it would withdraw the request that is asked about below.
     let mut opening = Box::pin(runner.open_session(connection, startup));

@@ -5,6 +5,7 @@ mod first_listing;
 mod local;
 mod offers;
 mod remote;
+mod sandbox;
 mod sync;
 
 use std::pin::Pin;
@@ -64,7 +65,15 @@ async fn attempt(
         accommodations: runner.deps.accommodations_of(&runner.server),
     };
     let negotiation = negotiation.clone();
-    let startup = StartupContext { negotiation, began, warnings, hints: Vec::new(), unset_variable, secrets };
+    let startup = StartupContext {
+        negotiation,
+        began,
+        warnings,
+        hints: Vec::new(),
+        unset_variable,
+        secrets,
+        sandbox: None,
+    };
     match destination {
         Destination::Program(program) => local::run(runner, *program, options, startup, start_timeout).await,
         // Boxed, or every local session would carry the size of this future.

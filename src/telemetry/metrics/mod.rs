@@ -12,6 +12,7 @@ use prometheus::{Counter, IntGauge, TextEncoder};
 use strum::VariantArray;
 
 use crate::api::{Principal, SessionState, TokensSaved};
+use crate::platform::sandbox::DenialReason;
 use crate::util::sync::Mutex;
 use history::{History, RecentCall};
 use registry::Series;
@@ -36,6 +37,7 @@ const STOP_REASONS: [&str; 12] = [
     "memory_limit",
     "internal",
 ];
+const DENIAL_REASONS: [&str; 5] = ["host", "private_address", "daemon_port", "socket", "not_relayed"];
 
 pub struct Metrics {
     series: Series,
@@ -70,6 +72,7 @@ pub struct ServerSnapshot {
     pub states: Vec<SessionState>,
     pub memory: u64,
     pub memory_limit: Option<u64>,
+    pub has_sandbox: bool,
 }
 
 /// A call in progress, from [`Metrics::call_started`] to [`Metrics::call_ended`].
@@ -129,6 +132,9 @@ impl Metrics {
         for (server, snapshot) in servers {
             self.set_session_gauges(server, snapshot);
             self.create_series(server);
+            for reason in DENIAL_REASONS.into_iter().filter(|_| snapshot.has_sandbox) {
+                series.sandbox_denials.with_label_values(&[server.as_str(), reason]);
+            }
         }
         series.config_errors.set(config_errors as i64);
         series.jobs_running.set(jobs as i64);
@@ -144,7 +150,7 @@ impl Metrics {
     fn set_session_gauges(
         &self,
         server: &str,
-        ServerSnapshot { states, memory, memory_limit }: &ServerSnapshot,
+        ServerSnapshot { states, memory, memory_limit, .. }: &ServerSnapshot,
     ) {
         let series = &self.series;
         for &state in SessionState::VARIANTS {
@@ -205,6 +211,18 @@ impl Metrics {
 
     pub fn session_stopped(&self, server: &str, reason: &'static str) {
         self.series.session_stops.with_label_values(&[server, reason]).inc();
+    }
+
+    pub fn count_sandbox_denial(&self, server: &str, reason: &DenialReason) {
+        let [host, private_address, daemon_port, socket, not_relayed] = DENIAL_REASONS;
+        let label = match reason {
+            DenialReason::HostNotGranted => host,
+            DenialReason::PrivateAddress(_) => private_address,
+            DenialReason::DaemonPort => daemon_port,
+            DenialReason::SocketNotGranted => socket,
+            DenialReason::NotRelayed(_) => not_relayed,
+        };
+        self.series.sandbox_denials.with_label_values(&[server, label]).inc();
     }
 
     pub fn cpu_meter(&self, server: &str) -> CpuMeter {

@@ -83,6 +83,13 @@ impl Patterns {
         self.patterns.iter().map(String::len).sum()
     }
 
+    /// Returns the distinctive secrets of at most `max_bytes`, in lower case.
+    pub fn lowercased(&self, max_bytes: usize) -> impl Iterator<Item = String> {
+        let is_wanted =
+            move |pattern: &&String| pattern.len() <= max_bytes && Selection::Distinctive.includes(pattern);
+        self.patterns.iter().filter(is_wanted).map(|pattern| pattern.to_ascii_lowercase())
+    }
+
     pub fn automaton(&self) -> Option<&NFA> {
         self.automaton.get_or_init(|| NFA::builder().prefilter(false).build(&self.patterns).ok()).as_ref()
     }

@@ -116,6 +116,11 @@ impl Secrets {
         self.redacted(text, self.selection, Cut::Nowhere).map_or(Cow::Borrowed(text), Cow::Owned)
     }
 
+    /// Replaces each secret that a short text has in lower case, as a host name has after a look-up.
+    pub fn redact_lowercased(&self, text: String) -> String {
+        self.values.lowercased(text.len()).fold(text, |text, secret| text.replace(&secret, MASK))
+    }
+
     /// Redacts outside text, removes its control characters, and only then shortens it to `max_bytes`. The work is
     /// bounded by `max_bytes`, however long the text is.
     pub fn excerpt(&self, text: &str, max_bytes: usize) -> String {

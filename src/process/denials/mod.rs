@@ -1,0 +1,13 @@
+//! Explains and records what a sandbox refused. The shim reports each refused connection. The kernel reports
+//! no refused file, so those are inferred from the text of a failure.
+
+mod connections;
+mod explainer;
+mod failure;
+mod files;
+mod path_mentions;
+mod recorder;
+
+pub use explainer::DenialExplainer;
+pub use failure::Failure;
+pub use recorder::DenialRecorder;
