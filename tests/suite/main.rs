@@ -60,6 +60,7 @@ mod request_quirks;
 mod restarts;
 mod results;
 mod roles;
+mod sandbox_matrix;
 mod search;
 mod secrets;
 mod server_output;
