@@ -5,6 +5,7 @@ mod browser;
 mod conformance;
 mod disks;
 mod hosts;
+mod sandboxed;
 mod sdks;
 mod servers;
 mod tokens;
