@@ -66,6 +66,38 @@ impl Account {
     }
 }
 
+/// An account's ids in the form that the kernel takes.
+#[cfg(target_os = "linux")]
+pub struct Credentials {
+    user: rustix::thread::Uid,
+    group: rustix::thread::Gid,
+    groups: Vec<rustix::thread::Gid>,
+}
+
+#[cfg(target_os = "linux")]
+impl Account {
+    pub fn group_ids(&self) -> impl Iterator<Item = u32> {
+        self.groups.iter().copied().chain([self.group])
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        use rustix::thread::{Gid, Uid};
+
+        let groups = self.groups.iter().copied().map(Gid::from_raw).collect();
+        Credentials { user: Uid::from_raw(self.id), group: Gid::from_raw(self.group), groups }
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Credentials {
+    /// Makes this thread the account's for good. This only makes system calls.
+    pub fn assume(&self) -> io::Result<()> {
+        rustix::thread::set_thread_groups(&self.groups)?;
+        rustix::thread::set_thread_res_gid(self.group, self.group, self.group)?;
+        Ok(rustix::thread::set_thread_res_uid(self.user, self.user, self.user)?)
+    }
+}
+
 /// Drops all Linux capabilities of this thread and of everything it starts. Switching from one ordinary user
 /// to another does not drop them.
 pub fn drop_capabilities() -> io::Result<()> {
@@ -94,21 +126,14 @@ pub fn confine(command: &mut Command, account: Option<&Account>, directory: &Pat
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "the standard library cannot set groups or capabilities")]
 pub fn confine(command: &mut Command, account: Option<&Account>, directory: &Path) -> io::Result<()> {
-    use rustix::thread::{self, Gid, Uid};
-
     let directory = std::ffi::CString::new(directory.as_os_str().as_encoded_bytes())?;
-    let ids = account.map(|account| {
-        let groups: Vec<_> = account.groups.iter().copied().map(Gid::from_raw).collect();
-        (Uid::from_raw(account.id), Gid::from_raw(account.group), groups)
-    });
+    let credentials = account.map(Account::credentials);
     let before_exec = move || {
-        if let Some((user, group, groups)) = &ids {
-            thread::set_thread_groups(groups)?;
-            thread::set_thread_res_gid(*group, *group, *group)?;
-            thread::set_thread_res_uid(*user, *user, *user)?;
+        if let Some(credentials) = &credentials {
+            credentials.assume()?;
         }
         drop_capabilities()?;
-        thread::set_no_new_privs(true)?;
+        rustix::thread::set_no_new_privs(true)?;
         // The directory is entered last, so that the new user's permissions apply instead of ours.
         Ok(rustix::process::chdir(directory.as_c_str())?)
     };

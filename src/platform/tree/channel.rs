@@ -5,7 +5,6 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::net::{
@@ -58,12 +57,10 @@ pub fn accept() -> io::Result<(UnixStream, ServerStdio)> {
 }
 
 impl ServerStdio {
-    /// Starts `server` and returns its pid. The shim keeps no copy of the pipes, so each pipe closes as soon
-    /// as the server's processes have closed it.
-    pub fn spawn(self, mut server: Command) -> io::Result<u32> {
+    /// Moves the pipes into `server`. Drop that once it has started, so that each pipe closes as soon as the
+    /// server's processes have closed it.
+    pub fn give_to(self, server: &mut Command) {
         let [stdin, stdout, stderr] = self.0;
-        // The server gets its own process group, so that `kill 0` in a script does not kill the shim.
-        server.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
-        server.spawn().map(|child| child.id())
+        server.stdin(stdin).stdout(stdout).stderr(stderr);
     }
 }

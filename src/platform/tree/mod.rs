@@ -15,6 +15,8 @@ mod protocol;
 mod report_reader;
 mod sandbox_reports;
 #[cfg(unix)]
+mod server;
+#[cfg(unix)]
 mod shim;
 
 pub use ending::Ending;

@@ -6,7 +6,6 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
 use std::sync::{Arc, Weak};
 use std::thread::sleep;
 use std::time::Duration;
@@ -18,8 +17,9 @@ use super::channel;
 use super::ending::Ending;
 use super::program::RUN_MARKER_VARIABLE;
 use super::protocol::{Report, StartRequest};
+use super::server::Server;
+use crate::platform::own_process;
 use crate::platform::processes::{Process, ProcessEntry, Table};
-use crate::platform::{accounts, own_process};
 use crate::util::sync::Mutex;
 
 /// The stop timeout once the daemon is gone. It is short because a new daemon may start the same server at
@@ -47,47 +47,52 @@ pub fn run() -> io::Result<()> {
     from_daemon.read_line(&mut line)?;
     let StartRequest { program, stop_timeout, open_files_limit, adopts_orphans } =
         serde_json::from_str(&line)?;
+    // A sandboxed server is started by a fork that exits at once, and so begins as an orphan.
+    let adopts_orphans = adopts_orphans || (cfg!(target_os = "linux") && program.sandbox.is_some());
     #[cfg(target_os = "linux")]
     if adopts_orphans {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     }
 
     own_process::set_open_files_limit(open_files_limit);
-    let mut server = Command::new(&program.command);
-    server.args(&program.args).args(&program.command_line).env_clear().envs(&program.env);
-    if program.is_confined {
-        accounts::confine(&mut server, program.user.as_ref(), &program.cwd)?;
-    } else {
-        server.current_dir(&program.cwd);
-    }
-    match stdio.spawn(server) {
-        Ok(pid) => {
-            report(&socket, &Report::Started { pid, sandbox: None });
+    let daemon = Arc::new(Reporter(Mutex::new(socket)));
+    let reporter = daemon.clone();
+    match Server::start(&program, stdio, Arc::new(move |denial| reporter.send(&Report::Denied(denial)))) {
+        Ok(server) => {
+            daemon.send(&Report::Started { pid: server.pid, sandbox: server.mechanism() });
             let marker = if adopts_orphans { None } else { program.env.get(RUN_MARKER_VARIABLE).cloned() };
-            let descendants = Arc::new(Descendants { marker, seen: Mutex::default() });
-            descendants
-                .in_background(move |descendants| descendants.stop_on_request(from_daemon, stop_timeout));
-            if !adopts_orphans {
-                descendants
-                    .in_background(|descendants| Descendants::keep_scanning(&Arc::downgrade(&descendants)));
-            }
-            while let Some((child, ending)) = reap_child() {
-                if child == pid {
-                    report(&socket, &Report::Ended(ending));
-                    descendants
-                        .in_background(move |descendants| descendants.terminate_then_kill(stop_timeout));
-                }
-            }
-            while !adopts_orphans && !descendants.find_all().is_empty() {
-                sleep(Duration::from_millis(20));
-            }
+            supervise(&server, adopts_orphans, marker, &daemon, from_daemon, stop_timeout);
         }
-        Err(cause) => {
-            report(&socket, &Report::Ended(Ending::NotStarted(program.explain_spawn_error(&cause))))
+        Err(ending) => daemon.send(&Report::Ended(ending)),
+    }
+    daemon.send(&Report::AllExited);
+    Ok(())
+}
+
+/// Reports the server's end, stops the tree when it is time, and returns when no process is left.
+fn supervise(
+    server: &Server,
+    adopts_orphans: bool,
+    marker: Option<String>,
+    daemon: &Reporter,
+    from_daemon: impl Read + Send + 'static,
+    stop_timeout: Duration,
+) {
+    let descendants = Arc::new(Descendants { marker, seen: Mutex::default() });
+    descendants.in_background(move |descendants| descendants.stop_on_request(from_daemon, stop_timeout));
+    if !adopts_orphans {
+        descendants.in_background(|descendants| Descendants::keep_scanning(&Arc::downgrade(&descendants)));
+    }
+    while let Some((child, ending)) = reap_child() {
+        if child == server.pid {
+            server.note_end();
+            descendants.in_background(move |descendants| descendants.terminate_then_kill(stop_timeout));
+            daemon.send(&Report::Ended(ending));
         }
     }
-    report(&socket, &Report::AllExited);
-    Ok(())
+    while !adopts_orphans && !descendants.find_all().is_empty() {
+        sleep(Duration::from_millis(20));
+    }
 }
 
 impl Descendants {
@@ -184,8 +189,13 @@ fn reap_child() -> Option<(u32, Ending)> {
     }
 }
 
-fn report(mut socket: &UnixStream, report: &Report) {
-    let line = crate::util::json::JsonText::of(report).into_string() + "\n";
-    // A failure is ignored, because the tree must be stopped whether or not the daemon is still listening.
-    let _ = socket.write_all(line.as_bytes());
+/// The socket to the daemon, on which several threads report.
+struct Reporter(Mutex<UnixStream>);
+
+impl Reporter {
+    fn send(&self, report: &Report) {
+        let line = crate::util::json::JsonText::of(report).into_string() + "\n";
+        // A failure is ignored, because the tree must be stopped whether or not the daemon is still listening.
+        let _ = self.0.lock().write_all(line.as_bytes());
+    }
 }

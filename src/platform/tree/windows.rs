@@ -29,6 +29,9 @@ pub fn run_shim() -> io::Result<()> {
 
 impl ProcessTree {
     pub fn spawn(program: Program, stop_timeout: Duration) -> io::Result<(Self, Pipes)> {
+        if program.sandbox.is_some() {
+            return Err(io::Error::other(crate::platform::sandbox::REFUSAL));
+        }
         let mut job =
             launch(&program).map_err(|cause| io::Error::other(program.explain_spawn_error(&cause)))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
