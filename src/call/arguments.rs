@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::CallContext;
-use super::file_refs::FileRefs;
+use super::file_refs::{FileRefs, FileSandbox};
 use super::request::{CallRequest, Frontend, Method};
 use crate::api::{Assigned, Assignment, CallOptions, Code, Error};
 use crate::catalog::Tool;
 use crate::config::Server;
+use crate::process::sandbox::ReadableFiles;
 use crate::render::signature;
 use crate::schema::{self, Budget, Converted};
 use crate::util::json::{self, JsonText};
@@ -35,7 +36,7 @@ pub(super) async fn prepare(
     let json = request.arguments.json.clone();
     match request.method {
         Method::CallTool if request.arguments.assignments.is_empty() => {
-            read_files(context, json, &request.options).await.map(Some)
+            read_files(context, &request.server, json, &request.options).await.map(Some)
         }
         Method::CallTool | Method::GetPrompt => Ok(None),
         Method::Other(_) => Ok(Some(PreparedArguments { json, relative_path: None })),
@@ -57,7 +58,7 @@ pub(super) async fn prepare_with_schema(
     };
     let (from_files, inline) = blocking::if_large(request.arguments.size(), partition).await;
     let json = assign(context, server, tool, request.arguments.json.clone(), inline).await?;
-    let prepared = read_files(context, json, &request.options).await?;
+    let prepared = read_files(context, &request.server, json, &request.options).await?;
     Ok(PreparedArguments {
         json: assign(context, server, tool, prepared.json, from_files).await?,
         ..prepared
@@ -121,9 +122,11 @@ pub async fn convert_quoted_json(tool: Tool<'_>, json: Arc<JsonText>) -> Option<
     tool.analyze(cost, convert).await
 }
 
-/// Replaces each `file://` string with the text of its file, unless `options` turns that off.
+/// Replaces each `file://` string with the text of its file, unless `options` turns that off. If the server named
+/// `server` has a sandbox, only the files that it may read are read.
 pub async fn read_files(
     context: &CallContext,
+    server: &str,
     json: Arc<JsonText>,
     options: &CallOptions,
 ) -> Result<PreparedArguments, Error> {
@@ -141,13 +144,27 @@ pub async fn read_files(
     }
     let base = options.file_base.clone().unwrap_or_else(|| context.launch_context.directory().to_owned());
     let limit = context.deps.settings.max_request_size;
-    let read = blocking::always(move || file_refs.expand(&json, &base, limit));
+    // The future is boxed, because few calls get here.
+    let read = Box::pin(async {
+        let sandbox = file_sandbox(context, server).await?;
+        blocking::always(move || file_refs.expand(&json, &base, limit, sandbox.as_ref())).await
+    });
     let Some(expanded) = clock::timeout(FILE_READ_TIMEOUT, read).await else {
         let timeout = clock::show(FILE_READ_TIMEOUT);
         return Err(Code::FileError
             .error(format!("Failed to read file arguments within {timeout}. Check their disk.")));
     };
     Ok(PreparedArguments { json: Arc::new(expanded?), relative_path })
+}
+
+async fn file_sandbox(context: &CallContext, server: &str) -> Result<Option<FileSandbox>, Error> {
+    let server = context.resolve(server)?;
+    let name = server.unqualified_name().to_owned();
+    let spec = context.deps.shared.confinement.sandbox_of(&server, &context.launch_context).await;
+    let spec =
+        spec.map_err(|cause| Code::BadConfig.error(format!("{} {cause}.", text::printable_name(&name))))?;
+    let Some(spec) = spec else { return Ok(None) };
+    Ok(Some(FileSandbox { server: name, readable: blocking::always(move || ReadableFiles::of(&spec)).await }))
 }
 
 /// Returns the tool's signature if the server blamed the arguments, or if they do not fit the schema.

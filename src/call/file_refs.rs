@@ -1,5 +1,6 @@
 //! Replaces `file://` strings in arguments with the files' text, leaving every other byte alone.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use crate::api::units::Size;
 use crate::api::{Code, Error};
 use crate::platform::{files, paths};
+use crate::process::sandbox::{OpenError, ReadableFiles};
 use crate::util::json::{self, JsonText, Kind, Token};
 use crate::util::text;
 
@@ -17,6 +19,12 @@ pub struct FileRefs {
     references: Vec<(Range<usize>, String)>,
     /// The first string that starts with `./` or `../`.
     pub relative_path: Option<String>,
+}
+
+/// The sandbox of the server that the files are for.
+pub struct FileSandbox {
+    pub server: String,
+    pub readable: ReadableFiles,
 }
 
 impl FileRefs {
@@ -56,14 +64,20 @@ impl FileRefs {
     }
 
     /// Reads the files, which together may hold `limit` bytes. This blocks.
-    pub fn expand(&self, args: &JsonText, cwd: &Path, limit: Size) -> Result<JsonText, Error> {
+    pub fn expand(
+        &self,
+        args: &JsonText,
+        cwd: &Path,
+        limit: Size,
+        sandbox: Option<&FileSandbox>,
+    ) -> Result<JsonText, Error> {
         let args = args.as_str();
         let mut expanded = String::new();
         let mut copied = 0;
         let mut remaining = limit.0;
         for (span, path) in &self.references {
-            let content = read_text(&cwd.join(&*paths::from_file_reference(path)), remaining)
-                .map_err(|cause| unreadable(path, cwd, &cause, limit))?;
+            let file = open(path, cwd, limit, sandbox)?;
+            let content = read_text(file, remaining).map_err(|cause| unreadable(path, cwd, &cause, limit))?;
             remaining -= content.len() as u64;
             expanded.extend([&args[copied..span.start], JsonText::of(&content).as_str()]);
             copied = span.end;
@@ -78,9 +92,31 @@ fn is_url_key(key: &str) -> bool {
     singular.ends_with("url") || singular.ends_with("uri")
 }
 
-fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+fn open(path: &str, cwd: &Path, limit: Size, sandbox: Option<&FileSandbox>) -> Result<File, Error> {
+    let full_path = cwd.join(&*paths::from_file_reference(path));
+    let Some(FileSandbox { server, readable }) = sandbox else {
+        return files::open_nonblocking(&full_path).map_err(|cause| unreadable(path, cwd, &cause, limit));
+    };
+    let refused = |advice: &str| {
+        let (path, server) = (text::printable_name(path), text::printable_name(server));
+        Code::Denied.error(format!(
+            "The file {path} is outside the sandbox of {server}, so it was not sent. {advice}"
+        ))
+    };
+    readable.open(&full_path).map_err(|error| match error {
+        OpenError::Io(cause) => unreadable(path, cwd, &cause, limit),
+        OpenError::Hidden => refused("No grant opens it."),
+        OpenError::NotGranted(real_path) => refused(&format!(
+            "To grant it, have the user run: mcp-on-demand allow {} read {}",
+            text::shell_quote(server),
+            text::shell_quote(&real_path.to_string_lossy())
+        )),
+    })
+}
+
+fn read_text(file: File, limit: u64) -> io::Result<String> {
     let content =
-        String::from_utf8(files::read_bounded(path, limit)?).ok().filter(|text| !text.contains('\0'));
+        String::from_utf8(files::read_open_file(file, limit)?).ok().filter(|text| !text.contains('\0'));
     content.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
 }
 

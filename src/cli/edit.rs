@@ -6,13 +6,15 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::console::Console;
+use super::import::describe_losses;
 use super::output;
+use super::sandbox::{self, SandboxFlags};
 use crate::api::{Code, Error};
 use crate::client::Client;
 use crate::config::Server;
 use crate::config::edit::Editor;
 use crate::config::servers::{self, Place, Unusable};
-use crate::config::{dialect, document};
+use crate::config::{SandboxChoice, dialect, document, translate};
 use crate::platform::paths;
 use crate::util::text;
 
@@ -35,6 +37,8 @@ pub struct Add {
     /// What the server is for
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
+    #[command(flatten)]
+    sandbox: SandboxFlags,
     /// Replace an existing server of this name
     #[arg(long)]
     force: bool,
@@ -48,8 +52,10 @@ impl Add {
         if self.name.is_empty() || self.name.starts_with('_') {
             return Err(invalid("a name that starts with _ is a comment, and an empty one cannot be typed"));
         }
-        let entry = self.entry().map_err(|cause| invalid(&cause))?;
-        let warnings = match servers::parse_entry(
+        let mut entry = self.entry().map_err(|cause| invalid(&cause))?;
+        let losses = translate::carry_over_sandbox(&mut entry);
+        self.sandbox.apply_to(&mut entry, &console.client).map_err(|cause| invalid(&cause))?;
+        let mut warnings = match servers::parse_entry(
             &self.name,
             &entry,
             Place::ConfigFolder(home.path()),
@@ -64,6 +70,11 @@ impl Add {
         if editor.get(&self.name).is_some() && !self.force {
             return Err(Code::BadConfig
                 .error(format!("{label} exists already. Choose another name, or replace it with --force.")));
+        }
+        warnings.extend(describe_losses(&losses).map(|line| line.trim_start().to_owned()));
+        if editor.get(&self.name).is_some_and(has_sandbox) && !has_sandbox(&entry) {
+            warnings
+                .push("The entry that was replaced had a sandbox, and the new one asks for none.".to_owned());
         }
         editor.set(&self.name, &entry);
         editor.save()?;
@@ -116,6 +127,10 @@ impl Add {
     }
 }
 
+fn has_sandbox(entry: &Value) -> bool {
+    matches!(SandboxChoice::read(&entry["sandbox"]), Ok(SandboxChoice::On(_)))
+}
+
 fn absolute(path: &Path) -> Result<Value, String> {
     Ok(std::path::absolute(path).map_err(|cause| cause.to_string())?.to_string_lossy().into())
 }
@@ -148,5 +163,6 @@ pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
     // about to write the file.
     console.reload_daemon();
     let _ = std::fs::remove_file(console.client.home.credentials(&server.login_name()));
-    console.say(&format!("Removed {label}"))
+    let had_home = sandbox::delete_private_homes(&console.client, &server)?;
+    console.say(&format!("Removed {label}{}", if had_home { ", and deleted its private home" } else { "" }))
 }

@@ -14,7 +14,7 @@ use crate::util::json::{self, JsonText};
 
 /// Replaces each `file://` string in `json` with the file's text.
 pub fn expand(client: &Client, json: &JsonText) -> Result<JsonText, Error> {
-    FileRefs::find(json).expand(json, Path::new("."), client.settings.max_request_size)
+    FileRefs::find(json).expand(json, Path::new("."), client.settings.max_request_size, None)
 }
 
 /// Does the same for the value of one `key=value` argument.

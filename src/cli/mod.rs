@@ -18,6 +18,7 @@ mod logs;
 mod output;
 mod question;
 mod result;
+mod sandbox;
 mod service;
 mod sessions;
 mod setup;
@@ -58,8 +59,13 @@ const CONNECT_EXAMPLES: &str = "Examples:
 const ADD_EXAMPLES: &str = r#"Examples:
   mcp-on-demand add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   mcp-on-demand add tracker -e 'TOKEN=${TRACKER_TOKEN}' -- uvx tracker-mcp
+  mcp-on-demand add notes --allow-write ~/notes -- mcp-server-filesystem ~/notes
   mcp-on-demand add design https://mcp.example.com/mcp
   mcp-on-demand add time '{"command":"uvx","args":["mcp-server-time"]}'"#;
+
+const ALLOW_EXAMPLES: &str = "Examples:
+  mcp-on-demand allow notes read ~/archive
+  mcp-on-demand allow tracker net api.example.com:443";
 
 /// Starts MCP servers when they are called, supervises them, and stops them when they are idle
 #[derive(Parser)]
@@ -156,6 +162,9 @@ enum Command {
     /// Add a server to the config
     #[command(after_help = ADD_EXAMPLES)]
     Add(edit::Add),
+    /// Let a sandboxed server read or write a path, or connect to a host
+    #[command(after_help = ALLOW_EXAMPLES)]
+    Allow(sandbox::Allow),
     /// Remove a server from the config
     Remove {
         /// The server's name
@@ -266,6 +275,7 @@ fn run_command(
         Command::Disconnect(disconnect) => disconnect.run(&console()?),
         Command::Import(import) => import.run(&console()?.require_own_daemon("import")?),
         Command::Add(add) => add.run(&console()?.require_own_daemon("add")?),
+        Command::Allow(allow) => allow.run(&console()?.require_own_daemon("allow")?),
         Command::Remove { name } => edit::remove(&console()?.require_own_daemon("remove")?, &name),
         Command::Trust(trust) => trust.run(&console()?.require_own_daemon("trust")?),
         Command::Completions { shell } => completions::script(&shell),

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::codex;
 use super::policy::keys::{self, Restriction};
 use super::policy::misplaced::{self, Neighbours};
-use super::policy::spelling;
+use super::policy::{sandbox, spelling};
 use crate::platform::paths;
 
 /// Where clients keep their map of servers.
@@ -136,6 +136,7 @@ pub fn find(document: &Value, may_be_flat: bool) -> Result<Vec<Found>, String> {
                     members.entry("cwd").or_insert(json!(project));
                 }
                 add_gemini_restrictions(document, name, members);
+                add_vscode_deny_lists(document, members);
             }
             let wrapper = path.iter().map(|&key| key.to_owned()).collect();
             found.push(Found { name: name.clone(), wrapper, project, entry });
@@ -158,6 +159,29 @@ fn add_gemini_restrictions(document: &Value, name: &str, entry: &mut Map<String,
     tools.retain(|tool| !tool.ends_with(')') || tool.starts_with('('));
     if !tools.is_empty() {
         keys::insert_strictest(entry, "excludeTools".to_owned(), tools.into());
+    }
+}
+
+/// Copies the deny lists that VS Code applies to all of a file's sandboxed servers into the entry's own.
+fn add_vscode_deny_lists(document: &Value, entry: &mut Map<String, Value>) {
+    let has_vscode_form =
+        entry.get(sandbox::KEY).is_none_or(|own| sandbox::is_foreign(own) || *own == json!({}));
+    if entry.get(sandbox::VSCODE_SWITCH) != Some(&Value::Bool(true)) || !has_vscode_form {
+        return;
+    }
+    for (member, list) in
+        [("filesystem", "denyRead"), ("filesystem", "denyWrite"), ("network", "deniedDomains")]
+    {
+        let shared = &document[sandbox::KEY][member][list];
+        if shared.is_null() {
+            continue;
+        }
+        match (&mut entry.entry(sandbox::KEY).or_insert(json!({}))[member][list], shared) {
+            (Value::Array(own), Value::Array(shared)) => own.extend(shared.iter().cloned()),
+            // Of two values, a malformed one is kept, and denies everything.
+            (own @ (Value::Null | Value::Array(_)), _) => *own = shared.clone(),
+            _ => {}
+        }
     }
 }
 

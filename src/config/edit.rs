@@ -101,6 +101,25 @@ impl Editor {
         self.is_changed = true;
     }
 
+    /// Adds `item` to the list `key.list` of an existing entry, and keeps every comment. A value of `key` that is
+    /// no object is replaced.
+    pub fn append_to_list(&mut self, name: &str, key: &str, list: &str, item: &Value) {
+        let Some(entry) = self.entries.get_mut(name).filter(|entry| entry.value.is_object()) else { return };
+        if let Some(member) = entry.members.last() {
+            member
+                .object_value_or_set()
+                .object_value_or_set(key)
+                .array_value_or_set(list)
+                .append(to_input(item));
+        }
+        let mut lists = entry.value[key].as_object().cloned().unwrap_or_default();
+        let mut items = lists.get(list).and_then(Value::as_array).cloned().unwrap_or_default();
+        items.push(item.clone());
+        lists.insert(list.to_owned(), items.into());
+        entry.value[key] = lists.into();
+        self.is_changed = true;
+    }
+
     /// Whether there is anything to save.
     pub fn is_changed(&self) -> bool {
         self.is_changed

@@ -9,6 +9,7 @@ use super::clients::Client;
 use super::edit::Editor;
 use super::policy::covers;
 use super::policy::keys::{self, Restriction};
+use super::policy::sandbox;
 use super::servers::{self, Place, Unusable, is_our_gateway};
 use super::tenant::project_root;
 use super::translate::{self, Base, FoundRestriction, Losses, RuleFiles, Subject};
@@ -318,6 +319,8 @@ impl Source<'_> {
                 projects.find_map(|(_, files)| files.file_that_extends(client, &name, &self.user_rules));
         }
         translate::anchor_paths(&mut entry, base, self.folder);
+        losses.significant.retain(|key| key != sandbox::VSCODE_SWITCH);
+        losses.significant.extend(translate::carry_over_sandbox(&mut entry));
         if let Value::Object(members) = &mut entry {
             keys::respell(members);
             if let Some(project) = &project {

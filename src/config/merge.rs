@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::policy::covers;
 use super::policy::keys::{self, IN_PROJECTS, Restriction};
+use super::policy::sandbox::{self, SandboxChoice};
 use super::remote::OAuth;
 use super::template::{self, Segment};
 
@@ -86,6 +87,12 @@ pub fn merge(ours: &mut Map<String, Value>, theirs: &Value) -> Vec<String> {
         conflicts.push("oauth.scopes".to_owned());
     }
     let our = |key: &str| ours.get(key).unwrap_or(&Value::Null);
+    if let (Ok(SandboxChoice::On(wider)), Ok(SandboxChoice::On(narrower))) =
+        (SandboxChoice::read(our(sandbox::KEY)), SandboxChoice::read(&theirs[sandbox::KEY]))
+        && !narrower.includes(&wider)
+    {
+        conflicts.push("sandbox (your entry grants more, and is kept)".to_owned());
+    }
     if normalized(our("headers")) != normalized(&theirs["headers"]) {
         conflicts.push("headers".to_owned());
     }

@@ -201,10 +201,15 @@ impl Server {
         self.name_for(self.tenant.caller.as_deref().filter(|_| self.scope != Scope::Shared))
     }
 
+    /// Whether the entry stands in a project's file, and not in the user's.
+    pub fn is_defined_by_project(&self) -> bool {
+        self.project.as_ref() == Some(&self.launch.folder)
+    }
+
     /// Returns the folder that holds the private homes of all sessions of this server.
     pub fn private_homes(&self, home: &Home) -> PathBuf {
         // An entry of the user's with `onlyIn` may have the same name as one in that project's own file.
-        let origin = if self.project.as_ref() == Some(&self.launch.folder) { "project" } else { "user" };
+        let origin = if self.is_defined_by_project() { "project" } else { "user" };
         home.private_homes().join(origin).join(paths::safe_file_stem(&self.name))
     }
 

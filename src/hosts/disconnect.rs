@@ -14,7 +14,7 @@ use super::skill;
 use super::syntax::{Document, Excerpt};
 use crate::api::Error;
 use crate::config::clients::Client;
-use crate::config::document;
+use crate::config::{ServerStore, document};
 use crate::util::text;
 
 #[derive(Default, Serialize)]
@@ -47,9 +47,28 @@ pub fn disconnect(setup: &Setup, host: Client) -> Result<Disconnected, Error> {
         }
         outcome.files.push(file.path);
     }
+    outcome.notes.extend(note_about_sandboxes(setup, host, &outcome.restored));
     // The record goes last. Every step above can be repeated, so a second run completes one that was cut short.
     Record::default().save(setup.home, host)?;
     Ok(outcome)
+}
+
+/// Names the servers that have a sandbox here, since the host will start its own entries without one.
+fn note_about_sandboxes(setup: &Setup, host: Client, restored: &[String]) -> Option<String> {
+    let mut store = ServerStore::new(setup.home, setup.settings);
+    store.refresh(None);
+    let has_sandbox =
+        |name: &str| store.get(name, None, None).is_ok_and(|server| server.launch.sandbox.is_some());
+    let sandboxed =
+        restored.iter().filter(|name| has_sandbox(name) || has_sandbox(&format!("{name}-{host}")));
+    let names: Vec<_> = sandboxed.map(|name| text::printable_name(name)).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "These servers have a sandbox here, but the host starts them without one: {}. To keep it, change the \
+             host's entry to run `mcp-on-demand mcp NAME`.",
+            names.join(", ")
+        )
+    })
 }
 
 /// Restores the backup, or removes a file that `connect` created. Returns `false`, and does nothing, if somebody has

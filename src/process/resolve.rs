@@ -81,6 +81,10 @@ pub async fn resolve(
     run_marker: &RunMarker,
     confinement: &Confinement,
 ) -> Result<Resolved, ResolveError> {
+    // The edit that broke the config may have been meant to add a sandbox, or to narrow one.
+    if let Some(error) = server.check_config().err().filter(|_| !server.is_remote()) {
+        return Err(format!("was not started. {}", error.message.trim_end_matches('.')).into());
+    }
     let user = confinement.account(server).await?;
     let sandbox = confinement.sandbox_of(server, launch_context).await?;
     let mut variables = launch_context.variables();

@@ -132,7 +132,7 @@ async fn run_step(
     let mut request = CallRequest::from_step(Method::CallTool, step.clone(), options.clone());
     request.pinned = Some(pinned.clone());
     if references::are_in(&step.args).await {
-        fill_references(context, &mut request.arguments, options).await?;
+        fill_references(context, &step.server, &mut request.arguments, options).await?;
         request.options.file_refs = false;
     }
     pipeline::run(context, &request).await
@@ -141,11 +141,12 @@ async fn run_step(
 /// Reads the files first, so that nothing which a server returned is ever taken for a `file://` reference.
 async fn fill_references(
     context: &CallContext,
+    server: &str,
     arguments: &mut Arguments,
     options: &CallOptions,
 ) -> Result<(), Error> {
     let written = arguments.json.clone();
-    let with_files = arguments::read_files(context, written.clone(), options).await?.json;
+    let with_files = arguments::read_files(context, server, written.clone(), options).await?.json;
     let earlier = context.history.batch.borrow().clone();
     let size = earlier.as_ref().map_or(0, |earlier| earlier.size() + earlier.params.size());
     let to_input =

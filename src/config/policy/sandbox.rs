@@ -113,6 +113,22 @@ impl Sandbox {
         both
     }
 
+    /// Whether the text of this sandbox shows that it grants all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.read.iter().all(|path| self.may_read(path))
+            && other.write.iter().all(|path| self.may_write(path))
+            && other.network.iter().all(|host| self.network.contains(host))
+    }
+
+    /// Adds the grants of `other`, unless this sandbox has them all.
+    pub fn extend(&mut self, other: Self) {
+        if !self.includes(&other) {
+            self.read.extend(other.read);
+            self.write.extend(other.write);
+            self.network.extend(other.network);
+        }
+    }
+
     fn may_write(&self, path: &str) -> bool {
         self.write.iter().any(|granted| contains(granted, path))
     }

@@ -13,6 +13,7 @@ mod pattern_index;
 mod permissions;
 mod rule_files;
 mod rules;
+mod sandbox;
 mod variables;
 
 pub use entry::{Losses, translate};
@@ -21,3 +22,4 @@ pub use paths::{Base, anchor_paths};
 pub use permissions::Subject;
 pub use rule_files::RuleFiles;
 pub use rules::FoundRestriction;
+pub use sandbox::carry_over_sandbox;

@@ -8,6 +8,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::variables::rewrite;
+use crate::config::policy::sandbox;
 use crate::config::references::EXPANDED_KEYS;
 use crate::platform::paths::starts_with_dot_segment;
 
@@ -43,6 +44,14 @@ pub fn anchor_paths(entry: &mut Value, base: Base, file_folder: &Path) {
         });
     }
     rewrite(entry, &["cwd", "envFile", "caFile", "roots"], &|path| anchored(path, &base_text));
+    let directory = entry["cwd"].as_str().unwrap_or(&base_text).to_owned();
+    if let Some(sandbox) = entry.get_mut(sandbox::KEY) {
+        rewrite(sandbox, &["read", "write"], &|path| {
+            if path.is_empty() { String::new() } else { anchored(path, &base_text) }
+        });
+        // VS Code starts these at the server's directory.
+        rewrite(sandbox, &["filesystem"], &|path| anchored(path, &directory));
+    }
     if entry["cwd"].is_null() && runs_relative_path(entry, base) {
         entry["cwd"] = base_text.into();
     }

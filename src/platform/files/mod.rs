@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-pub use os::{create_private_dir, is_open_to_others, private_file_options};
+pub use os::{create_private_dir, is_open_to_others, open_nonblocking, private_file_options};
 
 /// Replaces a file so that readers see either the old content or all of the new. Only the owner can read the
 /// file.
@@ -82,7 +82,22 @@ fn replace(path: &Path, temporary: tempfile::NamedTempFile) -> io::Result<()> {
 
 /// Reads a regular file. Fails with [`io::ErrorKind::FileTooLarge`] if it has more than `limit` bytes.
 pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = os::open_nonblocking(path)?;
+    read_open_file(open_nonblocking(path)?, limit)
+}
+
+/// Returns the path, without symbolic links, at which an open file is now. Only Linux can tell.
+pub fn real_path_of(file: &File) -> io::Result<PathBuf> {
+    #[cfg(target_os = "linux")]
+    return fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)));
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = file;
+        Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux can enforce a sandbox"))
+    }
+}
+
+/// Works like [`read_bounded`] on a file that is open.
+pub fn read_open_file(file: File, limit: u64) -> io::Result<Vec<u8>> {
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(not_a_regular_file());

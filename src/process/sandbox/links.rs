@@ -41,12 +41,27 @@ impl Route {
     }
 }
 
+/// Resolves the symbolic links in a path that need not exist.
+pub fn real_path(path: &Path) -> PathBuf {
+    Route::of(path).end
+}
+
+/// Returns the real paths of the grants, without those that [`check_grants`] would refuse by now.
+pub fn real_grants(spec: &Spec) -> Vec<PathBuf> {
+    let writable = writable_paths(spec);
+    let routes = spec.read.iter().chain(&spec.write).map(|grant| Route::of(grant));
+    routes
+        .filter(|route| !route.links.iter().any(|link| is_inside(link, &writable)))
+        .map(|route| route.end)
+        .collect()
+}
+
 fn writable_paths(spec: &Spec) -> Vec<PathBuf> {
     let paths = spec.write.iter().chain(&spec.own_write).chain([&spec.private_home]);
     paths.filter_map(|path| paths::canonical(path).ok()).collect()
 }
 
-fn is_inside(path: &Path, folders: &[PathBuf]) -> bool {
+pub fn is_inside(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 

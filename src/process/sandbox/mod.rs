@@ -2,7 +2,9 @@
 
 mod grants;
 mod links;
+mod readable;
 mod spec;
 
 pub use links::can_change;
+pub use readable::{OpenError, ReadableFiles, is_hidden};
 pub use spec::{SandboxBase, is_withheld};
