@@ -4,11 +4,13 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::net::sockopt;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
@@ -24,6 +26,7 @@ const LOOKUP_TIMEOUT_WITH_PROXY: Duration = Duration::from_secs(2);
 /// How long one address of a name is tried alone, as RFC 8305 recommends.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
+const LAST_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
 /// Why there is no connection.
@@ -206,10 +209,34 @@ pub async fn copy_both_ways(mut client: TcpStream, mut upstream: TcpStream) {
     let _ = upstream.set_nodelay(true);
     let _ = sockopt::set_socket_keepalive(&upstream, true);
     let _ = sockopt::set_tcp_keepidle(&upstream, KEEPALIVE_AFTER);
-    if tokio::io::copy_bidirectional(&mut client, &mut upstream).await.is_err() {
+    if copy_until_closed(&mut client, &mut upstream).await.is_err() {
         reset(client);
         reset(upstream);
     }
+}
+
+async fn copy_until_closed(client: &mut TcpStream, upstream: &mut TcpStream) -> io::Result<()> {
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_upstream, mut to_upstream) = upstream.split();
+    let upload_failed = AtomicBool::new(false);
+    let upload = async {
+        if let Err(cause) = tokio::io::copy(&mut from_client, &mut to_upstream).await {
+            // A host that refuses an upload replies and closes. That reply should still reach the client.
+            upload_failed.store(true, Ordering::Relaxed);
+            sleep(LAST_REPLY_TIMEOUT).await;
+            return Err(cause);
+        }
+        to_upstream.shutdown().await
+    };
+    let download = async {
+        tokio::io::copy(&mut from_upstream, &mut to_client).await?;
+        // The kernel reports a reset only once. After that, a read looks like the end of the data.
+        if upload_failed.load(Ordering::Relaxed) {
+            return Err(io::ErrorKind::ConnectionReset.into());
+        }
+        to_client.shutdown().await
+    };
+    tokio::try_join!(upload, download).map(drop)
 }
 
 /// Closes a connection so that its peer gets an error, and not the end of the data.
