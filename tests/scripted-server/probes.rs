@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::os::unix::net::{self as unix, UnixDatagram, UnixListener, UnixStream};
@@ -17,7 +17,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub const NAMES: [&str; 24] = [
+pub const NAMES: [&str; 26] = [
     "read",
     "write",
     "list",
@@ -30,6 +30,8 @@ pub const NAMES: [&str; 24] = [
     "symlink",
     "resolve",
     "connect",
+    "transfer",
+    "hold",
     "fast_open",
     "udp",
     "listen",
@@ -61,6 +63,8 @@ struct Arguments {
     mode: u32,
     /// A `host:port`, where the host is a name or an IP address.
     address: String,
+    /// How many connections `hold` opens.
+    count: usize,
     pid: i32,
     /// The signal's number. With 0, the kernel only checks that a signal may be sent.
     signal: i32,
@@ -120,6 +124,8 @@ fn attempt(name: &str, args: &Arguments) -> io::Result<String> {
         "list" => return list(path),
         "resolve" => return Ok(resolve(address)?.ip().to_string()),
         "connect" => return connect(address, text),
+        "transfer" => return transfer(address, text),
+        "hold" => return hold(address, args.count),
         "listen" => return listen(address),
         "unix_connect" => return unix_connect(path, text),
         "environ" => return fs::read_to_string(format!("/proc/{}/environ", args.pid)),
@@ -188,6 +194,21 @@ fn connect(address: &str, text: &str) -> io::Result<String> {
     let stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
     exchange_line(stream, text)
+}
+
+/// Sends the text and closes that direction of the connection. Returns all that comes back.
+fn transfer(address: &str, text: &str) -> io::Result<String> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    stream.write_all(text.as_bytes())?;
+    stream.shutdown(Shutdown::Write)?;
+    io::read_to_string(stream)
+}
+
+/// Keeps connections open until there are `count` of them, and then closes them all.
+fn hold(address: &str, count: usize) -> io::Result<String> {
+    let streams: io::Result<Vec<_>> = (0..count).map(|_| TcpStream::connect(address)).collect();
+    Ok(streams?.len().to_string())
 }
 
 /// Sends a line by TCP Fast Open, which makes a connection without a call of `connect`.

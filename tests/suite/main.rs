@@ -61,6 +61,7 @@ mod restarts;
 mod results;
 mod roles;
 mod sandbox_matrix;
+mod sandbox_relay;
 mod search;
 mod secrets;
 mod server_output;
