@@ -15,6 +15,7 @@ use super::copies::Copies;
 use super::import::{Importer, Source, Translated};
 use super::merge;
 use super::policy::keys::Restriction;
+use super::policy::sandbox::SandboxChoice;
 use super::translate::{FoundRestriction, Subject};
 use crate::util::text;
 
@@ -235,6 +236,9 @@ impl<'a, 'b> RuleApplier<'a, 'b> {
             if merge::is_disabled(entry) {
                 self.note_gap(copy, format!("although its own entry {label} is disabled"));
             }
+            if SandboxChoice::is_on_in(entry) && !self.is_sandboxed(copy) {
+                self.note_gap(copy, format!("without the sandbox of its own entry {label}"));
+            }
             self.note_lost_rules(copy, &losses.significant);
         }
         if let Some(project) = project {
@@ -258,6 +262,11 @@ impl<'a, 'b> RuleApplier<'a, 'b> {
                 }
             }
         }
+    }
+
+    fn is_sandboxed(&self, our_name: &str) -> bool {
+        let entry = self.our_entry(our_name);
+        SandboxChoice::is_on_in(&entry) || (self.importer.settings.sandbox && entry["sandbox"] != false)
     }
 
     fn our_entry(&self, name: &str) -> Value {

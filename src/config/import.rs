@@ -78,7 +78,7 @@ pub(super) struct Translated {
 impl Translated {
     /// Whether the entry is one of the user's own, in use, and fully expressed in our dialect.
     pub fn is_replaceable(&self) -> bool {
-        self.project.is_none() && !merge::is_disabled(&self.entry) && self.losses.significant.is_empty()
+        self.project.is_none() && !merge::is_disabled(&self.entry) && self.losses.needed().is_empty()
     }
 
     /// Returns the names that the entry may have in our file, in order of preference.
@@ -203,8 +203,8 @@ impl Importer<'_> {
             _ if let Some(file) = &losses.extended_in => {
                 Some(format!("is needed by its entry in {}", file.display()))
             }
-            _ if losses.significant.is_empty() => None,
-            _ => Some(format!("needs what is not carried over: {}", losses.significant.join(", "))),
+            _ if losses.needed().is_empty() => None,
+            _ => Some(format!("needs what is not carried over: {}", losses.needed().join(", "))),
         };
 
         if only_faithful && merge::is_disabled(entry) {
@@ -320,7 +320,7 @@ impl Source<'_> {
         }
         translate::anchor_paths(&mut entry, base, self.folder);
         losses.significant.retain(|key| key != sandbox::VSCODE_SWITCH);
-        losses.significant.extend(translate::carry_over_sandbox(&mut entry));
+        losses.access = translate::carry_over_sandbox(&mut entry);
         if let Value::Object(members) = &mut entry {
             keys::respell(members);
             if let Some(project) = &project {

@@ -60,6 +60,8 @@ mod request_quirks;
 mod restarts;
 mod results;
 mod roles;
+mod sandbox_commands;
+mod sandbox_config;
 mod sandbox_matrix;
 mod sandbox_relay;
 mod search;

@@ -42,6 +42,11 @@ pub enum SandboxChoice {
 }
 
 impl SandboxChoice {
+    /// Whether a server's entry has a valid sandbox of its own.
+    pub fn is_on_in(entry: &Value) -> bool {
+        matches!(Self::read(&entry[KEY]), Ok(Self::On(_)))
+    }
+
     /// Reads the value of an entry's `sandbox`.
     pub fn read(value: &Value) -> Result<Self, String> {
         match value {

@@ -27,15 +27,23 @@ const SWITCHES: [&str; 2] = ["sandboxEnabled", "remote"];
 pub struct Losses {
     /// The losses that change how the server is reached or limited.
     pub significant: Vec<String>,
+    /// The access that the server had in the client's sandbox, and does not get in ours.
+    pub access: Vec<String>,
     pub harmless: Vec<String>,
     /// A project's file whose entry for this server depends on the client's own.
     pub extended_in: Option<PathBuf>,
 }
 
 impl Losses {
+    /// Returns the losses without which the server may not work as it did.
+    pub fn needed(&self) -> Vec<String> {
+        [&self.significant[..], &self.access].concat()
+    }
+
     /// Returns each loss once, the significant ones first.
     pub fn all(&self) -> Vec<String> {
-        let unique: indexmap::IndexSet<_> = self.significant.iter().chain(&self.harmless).cloned().collect();
+        let unique: indexmap::IndexSet<_> =
+            self.significant.iter().chain(&self.access).chain(&self.harmless).cloned().collect();
         unique.into_iter().collect()
     }
 }

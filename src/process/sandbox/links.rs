@@ -46,7 +46,7 @@ pub fn real_path(path: &Path) -> PathBuf {
     Route::of(path).end
 }
 
-/// Returns the real paths of the grants, without those that [`check_grants`] would refuse by now.
+/// Returns the real paths of the grants, without those that lead through a link that the server could have made.
 pub fn real_grants(spec: &Spec) -> Vec<PathBuf> {
     let writable = writable_paths(spec);
     let routes = spec.read.iter().chain(&spec.write).map(|grant| Route::of(grant));
@@ -63,23 +63,6 @@ fn writable_paths(spec: &Spec) -> Vec<PathBuf> {
 
 pub fn is_inside(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
-}
-
-/// Fails if a grant leads through a link that the server could have made at an earlier start. The error is the rest
-/// of a sentence that begins with the server's name.
-pub fn check_grants(spec: &Spec) -> Result<(), String> {
-    let writable = writable_paths(spec);
-    for grant in spec.read.iter().chain(&spec.write) {
-        if let Some(link) = Route::of(grant).links.iter().find(|link| is_inside(link, &writable)) {
-            return Err(format!(
-                "cannot be granted {}: the server may itself have written the link {}; check where that leads, and \
-                 grant that path instead",
-                grant.display(),
-                link.display()
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// Whether the server could choose what is read at `path`.

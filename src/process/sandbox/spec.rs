@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use wildmatch::WildMatch;
 
-use super::{grants, links};
+use super::grants;
 use crate::config::{Home, Server, Settings};
 use crate::platform::sandbox::Spec;
 use crate::platform::variables;
@@ -78,14 +78,12 @@ impl SandboxBase {
         variables: &BTreeMap<String, String>,
     ) -> Result<Option<Spec>, String> {
         let Some(sandbox) = &server.launch.sandbox else { return Ok(None) };
-        let spec = Spec {
+        Ok(Some(Spec {
             read: grants::expand_all(&sandbox.read, server, variables)?,
             write: grants::expand_all(&sandbox.write, server, variables)?,
             network: sandbox.network.clone(),
             ..self.empty_spec(server.private_home(&self.home), variables)
-        };
-        links::check_grants(&spec)?;
-        Ok(Some(spec))
+        }))
     }
 
     /// Returns the variables that name an upstream proxy.

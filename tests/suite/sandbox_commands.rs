@@ -1,0 +1,191 @@
+//! The commands that write a sandbox into the config: `add`, `allow`, `remove`, `import` and `connect`.
+
+use std::fs;
+
+use crate::support::host_files::*;
+use crate::support::*;
+
+fn config_text(sandbox: &Sandbox) -> String {
+    fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap()
+}
+
+fn entry_of(sandbox: &Sandbox, name: &str) -> Value {
+    read_config(&sandbox.home.join("mcp-configs.json"))[name].take()
+}
+
+#[test]
+fn the_flags_of_add_imply_a_sandbox_with_absolute_paths() {
+    let sandbox = Sandbox::new();
+    sandbox.write("notes/a.txt", "");
+    let root = fs::canonicalize(sandbox.root()).unwrap();
+    sandbox.run(&["add", "bare", "--sandbox", "--", "program"]).ok();
+    assert_eq!(entry_of(&sandbox, "bare")["sandbox"], true);
+
+    let flags = [
+        "--allow-read",
+        "./notes/",
+        "--allow-read",
+        "~/notes",
+        "--allow-write",
+        "out",
+        "--allow-net",
+        "a.test:443",
+    ];
+    let added = sandbox.run(&[&["add", "s"][..], &flags, &["--", "program"]].concat()).ok();
+    let expected = json!({"read": [root.join("notes"), "~/notes"], "write": [root.join("out")], "network": ["a.test:443"]});
+    assert_eq!(entry_of(&sandbox, "s")["sandbox"], expected);
+    assert_eq!(added.stderr.matches("does not exist").count(), 1, "{added:?}");
+
+    let before = config_text(&sandbox);
+    sandbox.run(&["add", "x", "--allow-net", "two words", "--", "program"]).fails(2, "two words");
+    sandbox
+        .run(&["add", "x", "--allow-read", ".mcp-on-demand/token", "--", "program"])
+        .fails(2, "no grant opens it");
+    sandbox.run(&["add", "x", "--sandbox", "http://127.0.0.1:1/"]).fails(2, "a remote server runs elsewhere");
+    assert_eq!(config_text(&sandbox), before);
+    assert_contains(sandbox.run(&["add", "s", "--force", "--", "program"]).ok().stderr, "had a sandbox");
+}
+
+#[test]
+fn allow_keeps_comments_repeats_nothing_and_needs_a_sandbox() {
+    let sandbox = Sandbox::new();
+    sandbox.write_state(
+        "mcp-configs.json",
+        r#"{
+  "s": {
+    "command": "program", // beside the command
+    "sandbox": {
+      // above the list
+      "read": [
+        // in the list
+        "/usr/share"
+      ]
+    }
+  },
+  "bare": { "command": "program", "sandbox": true },
+  "open": { "command": "program" },
+  "remote": { "url": "http://127.0.0.1:1/" }
+}"#,
+    );
+    let grants = [
+        ["s", "read", "/usr/lib"],
+        ["s", "write", "/var"],
+        ["s", "net", "a.test"],
+        ["bare", "net", "b.test"],
+    ];
+    for grant in grants {
+        assert_contains(sandbox.run(&[&["allow"][..], &grant].concat()).ok().stdout, "may now");
+    }
+    let expected = json!({"read": ["/usr/share", "/usr/lib"], "write": ["/var"], "network": ["a.test"]});
+    assert_eq!(entry_of(&sandbox, "s")["sandbox"], expected);
+    assert_eq!(entry_of(&sandbox, "bare")["sandbox"], json!({"network": ["b.test"]}));
+    let text = config_text(&sandbox);
+    for comment in ["beside the command", "above the list", "in the list"] {
+        assert_contains(&text, comment);
+    }
+
+    for grant in grants.into_iter().chain([["s", "read", "/var/lib"]]) {
+        assert_contains(sandbox.run(&[&["allow"][..], &grant].concat()).ok().stdout, "may already");
+    }
+    sandbox.run(&["allow", "open", "read", "/usr"]).fails(1, "open has no sandbox");
+    sandbox.run(&["allow", "remote", "net", "a.test"]).fails(1, "is remote");
+    sandbox.run(&["allow", "missing", "net", "a.test"]).fails(1, "Unknown MCP");
+    sandbox.run(&["allow", "s", "net", "two words"]).fails(2, "two words");
+    assert_eq!(config_text(&sandbox), text);
+
+    sandbox.write_state("settings.toml", "sandbox = true");
+    sandbox.run(&["allow", "open", "read", "/usr"]).ok();
+    assert_eq!(entry_of(&sandbox, "open")["sandbox"], json!({"read": ["/usr"]}));
+}
+
+#[test]
+fn remove_deletes_the_private_homes_of_that_server_alone() {
+    let sandbox = Sandbox::new();
+    let entry = json!({"command": SCRIPTED_SERVER, "args": ["{}"], "sandbox": true});
+    sandbox.configure(json!({"s": entry, "other": entry}));
+    sandbox.info("s");
+    sandbox.run(&["call", "s", "info", "--instance", "two"]).ok();
+    sandbox.info("other");
+    let homes = sandbox.home.join("homes/user");
+    assert_eq!(fs::read_dir(homes.join("s")).unwrap().count(), 2);
+    let outside = sandbox.write("outside/kept", "");
+    std::os::unix::fs::symlink(sandbox.path("outside"), homes.join("s/owner/link")).unwrap();
+
+    assert_contains(sandbox.run(&["remove", "s"]).ok().stdout, "deleted its private home");
+    assert!(!homes.join("s").exists());
+    assert!(homes.join("other").exists() && outside.exists());
+}
+
+fn write_vscode_config(sandbox: &Sandbox) {
+    let rules = json!({
+        "filesystem": {
+            "allowWrite": ["${userHome}/out", "${userHome}/docs", "${userHome}/keys", "${workspaceFolder}"],
+            "denyWrite": ["${userHome}/docs/final"],
+        },
+        "network": {"allowedDomains": ["api.a.test", "*.b.test"]},
+    });
+    let config = json!({
+        "servers": {
+            "s": {"command": "one", "sandboxEnabled": true, "sandbox": rules},
+            "bare": {"command": "two", "sandboxEnabled": true},
+            "off": {"command": "three", "sandbox": rules},
+        },
+        "sandbox": {"filesystem": {"denyRead": ["~/keys/*.pem"]}, "network": {"deniedDomains": ["admin.b.test"]}},
+    });
+    sandbox.write(VSCODE.path, config.to_string());
+}
+
+#[test]
+fn import_carries_a_vscode_sandbox_over_and_narrows_what_a_deny_list_touches() {
+    let sandbox = Sandbox::new();
+    write_vscode_config(&sandbox);
+    // An earlier release copied the keys as they were.
+    sandbox.configure(json!({"bare": {"command": "two", "sandboxEnabled": true}}));
+    let report = sandbox.run(&["import", "--from", "vscode"]).ok().stdout;
+    let expected =
+        json!({"read": ["${userHome}/docs"], "write": ["${userHome}/out"], "network": ["api.a.test"]});
+    assert_eq!(entry_of(&sandbox, "s"), json!({"command": "one", "sandbox": expected}));
+    assert_eq!(entry_of(&sandbox, "bare")["sandbox"], true);
+    assert_eq!(entry_of(&sandbox, "off"), json!({"command": "three"}));
+    for loss in [
+        "writing in ${userHome}/docs",
+        "to ${userHome}/keys",
+        "to ${workspaceFolder}",
+        "to *.b.test",
+        "any file",
+    ] {
+        assert_contains(&report, loss);
+    }
+
+    sandbox.run(&["allow", "s", "net", "c.test"]).ok();
+    let widened = config_text(&sandbox);
+    assert_contains(sandbox.run(&["import", "--from", "vscode"]).ok().stdout, "your entry grants more");
+    assert_eq!(config_text(&sandbox), widened);
+}
+
+#[test]
+fn connect_and_disconnect_lose_no_sandbox_unsaid() {
+    let sandbox = Sandbox::new();
+    write_vscode_config(&sandbox);
+    let before = VSCODE.servers(&sandbox);
+    sandbox.run(&["connect", "vscode"]).ok();
+    let after = VSCODE.servers(&sandbox);
+    assert_eq!((&after["s"], &after["bare"], &after["off"]), (&before["s"], &before["bare"], &Value::Null));
+
+    sandbox.run(&["add", "off", "--force", "--sandbox", "--", "three"]).ok();
+    let outcome = sandbox.run(&["disconnect", "vscode"]).ok();
+    assert_contains(outcome.stdout + &outcome.stderr, "the host starts them without one: off.");
+    assert_eq!(VSCODE.servers(&sandbox), before);
+    assert_eq!(entry_of(&sandbox, "off")["sandbox"], true);
+}
+
+#[test]
+fn connect_says_when_the_gateway_has_a_sandboxed_server_without_its_sandbox() {
+    let sandbox = Sandbox::new();
+    write_vscode_config(&sandbox);
+    sandbox.configure(json!({"copy": {"command": "two"}, "confined": {"command": "one", "sandbox": true}}));
+    let outcome = sandbox.run(&["connect", "vscode"]).ok();
+    let report = outcome.stdout + &outcome.stderr;
+    assert_contains(&report, "without the sandbox of its own entry bare");
+    assert!(!report.contains("without the sandbox of its own entry s"), "{report}");
+}
