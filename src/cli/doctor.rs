@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde::Deserialize;
 
 use super::console::Console;
-use super::output;
+use super::{installing, output};
 use crate::api::{self, Action, Check, Code, DaemonStatus, Error, Format};
 use crate::client::Reply;
 use crate::config::{Home, Overrides, Settings};
@@ -21,6 +21,7 @@ struct Report {
 
 pub fn run(console: &Console, server: Option<String>) -> Result<ExitCode, Error> {
     let checks_hosts = server.is_none();
+    let only = server.clone();
     let action = Action::Doctor { server };
     if console.client.is_remote() {
         return console.run(action, Format::Text);
@@ -41,6 +42,7 @@ pub fn run(console: &Console, server: Option<String>) -> Result<ExitCode, Error>
         Err(error) if checks.iter().any(|check| check.message == error.message) => {}
         Err(error) => checks.push(Check::fail("daemon", error.message)),
     }
+    checks.extend(installing::check_lock_file(&console.client, only.as_deref()));
     if checks_hosts && let Ok(setup) = Setup::new(home, &console.client.settings) {
         checks.extend(hosts::connected_hosts(home).into_iter().flat_map(|host| hosts::check(&setup, host)));
     }

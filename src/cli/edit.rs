@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -15,8 +16,12 @@ use crate::config::Server;
 use crate::config::edit::Editor;
 use crate::config::servers::{self, Place, Unusable};
 use crate::config::{SandboxChoice, dialect, document, translate};
+use crate::packages;
 use crate::platform::paths;
 use crate::util::text;
+
+/// How long `remove` waits for an installed server to stop.
+const STOP_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -25,6 +30,13 @@ pub struct Add {
     /// The command and its arguments, a URL, or an entry in JSON
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     words: Vec<String>,
+    #[command(flatten)]
+    flags: EntryFlags,
+}
+
+/// The flags of `add` and `install`.
+#[derive(clap::Args)]
+pub struct EntryFlags {
     /// Set a variable; write '${NAME}' as the value to keep a secret out of the file
     #[arg(short, long, value_name = "NAME=VALUE")]
     env: Vec<String>,
@@ -44,33 +56,66 @@ pub struct Add {
     force: bool,
 }
 
+impl EntryFlags {
+    /// Sets the keys that the flags stand for.
+    pub fn apply(&self, entry: &mut Value, client: &Client) -> Result<(), String> {
+        for variable in &self.env {
+            let (name, value) = variable.split_once('=').ok_or("write --env as NAME=VALUE")?;
+            let mut env = entry["env"].as_object().cloned().unwrap_or_default();
+            env.insert(name.to_owned(), value.into());
+            entry["env"] = env.into();
+        }
+        for header in &self.header {
+            let (name, value) = header.split_once(':').ok_or("write --header as 'NAME: VALUE'")?;
+            let mut headers = entry["headers"].as_object().cloned().unwrap_or_default();
+            headers.insert(name.trim().to_owned(), value.trim().into());
+            entry["headers"] = headers.into();
+        }
+        if let Some(cwd) = &self.cwd {
+            entry["cwd"] = absolute(cwd)?;
+        }
+        if let Some(description) = &self.description {
+            entry["description"] = description.as_str().into();
+        }
+        self.sandbox.apply_to(entry, client)
+    }
+
+    pub fn check_name_is_free(&self, editor: &Editor, name: &str) -> Result<(), Error> {
+        if editor.get(name).is_some() && !self.force {
+            let label = text::printable_name(name);
+            return Err(Code::BadConfig
+                .error(format!("{label} exists already. Choose another name, or replace it with --force.")));
+        }
+        Ok(())
+    }
+}
+
+/// Checks an entry that is about to be written, and returns the warnings about it.
+pub fn check_entry(client: &Client, name: &str, entry: &Value) -> Result<Vec<String>, String> {
+    if name.is_empty() || name.starts_with('_') {
+        return Err("a name that starts with _ is a comment, and an empty one cannot be typed".to_owned());
+    }
+    let place = Place::ConfigFolder(client.home.path());
+    match servers::parse_entry(name, entry, place, &client.settings.supervision) {
+        Ok(server) => Ok(server.warnings.clone()),
+        Err(Unusable::Invalid(cause)) => Err(cause),
+        Err(unusable) => Ok(vec![format!("The server cannot be used yet: {unusable}.")]),
+    }
+}
+
 impl Add {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
         let Client { home, settings, .. } = &console.client;
         let label = text::printable_name(&self.name);
         let invalid = |cause: &str| Code::BadRequest.error(format!("Cannot add {label}: {cause}."));
-        if self.name.is_empty() || self.name.starts_with('_') {
-            return Err(invalid("a name that starts with _ is a comment, and an empty one cannot be typed"));
-        }
         let mut entry = self.entry().map_err(|cause| invalid(&cause))?;
         let losses = translate::carry_over_sandbox(&mut entry);
-        self.sandbox.apply_to(&mut entry, &console.client).map_err(|cause| invalid(&cause))?;
-        let mut warnings = match servers::parse_entry(
-            &self.name,
-            &entry,
-            Place::ConfigFolder(home.path()),
-            &settings.supervision,
-        ) {
-            Ok(server) => server.warnings.clone(),
-            Err(Unusable::Invalid(cause)) => return Err(invalid(&cause)),
-            Err(unusable) => vec![format!("The server cannot be used yet: {unusable}.")],
-        };
+        self.flags.apply(&mut entry, &console.client).map_err(|cause| invalid(&cause))?;
+        let mut warnings =
+            check_entry(&console.client, &self.name, &entry).map_err(|cause| invalid(&cause))?;
 
         let mut editor = Editor::open(home, settings)?;
-        if editor.get(&self.name).is_some() && !self.force {
-            return Err(Code::BadConfig
-                .error(format!("{label} exists already. Choose another name, or replace it with --force.")));
-        }
+        self.flags.check_name_is_free(&editor, &self.name)?;
         warnings.extend(describe_losses(&losses).map(|line| line.trim_start().to_owned()));
         if editor.get(&self.name).is_some_and(has_sandbox) && !has_sandbox(&entry) {
             warnings
@@ -100,28 +145,10 @@ impl Add {
         };
         // A relative command would otherwise be looked for in the directory of whoever calls the server.
         if let Some(command) = entry["command"].as_str()
-            && self.cwd.is_none()
+            && self.flags.cwd.is_none()
             && paths::starts_with_dot_segment(command)
         {
             entry["command"] = absolute(Path::new(command))?;
-        }
-        for variable in &self.env {
-            let (name, value) = variable.split_once('=').ok_or("write --env as NAME=VALUE")?;
-            let mut env = entry["env"].as_object().cloned().unwrap_or_default();
-            env.insert(name.to_owned(), value.into());
-            entry["env"] = env.into();
-        }
-        for header in &self.header {
-            let (name, value) = header.split_once(':').ok_or("write --header as 'NAME: VALUE'")?;
-            let mut headers = entry["headers"].as_object().cloned().unwrap_or_default();
-            headers.insert(name.trim().to_owned(), value.trim().into());
-            entry["headers"] = headers.into();
-        }
-        if let Some(cwd) = &self.cwd {
-            entry["cwd"] = absolute(cwd)?;
-        }
-        if let Some(description) = &self.description {
-            entry["description"] = description.as_str().into();
         }
         Ok(entry)
     }
@@ -157,12 +184,32 @@ pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
             .error(format!("Unknown MCP: {label}. {}", text::suggest_or_list(name, editor.names()))));
     };
     let server = Server { name: servers::qualified_name(name, entry), ..Server::default() };
+    let removed = entry.clone();
     editor.remove(name);
     editor.save()?;
+    drop(editor);
     // Another server may get this name, and must not get this login. The daemon is told first, because it may be
     // about to write the file.
     console.reload_daemon();
     let _ = std::fs::remove_file(console.client.home.credentials(&server.login_name()));
+    free_package_files(&console.client, &removed);
     let had_home = sandbox::delete_private_homes(&console.client, &server)?;
     console.say(&format!("Removed {label}{}", if had_home { ", and deleted its private home" } else { "" }))
+}
+
+/// Frees the files that a removed entry's package had, once its server has stopped.
+fn free_package_files(client: &Client, removed: &Value) {
+    let deadline = Instant::now() + STOP_WAIT;
+    loop {
+        match packages::free_unused(&client.home, &client.settings) {
+            Ok(in_use) if !in_use.iter().any(|pin| removed["pin"] == *pin) => return,
+            Ok(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+            Ok(_) => {
+                return output::notice(
+                    "It still runs, so its files stay until the next install, update or remove.",
+                );
+            }
+            Err(error) => return output::notice(&error.message),
+        }
+    }
 }

@@ -11,6 +11,8 @@ mod discover;
 mod doctor;
 mod edit;
 mod import;
+mod install;
+mod installing;
 mod job;
 mod local_files;
 mod login;
@@ -62,6 +64,11 @@ const ADD_EXAMPLES: &str = r#"Examples:
   mcp-on-demand add notes --allow-write ~/notes -- mcp-server-filesystem ~/notes
   mcp-on-demand add design https://mcp.example.com/mcp
   mcp-on-demand add time '{"command":"uvx","args":["mcp-server-time"]}'"#;
+
+const INSTALL_EXAMPLES: &str = "Examples:
+  mcp-on-demand install notes npm:@modelcontextprotocol/server-filesystem --allow-write ~/notes -- ~/notes
+  mcp-on-demand install time pypi:mcp-server-time
+  mcp-on-demand install";
 
 const ALLOW_EXAMPLES: &str = "Examples:
   mcp-on-demand allow notes read ~/archive
@@ -165,6 +172,9 @@ enum Command {
     /// Let a sandboxed server read or write a path, or connect to a host
     #[command(after_help = ALLOW_EXAMPLES)]
     Allow(sandbox::Allow),
+    /// Install a server from npm or PyPI, pinned and in a sandbox
+    #[command(after_help = INSTALL_EXAMPLES)]
+    Install(install::Install),
     /// Remove a server from the config
     Remove {
         /// The server's name
@@ -276,6 +286,7 @@ fn run_command(
         Command::Import(import) => import.run(&console()?.require_own_daemon("import")?),
         Command::Add(add) => add.run(&console()?.require_own_daemon("add")?),
         Command::Allow(allow) => allow.run(&console()?.require_own_daemon("allow")?),
+        Command::Install(install) => install.run(&console()?.require_own_daemon("install")?),
         Command::Remove { name } => edit::remove(&console()?.require_own_daemon("remove")?, &name),
         Command::Trust(trust) => trust.run(&console()?.require_own_daemon("trust")?),
         Command::Completions { shell } => completions::script(&shell),

@@ -81,6 +81,10 @@ fn describe_launch(launch: &Launch) -> String {
             words.push(describe_command(command));
             words.extend(describe_args(args));
         }
+        Target::Package(package) => {
+            words.push(quote(&package.source.to_string()));
+            words.extend(describe_args(&package.args));
+        }
         Target::Remote(remote) => {
             words.push(quote(&remote.url));
             let headers = remote.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));

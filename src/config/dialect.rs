@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value, json};
 
 use super::codex;
+use super::package::Package;
 use super::policy::keys::{self, Restriction};
 use super::policy::misplaced::{self, Neighbours};
 use super::policy::{sandbox, spelling};
@@ -49,7 +50,11 @@ pub struct Found {
 pub fn is_server(value: &Value) -> bool {
     let command = &value["command"];
     let has_url = URL_KEYS.iter().any(|key| value[key].is_string());
-    command.is_string() || command.is_array() || command["path"].is_string() || has_url
+    command.is_string()
+        || command.is_array()
+        || command["path"].is_string()
+        || has_url
+        || Package::is_in(value)
 }
 
 /// Whether `value` is a server's entry, or would be one but for a slip.
@@ -64,7 +69,7 @@ pub fn is_meant_as_server(value: &Value) -> bool {
 
 /// Whether `key` says what a server runs or where it is.
 pub fn is_target_key(key: &str) -> bool {
-    key == "command" || URL_KEYS.contains(&key)
+    key == "command" || key == "package" || URL_KEYS.contains(&key)
 }
 
 /// Whether some client has `key` on the way to its map of servers.

@@ -78,6 +78,16 @@ impl Home {
         self.config.join("mcp-configs.json")
     }
 
+    /// The lock file of installed servers.
+    pub fn package_lock(&self) -> PathBuf {
+        self.config.join("mcp-lock.json")
+    }
+
+    /// The folder with the files of installed servers.
+    pub fn packages(&self) -> PathBuf {
+        self.state.join("packages")
+    }
+
     pub fn settings(&self) -> PathBuf {
         self.config.join("settings.toml")
     }

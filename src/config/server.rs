@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::package::Package;
 use super::project_rules::ProjectRules;
 use super::remote::Remote;
 use super::{Home, Sandbox, Scope, Supervision, Tenant, ToolPolicy};
@@ -82,6 +83,7 @@ impl Launch {
 #[serde(untagged)]
 pub enum Target {
     Program { command: String, args: Vec<String> },
+    Package(Box<Package>),
     Remote(Box<Remote>),
 }
 

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::fields::{self, Scalar, optional};
+use super::package::Package;
 use super::policy::keys::{self, Restriction};
 use super::policy::sandbox::{self, SandboxChoice};
 use super::remote::Remote;
@@ -62,6 +63,7 @@ const KEYS: &[&str] = &[
     "startTimeout", "callTimeout", "timeout", "maxCallTime", "idleTimeout", "stopTimeout", "restart", "maxConcurrency",
     "maxWaitingCalls", "memoryLimit", "headers", "type", "transport", "oauth", "caFile", "roots", "sampling", "apps",
     "scope", "confirmTools", "mutatingTools", "runAs",
+    "package", "bin", "pin", "previousPin",
     "confirmWrites", "onlyIn", "inProjects", "directTools", "redactResults", "sandbox",
 ];
 
@@ -212,6 +214,9 @@ fn read_entry(definition: &Definition, place: Place, defaults: &Supervision) -> 
         apps: optional(entry, "apps", "true or false")?.unwrap_or(false),
         sandbox: None,
     };
+    if matches!((&launch.target, place), (Target::Package(_), Place::Project(_))) {
+        return Err("package: only an entry in mcp-configs.json can run an installed package".to_owned());
+    }
     if is_our_gateway(entry) {
         return Err("it is mcp-on-demand itself, which would start itself for ever".to_owned());
     }
@@ -313,6 +318,9 @@ fn read_target(entry: &Value, key_warnings: &[String]) -> Result<Target, String>
         return Ok(Target::Program { command, args: args.into_iter().map(String::from).collect() });
     }
     let Some(url) = optional(entry, "url", "a string")? else {
+        if let Some(package) = Package::read(entry)? {
+            return Ok(Target::Package(Box::new(package)));
+        }
         // A misspelt key is the likeliest reason.
         let message = format!("command: it is missing. {}", key_warnings.join(" "));
         return Err(message.trim_end_matches(['.', ' ']).to_owned());

@@ -21,7 +21,7 @@ use crate::config::{Home, Overrides, ServerStore, Settings};
 use crate::platform::own_process;
 use crate::platform::service;
 use crate::platform::signals::ShutdownSignals;
-use crate::process::{Confinement, RunMarker, SandboxBase};
+use crate::process::{Confinement, RunMarker};
 use crate::render::store::ResultStore;
 use crate::server::{self, AccessRules, ServerState, Tls};
 use crate::session::{SessionDeps, SubscriptionHubs};
@@ -199,12 +199,7 @@ fn start_shared_services(
         hubs: SubscriptionHubs::default(),
         port,
         audit: Audit::start(home, settings, metrics.clone()).map_err(cannot_start)?,
-        confinement: Confinement {
-            is_enabled: settings.shared,
-            user: settings.run_as.clone(),
-            allows_own_user: settings.allow_same_user,
-            sandbox: SandboxBase::new(home, settings, Some(port)),
-        },
+        confinement: Confinement::new(home, settings, Some(port)),
         max_sessions: settings.max_sessions,
         max_sessions_per_caller: settings.max_sessions_per_caller,
         max_sessions_per_server: settings.max_sessions_per_server,

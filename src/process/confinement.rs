@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::environment::LaunchContext;
 use super::sandbox::SandboxBase;
-use crate::config::Server;
+use crate::config::{Home, Server, Settings};
+use crate::packages::Store;
 use crate::platform::accounts::Account;
 use crate::platform::peer;
 use crate::platform::sandbox::Spec;
@@ -19,9 +20,21 @@ pub struct Confinement {
     /// Whether a shared daemon may run a server as the daemon's own user.
     pub allows_own_user: bool,
     pub sandbox: SandboxBase,
+    /// The installed packages, of which a server may read only its own.
+    pub packages: Store,
 }
 
 impl Confinement {
+    pub fn new(home: &Home, settings: &Settings, daemon_port: Option<u16>) -> Self {
+        Self {
+            is_enabled: settings.shared,
+            user: settings.run_as.clone(),
+            allows_own_user: settings.allow_same_user,
+            sandbox: SandboxBase::new(home, settings, daemon_port),
+            packages: Store::new(home),
+        }
+    }
+
     /// Returns the sandbox that `server` gets when it starts in `launch_context`, or `None` if it has none. The
     /// error continues a sentence that begins with the server's name.
     pub async fn sandbox_of(

@@ -9,6 +9,7 @@ mod env_file;
 mod environment;
 mod hints;
 pub mod lines;
+mod package;
 mod resolve;
 pub mod sandbox;
 mod stderr;

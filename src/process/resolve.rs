@@ -13,12 +13,14 @@ use super::confinement::{Confinement, switch_login_variables};
 use super::endpoint::Endpoint;
 use super::env_file;
 use super::environment::{self, LaunchContext};
+use super::package;
 use super::sandbox::{self, SandboxBase};
 use super::sweep::RunMarker;
 use crate::api::units::Size;
 use crate::config::remote::{self, Remote};
 use crate::config::template::{self, Segment};
 use crate::config::{Roots, Server, Target, document};
+use crate::packages::{InUse, Store};
 use crate::platform::accounts::Account;
 use crate::platform::sandbox::Spec;
 use crate::platform::tree::{Ending, Program};
@@ -40,6 +42,8 @@ pub struct Resolved {
     pub warnings: Vec<String>,
     /// The first variable that was not set, and so stayed in `args` as written.
     pub unset_variable: Option<String>,
+    /// Keeps the files of an installed server. Hold this until its processes have ended.
+    pub package: Option<InUse>,
 }
 
 pub struct ResolveError {
@@ -67,6 +71,8 @@ struct Resolver<'a> {
     sandbox: Option<Spec>,
     server: &'a Server,
     run_marker: &'a RunMarker,
+    packages: &'a Store,
+    package: Option<InUse>,
     workspace: &'a Path,
     /// The variables that placeholders can use: those of the [`LaunchContext`], overridden by those of `envFile`.
     variables: BTreeMap<String, String>,
@@ -102,6 +108,8 @@ pub async fn resolve(
     let mut resolver = Resolver {
         server,
         run_marker,
+        packages: &confinement.packages,
+        package: None,
         workspace,
         variables,
         is_confined: confinement.is_enabled,
@@ -116,8 +124,16 @@ pub async fn resolve(
         cause: resolver.secrets.redact(&error.cause).into_owned(),
         ..error
     })?;
-    let Resolver { secrets, warnings, unset_variable, .. } = resolver;
-    Ok(Resolved { destination, directory, roots, secrets: Arc::new(secrets), warnings, unset_variable })
+    let Resolver { secrets, warnings, unset_variable, package, .. } = resolver;
+    Ok(Resolved {
+        destination,
+        directory,
+        roots,
+        secrets: Arc::new(secrets),
+        warnings,
+        unset_variable,
+        package,
+    })
 }
 
 /// Splits a command that may be a whole command line. Returns `None` if it is one word, or if a split would
@@ -144,19 +160,15 @@ impl Resolver<'_> {
                 let (command, args) = self.resolve_command(command, templates, &directory).await?;
                 // A command line whose program does not exist stays one string.
                 self.secrets.add_from_arguments(std::slice::from_ref(&command));
-                self.secrets.add_from_arguments(&args);
-                let proxy_variables = SandboxBase::proxy_variables(&env);
-                let sandbox = self.sandbox.clone().map(|spec| Spec { proxy_variables, ..spec });
-                Destination::Program(Box::new(Program {
-                    command,
-                    args,
-                    command_line: None,
-                    env,
-                    cwd: directory.clone(),
-                    is_confined: self.is_confined || user.is_some(),
-                    user,
-                    sandbox,
-                }))
+                Destination::Program(Box::new(self.program(command, args, env, &directory, user)))
+            }
+            Target::Package(wanted) => {
+                let (installation, in_use) = package::open(self.packages, self.server, wanted).await?;
+                self.package = Some(in_use);
+                let args = self.expand_args(&wanted.args).await?;
+                let mut program = self.program(String::new(), args, env, &directory, user);
+                package::apply(installation, wanted.bin.as_deref(), &mut program)?;
+                Destination::Program(Box::new(program))
             }
             Target::Remote(remote) => {
                 Destination::Endpoint(Box::new(self.resolve_endpoint(remote, env).await?))
@@ -164,6 +176,29 @@ impl Resolver<'_> {
         };
         let roots = self.resolve_roots(&destination, &directory).await?;
         Ok((destination, directory, roots))
+    }
+
+    fn program(
+        &mut self,
+        command: String,
+        args: Vec<String>,
+        env: BTreeMap<String, String>,
+        directory: &Path,
+        user: Option<Account>,
+    ) -> Program {
+        self.secrets.add_from_arguments(&args);
+        let proxy_variables = SandboxBase::proxy_variables(&env);
+        let sandbox = self.sandbox.clone().map(|spec| Spec { proxy_variables, ..spec });
+        Program {
+            command,
+            args,
+            command_line: None,
+            env,
+            cwd: directory.to_owned(),
+            is_confined: self.is_confined || user.is_some(),
+            user,
+            sandbox,
+        }
     }
 
     async fn resolve_environment(&mut self) -> Result<BTreeMap<String, String>, ResolveError> {

@@ -37,5 +37,6 @@ pub use handle::Sessions;
 pub use lease::{KeepAlive, Lease};
 pub use lifecycle::{AcquireKind, Deadlines, Refusal};
 pub use ready::ReadySession;
+pub use runner::{Trial, TrialFailure};
 pub use status::Status;
 pub use subscriptions::{SubscriberHandle, SubscriptionHub, SubscriptionHubs};

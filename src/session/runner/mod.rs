@@ -7,6 +7,7 @@ mod offers;
 mod remote;
 mod sandbox;
 mod sync;
+mod trial;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use crate::process::{self, Destination, Resolved};
 use crate::upstream::{ClientCapabilities, ConnectOptions, Negotiation};
 use common::{Attempt, StartupContext};
 pub use common::{Report, Runner, RunnerEvent};
+pub use trial::{Trial, TrialFailure};
 
 /// Runs the server until it is lost or told to stop, and has been cleaned up. `process_lock` outlives session
 /// actors, so that even a session whose actor was replaced never has two processes.
@@ -44,13 +46,14 @@ async fn attempt(
         fault = &mut start_timeout => Err(fault),
         () = runner.stop.cancelled() => return Attempt::Over,
     };
-    let Resolved { destination, directory, roots, secrets, warnings, unset_variable } = match resolved {
-        Ok(resolved) => resolved,
-        Err(fault) => {
-            runner.report(RunnerEvent::Lost(Arc::new(fault)));
-            return Attempt::Over;
-        }
-    };
+    let Resolved { destination, directory, roots, secrets, warnings, unset_variable, package: _in_use } =
+        match resolved {
+            Ok(resolved) => resolved,
+            Err(fault) => {
+                runner.report(RunnerEvent::Lost(Arc::new(fault)));
+                return Attempt::Over;
+            }
+        };
     let hub = runner.deps.hubs.of(&runner.server);
     let options = ConnectOptions {
         on_notification: Arc::new(move |notification| hub.publish(notification)),

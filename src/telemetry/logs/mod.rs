@@ -91,6 +91,13 @@ impl Logs {
 }
 
 impl ServerLog {
+    /// Makes a log that keeps nothing, for a server that runs outside the daemon.
+    pub fn discarding(secrets: Arc<Secrets>) -> Self {
+        let (sender, _) = sync_channel(0);
+        let queue = LogQueue { sender, budget: ByteBudget::new(QUEUE_BYTES), dropped: Arc::default() };
+        Logs { queue }.for_server("", secrets)
+    }
+
     /// Logs lines that the server wrote to `stream`. A flood of output is slowed to the speed of the disk. If
     /// the disk is stuck, lines are dropped instead, because the server must never block on its own output.
     pub async fn output(&mut self, stream: &'static str, lines: Vec<String>) {

@@ -58,7 +58,7 @@ impl Registry {
         registry
     }
 
-    /// Creates a sandbox whose `.npmrc` and `uv.toml` name this registry, and whose `PATH` has uv.
+    /// Creates a sandbox whose `.npmrc` and `uv.toml` name this registry. [`Sandbox::with_uv`] adds uv itself.
     pub fn sandbox(&self) -> Sandbox {
         let address = self.web.address;
         let mut npmrc = format!("registry=http://{address}/npm/\nfetch-retries=0\nupdate-notifier=false\n");
@@ -68,7 +68,7 @@ impl Registry {
             user = format!("user:{token}@");
         }
         let index = format!("[[index]]\nurl = 'http://{user}{address}/simple'\ndefault = true\n");
-        let sandbox = Sandbox::new().with_uv();
+        let sandbox = Sandbox::new();
         sandbox.write(".npmrc", npmrc);
         sandbox.write(".config/uv/uv.toml", format!("python-downloads = 'never'\n{index}"));
         sandbox
