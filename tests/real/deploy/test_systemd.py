@@ -58,6 +58,7 @@ class SharedDaemon(UnitFileTest):
             "runAs": "mcp-tracker",
             "env": {"KEY": secret},
         }
+        servers["sandboxed"] = SHELL_SERVER | {"sandbox": True}
         cls.write(f"{CONFIG}/mcp-configs.json", json.dumps(servers))
 
     @staticmethod
@@ -137,7 +138,21 @@ class SharedDaemon(UnitFileTest):
         )
         self.assertEqual(exit_status, str(EXIT_DENIED))
 
-    def test_node_and_chromium_run_in_the_sandbox(self):
+    def test_the_unit_allows_a_sandbox(self):
+        script = (
+            "id -un; echo $PPID; touch ~/a && echo written; ls /var/lib/mcp-servers"
+        )
+        user, pid, written, listing = self.run_as_server(
+            script, "sandboxed"
+        ).splitlines()
+        self.assertEqual([user, pid, written], ["mcp-servers", "2", "written"])
+        self.assertIn("No such file", listing)
+        connect = "curl -sS http://127.0.0.1:9/"
+        self.run_as_server(connect, "sandboxed")
+        logs = "mcp-on-demand logs sandboxed | grep -F 127.0.0.1:9"
+        wait_until("the denial", lambda: self.succeeds(logs, CALLER))
+
+    def test_node_and_chromium_run_under_the_unit(self):
         self.assertEqual(self.run_as_server("node -p '6 * 7'"), "42")
         page = self.run_as_server(
             "chromium --headless --disable-gpu --disable-quic --no-first-run"

@@ -13,7 +13,7 @@ use super::channel::{BrokerRules, Channel, Failure, Message, SocketPlace};
 use super::filter::{self, Isolation};
 use super::launch::Launch;
 use super::layout::Layout;
-use super::{environment, file_rules, namespaces};
+use super::{environment, file_rules, namespaces, requirements};
 use crate::platform::accounts;
 
 /// Runs the program, as the second process of new namespaces. Returns only after reporting a failure.
@@ -90,8 +90,8 @@ fn run(
     layout.link_into_private_home();
     let relay =
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(Failure::unavailable("opening a port"))?;
-    let notifications =
-        filter::apply(isolation).map_err(|cause| Failure::Refused(filter::explain(&cause)))?;
+    let notifications = filter::apply(isolation)
+        .map_err(|cause| Failure::Refused(requirements::explain_seccomp_error(&cause)))?;
     let mut descriptors = vec![notifications.as_fd(), relay.as_fd()];
     descriptors.extend(resolver.as_ref().map(AsFd::as_fd));
     channel

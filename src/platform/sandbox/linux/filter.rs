@@ -11,9 +11,6 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-/// The oldest Linux with `mount_setattr`, the newest of the calls that every sandbox needs.
-const OLDEST_KERNEL: (u8, u8) = (5, 12);
-
 // New system calls have one number on all architectures, and the libc crate does not name these for all.
 pub const SYS_FCHMODAT2: i64 = 452;
 const SYS_SETXATTRAT: i64 = 463;
@@ -33,32 +30,6 @@ type Condition = (u8, SeccompCmpOp, u32);
 /// System calls by number. A call matches if all conditions of one of its cases hold, or if it has no cases.
 #[derive(Default)]
 struct Calls(BTreeMap<i64, Vec<Vec<Condition>>>);
-
-/// Says why this kernel cannot enforce any sandbox, if it cannot.
-pub fn check_kernel() -> Result<(), String> {
-    let (major, minor) = OLDEST_KERNEL;
-    match procfs::KernelVersion::current() {
-        Ok(kernel) if (kernel.major, kernel.minor) < OLDEST_KERNEL => Err(format!(
-            "its sandbox needs Linux {major}.{minor} or later. Ask the user to upgrade, or to set \"sandbox\": \
-             false if they trust this server"
-        )),
-        _ => Ok(()),
-    }
-}
-
-/// Explains an error of [`apply`].
-pub fn explain(cause: &io::Error) -> String {
-    let reason = match cause.raw_os_error() {
-        Some(libc::EBUSY) => {
-            "the daemon runs under another seccomp supervisor, such as WSL's mirrored networking"
-        }
-        _ => "the kernel refused its seccomp filter",
-    };
-    format!(
-        "its sandbox cannot be enforced: {reason} ({cause}). Ask the user to run the daemon where that is not \
-         so, or to set \"sandbox\": false if they trust this server"
-    )
-}
 
 /// Restricts this process and all that it starts. Returns the descriptor from which the broker reads their calls.
 pub fn apply(isolation: Isolation) -> io::Result<OwnedFd> {

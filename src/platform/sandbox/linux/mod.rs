@@ -14,6 +14,7 @@ mod fork;
 mod launch;
 mod layout;
 mod namespaces;
+mod requirements;
 mod start;
 
 pub use start::{Running, start};

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::broker::Broker;
 use super::channel::{BrokerRules, Channel, Failure, Message};
 use super::launch::Launch;
-use super::{entry, filter, fork, namespaces};
+use super::{entry, fork, namespaces, requirements};
 use crate::platform::accounts::Account;
 use crate::platform::own_process;
 use crate::platform::sandbox::denial::Denial;
@@ -70,13 +70,15 @@ pub fn start(
     if directory.try_exists().is_ok_and(|exists| !exists) {
         return Err(StartError::Spawn(io::ErrorKind::NotFound.into()));
     }
-    filter::check_kernel().map_err(StartError::Refused)?;
+    requirements::check_common().map_err(StartError::Refused)?;
     let mut launch = Launch { spec, command, directory, user };
     let (mechanism, started) = match with_namespaces(&mut launch) {
         Ok(started) => (Mechanism::Namespaces, started),
         Err(Failure::Unavailable(denied)) => match with_landlock(&mut launch) {
             Ok(started) => (Mechanism::Landlock, started),
-            Err(Failure::Unavailable(reason)) => return Err(neither_mechanism(&denied, &reason)),
+            Err(Failure::Unavailable(reason)) => {
+                return Err(StartError::Refused(requirements::explain_neither_mechanism(&denied, &reason)));
+            }
             Err(failure) => return Err(start_error(failure)),
         },
         Err(failure) => return Err(start_error(failure)),
@@ -112,6 +114,7 @@ fn with_landlock(launch: &mut Launch) -> Result<Started, Failure> {
     if launch.user.is_some() || launch.spec.hides_processes {
         return Err(Failure::Unavailable("Landlock alone cannot keep users' processes apart".to_owned()));
     }
+    requirements::check_without_namespaces().map_err(Failure::Unavailable)?;
     let temp = tempfile::Builder::new()
         .prefix("mcp-sandbox-")
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -160,14 +163,6 @@ impl Setup {
         }
         Err(self.failure.unwrap_or_else(|| Failure::Unavailable("the setup was killed".to_owned())))
     }
-}
-
-fn neither_mechanism(namespaces: &str, landlock: &str) -> StartError {
-    StartError::Refused(format!(
-        "its sandbox cannot be enforced: user namespaces are not available ({namespaces}), and {landlock}. \
-         Ask the user to allow user namespaces for mcp-on-demand (see \"Where it works\" in docs/sandbox.md), \
-         or to set \"sandbox\": false if they trust this server"
-    ))
 }
 
 fn start_error(failure: Failure) -> StartError {

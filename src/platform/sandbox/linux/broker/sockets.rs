@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketType, sockopt};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, sockopt};
 
 use super::address::RawAddress;
 use super::call::{Call, Reply};
@@ -47,8 +47,8 @@ impl Sockets {
         let is_unix = sockopt::socket_domain(&socket)? == AddressFamily::UNIX;
         match self.mechanism {
             Mechanism::Namespaces if is_unix => return Ok(Reply::Proceed),
-            // The port would be open to the machine's network.
-            Mechanism::Landlock if !is_unix => return Err(Errno::ACCESS.into()),
+            // A port would be open to the machine's network, and an abstract name to all its processes.
+            Mechanism::Landlock if !is_unix || !has_path(&socket) => return Err(Errno::ACCESS.into()),
             _ => rustix::net::listen(&socket, call.int(1))?,
         }
         if let Ok(port) = local_port(&socket) {
@@ -122,6 +122,11 @@ fn accept_from(listener: &TcpListener, client: &OwnedFd) -> io::Result<TcpStream
         }
     }
     Err(Errno::TIMEDOUT.into())
+}
+
+fn has_path(socket: &OwnedFd) -> bool {
+    let address = rustix::net::getsockname(socket).and_then(SocketAddrUnix::try_from);
+    address.is_ok_and(|address| address.path_bytes().is_some_and(|path| !path.is_empty()))
 }
 
 fn local_port(socket: &OwnedFd) -> io::Result<u16> {

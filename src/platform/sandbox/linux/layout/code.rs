@@ -181,3 +181,116 @@ fn interpreter_line(script: &Path) -> Option<String> {
     let line = start[..length].strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     Some(String::from_utf8_lossy(line).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    /// A home folder in which `work` is writable and `.state` is hidden.
+    struct Home {
+        root: PathBuf,
+        _temp: tempfile::TempDir,
+    }
+
+    impl Home {
+        /// Creates files from their paths and texts. A text that starts with `-> ` makes a link, and `~` in a text
+        /// is this home. Scripts and files without an extension are executable.
+        fn with(files: &[(&str, &str)]) -> Self {
+            let temp = tempfile::tempdir().unwrap();
+            let root = temp.path().canonicalize().unwrap();
+            for (name, text) in files {
+                let (path, text) = (root.join(name), text.replace('~', root.to_str().unwrap()));
+                std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+                if let Some(target) = text.strip_prefix("-> ") {
+                    symlink(target, path).unwrap();
+                    continue;
+                }
+                std::fs::write(&path, &text).unwrap();
+                if text.starts_with("#!") || path.extension().is_none() {
+                    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
+                }
+            }
+            Self { root, _temp: temp }
+        }
+
+        /// Returns the paths in this home that are found for a command line.
+        fn code_of(&self, command_line: &str) -> Vec<String> {
+            let path =
+                std::env::join_paths([self.root.join("node/bin"), self.root.join(".local/bin")]).unwrap();
+            let mut search = CodeSearch {
+                path_variable: &path,
+                directory: &self.root,
+                user_home: Some(&self.root),
+                untrusted: &[self.root.join("work")],
+                hidden: &[self.root.join(".state")],
+                found: Vec::new(),
+            };
+            let words: Vec<_> = command_line.split(' ').map(OsStr::new).collect();
+            search.add_command(words[0], &words[1..]);
+            let inside = search.found.iter().filter_map(|code| code.real.strip_prefix(&self.root).ok());
+            inside.map(|path| path.display().to_string()).collect::<BTreeSet<_>>().into_iter().collect()
+        }
+    }
+
+    #[test]
+    fn a_script_brings_its_package_and_runtime_but_not_its_arguments() {
+        let home = Home::with(&[
+            ("node/bin/node", ""),
+            ("node/lib/x.js", ""),
+            ("node/etc/npmrc.txt", ""),
+            ("app/package.json", ""),
+            ("app/src/main.js", ""),
+            ("notes/other.js", ""),
+            ("package.json", ""),
+            ("lone/main.js", ""),
+        ]);
+        let runtime = ["node/bin", "node/bin/node", "node/lib"];
+        assert_eq!(home.code_of("node -e notes/other.js"), runtime);
+        let with_runtime = |code: &[&'static str]| [code, &runtime].concat();
+        assert_eq!(
+            home.code_of("node app/src/main.js notes/other.js"),
+            with_runtime(&["app", "app/src/main.js"])
+        );
+        assert_eq!(home.code_of("/usr/bin/env A=1 node lone/main.js"), with_runtime(&["lone/main.js"]));
+    }
+
+    #[test]
+    fn a_virtual_environment_brings_its_base_but_the_rest_of_dot_local_stays_out() {
+        let home = Home::with(&[
+            (".local/bin/server", "#!~/venv/bin/python -I"),
+            (".local/share/keyrings/login.keyring", ""),
+            ("venv/pyvenv.cfg", ""),
+            ("venv/bin/python", "-> ~/base/bin/python3"),
+            ("base/bin/python3", ""),
+        ]);
+        let expected = [".local/bin/server", "base/bin", "base/bin/python3", "venv/bin", "venv/pyvenv.cfg"];
+        assert_eq!(home.code_of("server"), expected);
+    }
+
+    #[test]
+    fn what_the_server_can_write_leads_to_no_data() {
+        let home = Home::with(&[
+            ("node/bin/node", ""),
+            (".ssh/key.pem", ""),
+            (".state/token", ""),
+            ("private/package.json", ""),
+            ("private/main.js", ""),
+            ("work/main.js", "-> ~/private/main.js"),
+            ("work/bin/to-key", "#!~/.ssh/key.pem"),
+            ("work/bin/to-state", "#!~/.state/token"),
+            ("work/lib", "-> ~/.ssh"),
+            ("work/node_modules", "-> ~/private"),
+        ]);
+        for command_line in ["node work/main.js", "work/bin/to-key", "work/bin/to-state"] {
+            let code = home.code_of(command_line);
+            assert!(
+                code.iter().all(|path| path.starts_with("work/") || path.starts_with("node/")),
+                "{code:?}"
+            );
+            assert!(!code.is_empty());
+        }
+    }
+}

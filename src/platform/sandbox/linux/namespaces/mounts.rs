@@ -15,7 +15,8 @@ use crate::platform::sandbox::linux::layout::{self, Access, Layout};
 const WORKSPACE: &str = "/dev";
 
 /// The parts of `/proc` that change the whole machine. Root could write them even without capabilities.
-const KERNEL_SETTINGS: [&str; 5] = ["proc/sys", "proc/sysrq-trigger", "proc/irq", "proc/bus", "proc/fs"];
+const KERNEL_SETTINGS: [&str; 9] =
+    ["acpi", "asound", "bus", "dynamic_debug", "fs", "irq", "scsi", "sys", "sysrq-trigger"];
 
 /// Makes the files of `layout` the only ones of this mount namespace. Returns the private temp folders.
 pub fn mount_root(layout: &Layout) -> io::Result<Vec<PathBuf>> {
@@ -121,7 +122,9 @@ impl RootBuilder<'_> {
     /// Finishes the root, and replaces the host's with it.
     fn enter(self) -> io::Result<()> {
         let root = self.root.ok_or(Errno::NOENT)?;
-        for settings in KERNEL_SETTINGS.iter().filter_map(|path| open_entry(&root, path).ok()) {
+        for settings in
+            KERNEL_SETTINGS.iter().filter_map(|name| open_entry(&root, format!("proc/{name}")).ok())
+        {
             attach(&copy_mount(&settings, Access::Read)?, &settings)?;
         }
         for mount in &self.to_seal {
