@@ -29,6 +29,7 @@ NOT_RUN = {
     ("monitoring.md", "sum_over_time"): "needs Prometheus",
     ("quick-start.md", "cargo install"): "needs cargo",
     ("reliability.md", "stateDiagram"): "a diagram",
+    ("sandbox.md", "userns"): "needs AppArmor",
     ("team.md", "service install"): DEPLOY,
     ("team.md", "systemd-sysusers"): DEPLOY,
     ("team.md", "usermod"): DEPLOY,
