@@ -30,6 +30,7 @@ mod status;
 mod token;
 mod trust;
 mod ui;
+mod update;
 
 use std::process::ExitCode;
 
@@ -175,6 +176,10 @@ enum Command {
     /// Install a server from npm or PyPI, pinned and in a sandbox
     #[command(after_help = INSTALL_EXAMPLES)]
     Install(install::Install),
+    /// Install the newest version of a server, show what changed, and switch to it
+    Update(update::Update),
+    /// Go back to an installed server's previous version
+    Rollback(update::Rollback),
     /// Remove a server from the config
     Remove {
         /// The server's name
@@ -287,6 +292,8 @@ fn run_command(
         Command::Add(add) => add.run(&console()?.require_own_daemon("add")?),
         Command::Allow(allow) => allow.run(&console()?.require_own_daemon("allow")?),
         Command::Install(install) => install.run(&console()?.require_own_daemon("install")?),
+        Command::Update(update) => update.run(&console()?.require_own_daemon("update")?),
+        Command::Rollback(rollback) => rollback.run(&console()?.require_own_daemon("rollback")?),
         Command::Remove { name } => edit::remove(&console()?.require_own_daemon("remove")?, &name),
         Command::Trust(trust) => trust.run(&console()?.require_own_daemon("trust")?),
         Command::Completions { shell } => completions::script(&shell),

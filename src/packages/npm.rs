@@ -25,8 +25,33 @@ const FLAGS: &[&str] = &[
     "--no-global", "--include=optional", "--git=git-dependencies-are-not-supported",
 ];
 
+const DESCRIBE_NODE: &str = "process.report.excludeNetwork = true; JSON.stringify({\
+    program: process.execPath, os: process.platform, cpu: process.arch, \
+    libc: process.report.getReport().header.glibcVersionRuntime ? 'glibc' : 'musl'})";
+
+/// Node, and this machine in npm's terms.
+#[derive(Deserialize)]
+struct Node {
+    program: PathBuf,
+    os: String,
+    cpu: String,
+    libc: String,
+}
+
+impl Node {
+    /// Whether `package` is made for exactly this kind of machine, as the binary of a native module is.
+    fn is_target_of(&self, package: &Value) -> bool {
+        let lists = |key: &str, own: &str| {
+            package[key].as_array().is_some_and(|list| list.iter().any(|it| it == own))
+        };
+        lists("os", &self.os)
+            && lists("cpu", &self.cpu)
+            && (package["libc"].is_null() || lists("libc", &self.libc))
+    }
+}
+
 pub struct Npm<'a> {
-    node: PathBuf,
+    node: Node,
     /// npm's own script.
     cli: PathBuf,
     /// What a step may use if it runs a package's code.
@@ -47,21 +72,23 @@ impl<'a> Npm<'a> {
         };
         // A version manager's `node` is a script that chooses the real one, which a sandbox would keep it from.
         let on_path = step::find_on_path("node").ok_or_else(|| missing("node was not found on PATH"))?;
-        let node = step::query(&on_path, &["-p", "process.execPath"], &scratch).await;
-        let node = PathBuf::from(node.map_err(|cause| missing(&format!("node {cause}")))?);
-        let cli = find_cli(&node).ok_or_else(|| missing("npm was not found on PATH"))?;
+        let node = step::query(&on_path, &["-p", DESCRIBE_NODE], &scratch).await;
+        let node = node.map_err(|cause| missing(&format!("node {cause}")))?;
+        let node: Node = serde_json::from_str(&node).map_err(unusable)?;
+        let cli = find_cli(&node.program).ok_or_else(|| missing("npm was not found on PATH"))?;
 
         let mut basic = Access::basic();
-        basic.add_readable(&node);
+        basic.add_readable(&node.program);
         basic.add_readable(cli.ancestors().nth(2).unwrap_or(&cli));
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = node.parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(&path));
+        let folders =
+            node.program.parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(&path));
         basic.set("PATH", std::env::join_paths(folders).unwrap_or_default());
 
         // A manifest keeps npm from taking a folder above for the project.
         std::fs::write(scratch.join("package.json"), "{}").map_err(write_error)?;
         let list_settings = [&cli.to_string_lossy(), "config", "list", "--json", "--logs-max=0"];
-        let settings = step::query(&node, &list_settings, &scratch).await;
+        let settings = step::query(&node.program, &list_settings, &scratch).await;
         let settings =
             settings.map_err(|cause| Code::Unavailable.error(format!("npm config list {cause}.")))?;
         let with_registries = with_registries(&basic, &serde_json::from_str(&settings).map_err(unusable)?);
@@ -100,7 +127,15 @@ impl<'a> Npm<'a> {
         all.insert(String::new(), root.clone());
         write_json(&folder.join("package.json"), &root)?;
         write_json(&folder.join("package-lock.json"), &json!({"lockfileVersion": 3, "packages": all}))?;
-        self.run("npm ci", &["ci", "--ignore-scripts"], folder, &self.scratch, &self.with_registries).await
+        self.run("npm ci", &["ci", "--ignore-scripts"], folder, &self.scratch, &self.with_registries).await?;
+        // npm leaves out an optional package that it cannot fetch, whose hash is wrong, or that does not fit on the disk.
+        match packages.iter().find(|(path, it)| self.node.is_target_of(it) && !folder.join(path).exists()) {
+            Some((path, _)) => Err(unusable(format!(
+                "npm left out {}, which this machine needs; check the registry, the free space and Node's version",
+                text::printable_name(npm_name(path))
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Runs the install scripts. They may reach public hosts, but get neither the user's settings nor the cache of
@@ -124,7 +159,8 @@ impl<'a> Npm<'a> {
             Value::Object(files) => files.iter().map(|(name, file)| (name.as_str(), file)).collect(),
             file => vec![(source.name.as_str(), file)],
         };
-        let node = Interpreter { name: "node", extensions: &["js", "mjs", "cjs"], program: &self.node };
+        let node =
+            Interpreter { name: "node", extensions: &["js", "mjs", "cjs"], program: &self.node.program };
         let mut installation = Installation::new(source, folder);
         for (name, file) in files {
             if let Some(words) = file.as_str().and_then(|file| node.command_line(folder, &root.join(file))) {
@@ -132,8 +168,8 @@ impl<'a> Npm<'a> {
             }
         }
         installation.path = vec![folder.join("node_modules").join(".bin")];
-        installation.path.extend(self.node.parent().map(Path::to_owned));
-        installation.runtime = vec![self.node.clone()];
+        installation.path.extend(self.node.program.parent().map(Path::to_owned));
+        installation.runtime = vec![self.node.program.clone()];
         Ok(installation)
     }
 
@@ -147,7 +183,7 @@ impl<'a> Npm<'a> {
     ) -> Result<(), Error> {
         let cache = format!("--cache={}", scratch.join("cache").display());
         let args = step::strings(&[&[&*self.cli.to_string_lossy()], args, FLAGS, &[&cache]].concat());
-        Step { name, program: &self.node, args, folder, scratch, access }.run(self.isolation).await
+        Step { name, program: &self.node.program, args, folder, scratch, access }.run(self.isolation).await
     }
 }
 
@@ -250,6 +286,17 @@ mod tests {
             "node_modules/b": {"resolved": cdn, "integrity": "sha512-b"},
         });
         assert_eq!(packages.unwrap(), expected);
+    }
+
+    #[test]
+    fn a_package_is_for_this_machine_only_if_it_names_all_of_it() {
+        let node =
+            Node { program: PathBuf::new(), os: "linux".into(), cpu: "x64".into(), libc: "glibc".into() };
+        assert!(node.is_target_of(&json!({"os": ["linux"], "cpu": ["arm64", "x64"]})));
+        assert!(node.is_target_of(&json!({"os": ["linux"], "cpu": ["x64"], "libc": ["glibc"]})));
+        assert!(!node.is_target_of(&json!({"os": ["linux"], "cpu": ["x64"], "libc": ["musl"]})));
+        assert!(!node.is_target_of(&json!({"os": ["darwin"], "cpu": ["x64"]})));
+        assert!(!node.is_target_of(&json!({})));
     }
 
     #[test]

@@ -45,6 +45,7 @@ mod metrics;
 mod moved_servers;
 mod oauth;
 mod open_calls;
+mod packages;
 mod pass_through;
 mod policy;
 mod policy_config;

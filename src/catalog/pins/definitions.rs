@@ -79,6 +79,12 @@ impl Definitions {
     }
 }
 
+impl FromIterator<(Subject, JsonText)> for Definitions {
+    fn from_iter<I: IntoIterator<Item = (Subject, JsonText)>>(definitions: I) -> Self {
+        Self(definitions.into_iter().collect())
+    }
+}
+
 /// Whether two definitions differ at most in the order of keys, in white space between tokens and in escapes.
 pub fn is_same(a: &JsonText, b: &JsonText) -> bool {
     a == b || canonical(a) == canonical(b)

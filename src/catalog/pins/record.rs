@@ -16,6 +16,9 @@ use crate::util::json::JsonText;
 /// tools. One that is dropped is recorded again when it is next listed.
 const MAX_UNLISTED_BYTES: usize = 1 << 20;
 
+/// What the source of an installed version's listing begins with. No caller's or project's source has a NUL.
+const VERSION_PREFIX: &str = "\0version ";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -82,6 +85,44 @@ impl Record {
             self.pins.entry(subject.clone()).or_default().approve(source, definition);
         }
         self.tidy();
+    }
+
+    /// Returns what is approved for the owner, or else the latest approved version of each definition.
+    pub fn usual_listing(&self) -> Definitions {
+        let latest = || self.approved().map(|(subject, it)| (subject.clone(), it.clone())).collect();
+        self.listing_of("").unwrap_or_else(latest)
+    }
+
+    /// Approves the listing of an installed version, beside that of the version which still runs.
+    pub fn approve_version(&mut self, version: &str, listing: &Definitions) {
+        self.approve_listing(&format!("{VERSION_PREFIX}{version}"), listing);
+    }
+
+    /// Makes the listing of the version `incoming` the owner's, and keeps that of `outgoing` approved for a rollback.
+    /// If `incoming` has never been listed, its first listing will count as approved.
+    pub fn switch_version(&mut self, outgoing: Option<&str>, incoming: &str) {
+        let Some(arriving) = self.listing_of(&format!("{VERSION_PREFIX}{incoming}")) else {
+            return self.pins.clear();
+        };
+        let leaving = self.usual_listing();
+        for pin in self.pins.values_mut() {
+            pin.approved.retain_mut(|version| {
+                version.sources.retain(|source| !source.is_empty() && !source.starts_with(VERSION_PREFIX));
+                !version.sources.is_empty()
+            });
+        }
+        if let Some(outgoing) = outgoing {
+            self.approve_version(outgoing, &leaving);
+        }
+        self.approve_listing("", &arriving);
+    }
+
+    fn listing_of(&self, source: &str) -> Option<Definitions> {
+        let own = self.pins.iter().filter_map(|(subject, pin)| {
+            let version = pin.approved.iter().find(|version| version.sources.contains(source))?;
+            Some((subject.clone(), version.definition.clone()))
+        });
+        self.has_approved_for(source).then(|| own.collect())
     }
 
     /// Compares a listing with what is approved, and records what differs as pending. A tool that the listing lacks
@@ -275,6 +316,21 @@ mod tests {
         record.mark_reviewed("admin");
         record.approve_reviewed("admin", |_| true);
         assert!(is_approved(&record, "1") && is_approved(&record, "2"));
+    }
+
+    #[test]
+    fn a_switch_of_versions_keeps_only_the_previous_one_approved() {
+        let mut record = first_seen("", "1");
+        let approved = |record: &Record| ["1", "2", "3"].map(|it| is_approved(record, it));
+        record.approve_version("v2", &listing("2"));
+        assert_eq!((approved(&record), record.usual_listing()), ([true, true, false], listing("1")));
+        record.switch_version(Some("v1"), "v2");
+        record.approve_version("v3", &listing("3"));
+        record.switch_version(Some("v2"), "v3");
+        record.switch_version(Some("v3"), "v2");
+        assert_eq!((approved(&record), record.usual_listing()), ([false, true, true], listing("2")));
+        record.switch_version(Some("v2"), "never listed");
+        assert!(record.is_empty());
     }
 
     #[test]

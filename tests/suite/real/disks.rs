@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use crate::support::registry::{Package, Registry};
 use crate::support::*;
 
 /// A sandbox whose state directory is a small tmpfs.
@@ -11,10 +12,15 @@ struct SmallDisk {
 
 impl SmallDisk {
     fn new() -> Self {
-        let disk = Self { sandbox: Sandbox::new() };
-        std::fs::create_dir(&disk.sandbox.home).unwrap();
-        disk.mount(&["-t", "tmpfs", "-o", "size=256k", "tmpfs"]);
+        let disk = Self::under(Sandbox::new(), "size=256k");
         disk.sandbox.configure(json!({"s": disk.sandbox.scripted("s", json!({}), json!({}))}));
+        disk
+    }
+
+    fn under(sandbox: Sandbox, options: &str) -> Self {
+        let disk = Self { sandbox };
+        std::fs::create_dir(&disk.sandbox.home).unwrap();
+        disk.mount(&["-t", "tmpfs", "-o", options, "tmpfs"]);
         disk
     }
 
@@ -84,4 +90,35 @@ fn a_running_daemon_survives_a_read_only_state_directory_and_the_next_start_repo
     disk.assert_daemon_works();
     disk.sandbox.run(&["shutdown"]).ok();
     disk.sandbox.run(&["list"]).fails(3, "Read-only file system");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_update_that_fills_the_disk_at_any_point_leaves_the_old_version_working() {
+    let registry = Registry::start();
+    let disk = SmallDisk::under(registry.sandbox(), "size=8m");
+    let user = &disk.sandbox;
+    registry.publish_npm(&Package::new("tiny", "1.0.0"));
+    user.run(&["install", "s", "npm:tiny"]).ok();
+    assert_eq!(user.info("s")["version"], "1.0.0");
+    registry.publish_npm(&Package { tools: vec![("info", "Is new")], ..Package::new("tiny", "2.0.0") });
+
+    // Each round has more room, and so fails at a later step, until one succeeds.
+    let filler = user.home.join("filler");
+    let mut failures = 0;
+    for room in (0..).step_by(12 << 10) {
+        std::fs::write(&filler, vec![0; 8 << 20]).unwrap_err();
+        let file = std::fs::File::options().write(true).open(&filler).unwrap();
+        file.set_len(file.metadata().unwrap().len().checked_sub(room).unwrap()).unwrap();
+        let update = user.run(&["update", "s"]);
+        user.run(&["stop", "s"]);
+        if update.status == Some(0) {
+            break;
+        }
+        failures += 1;
+        assert_eq!(user.info("s")["version"], "1.0.0", "{update:?}");
+        assert_eq!(crate::packages::folders(user), ["v1.0.0"]);
+    }
+    assert!(failures > 1);
+    assert_eq!(user.info("s")["version"], "2.0.0");
 }

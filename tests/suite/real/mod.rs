@@ -5,6 +5,7 @@ mod browser;
 mod conformance;
 mod disks;
 mod hosts;
+mod packages;
 mod sandboxed;
 mod sdks;
 mod servers;

@@ -1,0 +1,261 @@
+//! `install`, `update`, `rollback` and `remove`, with the real npm and a registry on loopback. `real/packages.rs`
+//! runs the public scenarios with uv too.
+
+use std::fs;
+
+use crate::support::registry::{Downloads, Package, Registry};
+use crate::support::*;
+
+const TOKEN: &str = "registry-token-0123456789";
+
+/// A registry that needs a token, and a user who has it.
+pub struct Fixture {
+    pub registry: Registry,
+    pub user: Sandbox,
+    /// `npm` or `pypi`.
+    kind: &'static str,
+}
+
+impl Fixture {
+    pub fn new(kind: &'static str) -> Self {
+        let registry = Registry::with_token(TOKEN);
+        Self { user: new_user(&registry, kind), registry, kind }
+    }
+
+    pub fn publish(&self, package: &Package) {
+        match self.kind {
+            "npm" => self.registry.publish_npm(package),
+            _ => self.registry.publish_pypi(package),
+        }
+    }
+
+    /// Installs the package `tiny` as the server `s`.
+    pub fn install(&self, flags: &[&str]) -> CommandOutput {
+        self.user.run(&[&["install", "s", &format!("{}:tiny", self.kind)], flags].concat())
+    }
+
+    /// Makes another user, who has only this one's config and lock file.
+    fn other_machine(&self) -> Sandbox {
+        let other = new_user(&self.registry, self.kind);
+        for file in ["mcp-configs.json", "mcp-lock.json"] {
+            other.write_state(file, read_state(&self.user, file));
+        }
+        other
+    }
+}
+
+fn new_user(registry: &Registry, kind: &str) -> Sandbox {
+    if kind == "npm" { registry.sandbox() } else { registry.sandbox().with_uv() }
+}
+
+fn read_state(user: &Sandbox, file: &str) -> String {
+    fs::read_to_string(user.home.join(file)).unwrap()
+}
+
+/// Returns the names of the folders in the store, sorted. An installation's begins with its version.
+pub fn folders(user: &Sandbox) -> Vec<String> {
+    let entries = fs::read_dir(user.home.join("packages")).unwrap().flatten().filter(|it| it.path().is_dir());
+    let first_word = |name: &str| name.split('-').next().unwrap().to_owned();
+    let mut names: Vec<_> = entries.map(|it| first_word(&it.file_name().to_string_lossy())).collect();
+    names.sort();
+    names
+}
+
+/// Works like [`CommandOutput::fails`] for a command that reports its progress before its error.
+#[track_caller]
+pub fn assert_fails(output: CommandOutput, status: i32, part: &str) {
+    assert_eq!(output.status, Some(status), "{output:?}");
+    assert!(!output.stderr.contains(TOKEN), "{output:?}");
+    assert_contains(output.stderr.split_once("Error: ").unwrap().1, part);
+}
+
+fn with_dependency(version: &str) -> Package {
+    Package { dependency: Some("dep"), ..Package::new("tiny", version) }
+}
+
+pub fn two_files_install_the_same_bytes_elsewhere(fixture: &Fixture) {
+    fixture.publish(&Package::new("dep", "1.0.0"));
+    fixture.publish(&with_dependency("1.0.0"));
+    assert_contains(
+        fixture.install(&["-e", "A=b", "--", "--flag", "x"]).ok().stderr,
+        "Downloading 2 packages",
+    );
+    let info = fixture.user.info("s");
+    assert_eq!([&info["args"], &info["env"]["A"]], [&json!(["--flag", "x"]), &json!("b")]);
+    assert_eq!(fixture.user.run(&["call", "s", "read", "path=/etc/passwd"]).status, Some(0));
+    let npmrc = format!("path={}", fixture.user.path(".npmrc").display());
+    assert_eq!(fixture.user.run(&["call", "s", "read", &npmrc]).status, Some(1));
+    for file in ["mcp-configs.json", "mcp-lock.json"] {
+        let text = read_state(&fixture.user, file);
+        for local in [TOKEN, "127.0.0.1", fixture.user.root().to_str().unwrap()] {
+            assert!(!text.contains(local), "{text}");
+        }
+    }
+
+    fixture.publish(&Package::new("dep", "1.1.0"));
+    fixture.publish(&with_dependency("2.0.0"));
+    let other = fixture.other_machine();
+    other.run(&["call", "s", "info"]).fails(3, "mcp-on-demand install s");
+    fixture.registry.set_downloads(Downloads::WrongBytes);
+    assert_fails(other.run(&["install"]), 6, "locked hash");
+    assert!(folders(&other).is_empty());
+    fixture.registry.set_downloads(Downloads::Normal);
+    other.run(&["install"]).ok();
+    let info = other.info("s");
+    assert_eq!([&info["version"], &info["dependency"]], ["1.0.0", "1.0.0"]);
+    assert_eq!(read_state(&other, "mcp-lock.json"), read_state(&fixture.user, "mcp-lock.json"));
+}
+
+pub fn update_and_rollback_hold_no_tool(fixture: Fixture) {
+    fixture.publish(&Package::new("dep", "1.0.0"));
+    fixture.publish(&with_dependency("1.0.0"));
+    fixture.install(&[]).ok();
+    assert_contains(fixture.user.run(&["update"]).ok().stdout, "up to date");
+
+    fixture.publish(&Package::new("dep", "1.1.0"));
+    let tools = vec![("info", "Says something new"), ("wait", "Waits")];
+    fixture.publish(&Package { tools, ..with_dependency("2.0.0") });
+    let report = fixture.user.run(&["update", "s"]).ok().stdout;
+    for part in
+        ["tiny 1.0.0 → ", "dep 1.0.0 → 1.1.0", "Describes the server", "Says something new", "removed: "]
+    {
+        assert_contains(&report, part);
+    }
+    assert_eq!(fixture.user.info("s")["version"], "2.0.0");
+
+    fixture.publish(&Package { crashes: true, ..with_dependency("3.0.0") });
+    assert_fails(fixture.user.run(&["update", "s"]), 3, "this version crashes");
+    assert_eq!(folders(&fixture.user), ["v1.0.0", "v2.0.0"]);
+
+    let Fixture { registry, user, .. } = fixture;
+    drop(registry);
+    for version in ["1.0.0", "2.0.0"] {
+        user.run(&["rollback", "s"]).ok();
+        assert_eq!(user.info("s")["version"], version);
+    }
+    user.run(&["remove", "s"]).ok();
+    assert!(folders(&user).is_empty());
+    assert!(!read_state(&user, "mcp-lock.json").contains("tiny"));
+}
+
+#[test]
+fn the_config_and_the_lock_file_install_the_same_bytes_elsewhere() {
+    two_files_install_the_same_bytes_elsewhere(&Fixture::new("npm"));
+}
+
+#[test]
+fn an_update_shows_and_approves_its_changes_and_a_rollback_needs_no_registry() {
+    update_and_rollback_hold_no_tool(Fixture::new("npm"));
+}
+
+#[test]
+fn a_call_in_flight_finishes_on_the_old_version_whose_files_stay_until_then() {
+    let fixture = Fixture::new("npm");
+    let user = &fixture.user;
+    fixture.publish(&Package::new("tiny", "1.0.0"));
+    let shared = user.write("shared/keep", "").parent().unwrap().to_owned();
+    fixture.install(&["--allow-write", shared.to_str().unwrap()]).ok();
+    let arguments = json!({"started": shared.join("started"), "until": shared.join("go")}).to_string();
+    let call = user.spawn(&["call", "s", "wait", &arguments, "--timeout", "5m"]);
+    wait_until("the call to start", || shared.join("started").exists());
+
+    for version in ["2.0.0", "3.0.0"] {
+        fixture.publish(&Package::new("tiny", version));
+        user.run(&["update", "s"]).ok();
+    }
+    assert_eq!(folders(user), ["v1.0.0", "v2.0.0", "v3.0.0"]);
+    user.write("shared/go", "");
+    let result = &call.finish().ok().json()["result"]["structuredContent"];
+    assert_eq!([&result["version"], &result["isStillInstalled"]], [&json!("1.0.0"), &json!(true)]);
+    assert_eq!(user.info("s")["version"], "3.0.0");
+    user.run(&["install"]).ok();
+    assert_eq!(folders(user), ["v2.0.0", "v3.0.0"]);
+}
+
+#[test]
+fn a_killed_update_leaves_the_old_version_and_the_command_that_waited_for_it_cleans_up() {
+    let fixture = Fixture::new("npm");
+    let user = &fixture.user;
+    fixture.publish(&Package::new("tiny", "1.0.0"));
+    fixture.install(&[]).ok();
+    fixture.publish(&Package::new("tiny", "2.0.0"));
+    fixture.registry.set_downloads(Downloads::Stalled);
+    let downloads = fixture.registry.download_count();
+    let killed = user.spawn(&["update", "s"]);
+    wait_until("the download to begin", || fixture.registry.download_count() > downloads);
+    let its_processes = os::descendants(killed.pid());
+    fixture.registry.set_downloads(Downloads::Normal);
+
+    let second = user.spawn(&["install", "t", "npm:tiny@1.0.0"]);
+    wait_until("the second command to wait", || second.stderr_so_far().contains("Waiting"));
+    drop(killed);
+    os::wait_for_exit(&its_processes);
+    second.finish().ok();
+    for server in ["s", "t"] {
+        assert_eq!(user.info(server)["version"], "1.0.0");
+    }
+    assert_eq!(folders(user), ["v1.0.0"]);
+    user.run(&["remove", "t"]).ok();
+    assert_eq!(folders(user), ["v1.0.0"]);
+}
+
+#[test]
+fn install_scripts_run_only_when_allowed_and_then_see_no_credentials() {
+    let mut fixture = Fixture::new("npm");
+    fixture.user.env.push(("npm_config_//other.test/:_authToken", TOKEN.to_owned()));
+    let (npmrc, outside) = (fixture.user.path(".npmrc"), fixture.user.path("outside"));
+    let script =
+        format!("(env; cat {} ~/.npmrc; touch {}) > built 2>&1; true", npmrc.display(), outside.display());
+    fixture.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
+    assert_contains(fixture.install(&[]).ok().stderr, "install s --allow-scripts");
+    assert_eq!(fixture.user.info("s")["isBuilt"], false);
+
+    fixture.user.run(&["install", "s", "--allow-scripts"]).ok();
+    let info = fixture.user.info("s");
+    let programs = info["env"]["PATH"].as_str().unwrap().split(':').next().unwrap();
+    let seen = fs::read_to_string(format!("{programs}/../tiny/built")).unwrap();
+    assert_contains(&seen, "npm_lifecycle_event=postinstall");
+    assert!(!seen.contains(TOKEN), "{seen}");
+    assert!(!outside.exists());
+}
+
+#[test]
+fn an_edit_that_parts_the_entry_from_its_record_is_named() {
+    let fixture = Fixture::new("npm");
+    let user = &fixture.user;
+    fixture.publish(&Package { programs: vec!["a".into(), "b".into()], ..Package::new("tiny", "1.0.0") });
+    assert_fails(fixture.install(&[]), 2, "one of a, b with --bin");
+    fixture.install(&["--bin", "b"]).ok();
+    assert_eq!(user.info("s")["program"], "b.mjs");
+    fixture.install(&[]).fails(1, "--force");
+    user.run(&["rollback", "s"]).fails(1, "no previous version");
+
+    let lock = read_state(user, "mcp-lock.json");
+    user.write_state("mcp-lock.json", lock.replace("sha512-", "sha512-A"));
+    user.run(&["install", "s"]).fails(1, "no longer matches its pin");
+    assert_contains(user.run(&["doctor", "s"]).stdout, "no longer matches its pin");
+    user.write_state("mcp-lock.json", lock.replacen("\"version\": 1", "\"version\": 2", 1));
+    user.run(&["install", "s"]).fails(1, "format 2");
+    user.write_state("mcp-lock.json", lock);
+
+    user.write_state(
+        "mcp-configs.json",
+        read_state(user, "mcp-configs.json").replace("npm:tiny", "npm:tiny@^1"),
+    );
+    user.run(&["install", "s"]).fails(1, "its pin is for npm:tiny");
+    user.run(&["call", "s", "info"]).fails(3, "mcp-on-demand update s");
+    fixture.publish(&Package::new("tiny", "2.0.0"));
+    user.run(&["update", "s"]).ok();
+    assert_eq!(user.info("s")["version"], "1.0.0");
+}
+
+#[test]
+fn what_cannot_be_installed_is_refused_with_the_way_out() {
+    let user = Sandbox::new().set("PATH", "/nowhere");
+    user.run(&["install", "s", "npm:tiny"]).fails(3, "nodejs.org");
+    user.run(&["install", "s", "pypi:tiny"]).fails(3, "install uv");
+    user.run(&["install", "s", "npm:../tiny"]).fails(2, "npm:PACKAGE");
+    user.run(&["update", "s"]).fails(1, "Unknown MCP");
+    user.write_state("settings.toml", "run_as = 'nobody'");
+    user.run(&["install", "s", "npm:tiny"]).fails(6, "another user");
+}
