@@ -68,7 +68,7 @@ class Scrape(unittest.TestCase):
         few_restarts = {"initial": "10ms", "attempts": 3, "max": "1h"}
         servers = {name: scripted() for name in EXPECTED_HEALTH} | {
             "good": scripted(memoryLimit="1GiB"),
-            "crashing": scripted(restart=many_restarts),
+            "crashing": scripted({"probes": True}, restart=many_restarts, sandbox=True),
             "broken": scripted({"failWhile": str(work)}, restart=few_restarts),
             "misspelt": {"command": 7},
         }
@@ -99,6 +99,7 @@ class Scrape(unittest.TestCase):
         cls.call(
             "good", "result", "ok", args={"result": {"content": [image]}}, format="text"
         )
+        cls.call("crashing", "connect", "tool_error", args={"address": daemon.address})
         cls.call("crashing", "crash", "outcome_unknown", times=3)
         cls.call("rejecting", "reject", "server_error", times=3)
         daemon.cli("start", "hanging")
