@@ -112,6 +112,11 @@ mod tests {
     }
 
     #[test]
+    fn an_address_for_documentation_is_not_this_machine() {
+        assert!(!is_own("203.0.113.77".parse().unwrap()));
+    }
+
+    #[test]
     fn loopback_is_this_machine_in_every_spelling() {
         for address in ["127.8.9.1", "0.0.0.0", "::", "::1"] {
             assert!(is_own(address.parse().unwrap()), "{address}");

@@ -246,7 +246,32 @@ pub fn reset(stream: impl AsFd) {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+
     use super::*;
+
+    async fn connected_pair() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    #[tokio::test]
+    async fn a_reply_that_refuses_an_upload_arrives_before_the_reset() {
+        let (mut client, from_client) = connected_pair().await;
+        let (upstream, mut host) = connected_pair().await;
+        client.write_all(b"an upload").await.unwrap();
+        host.write_all(b"too large").await.unwrap();
+        reset(host);
+        from_client.readable().await.unwrap();
+        upstream.ready(tokio::io::Interest::ERROR).await.unwrap();
+
+        copy_both_ways(from_client, upstream).await;
+        let mut received = Vec::new();
+        let ending = client.read_to_end(&mut received).await.unwrap_err();
+        assert_eq!((&received[..], ending.kind()), (&b"too large"[..], io::ErrorKind::ConnectionReset));
+    }
 
     #[test]
     fn both_address_families_are_tried_early() {
