@@ -145,6 +145,8 @@ fn the_sandboxs_proxy_applies_the_same_rules(user: &User) {
         let reply = server.ask_proxy(&request_line);
         assert!(reply.starts_with(&format!("HTTP/1.1 {status} ")), "{request_line}: {reply}");
     }
+    let refusal = server.ask_proxy(&format!("GET http://db.localhost:{other}/"));
+    assert_contains(refusal, &format!("grant localhost:{other}"));
     server.wait_for_log("private address 127.0.0.1");
 }
 

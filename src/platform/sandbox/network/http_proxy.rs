@@ -96,10 +96,14 @@ fn explain(destination: &Destination, error: ConnectError) -> (StatusCode, Strin
     let authority = destination.authority();
     let why = match error {
         ConnectError::Denied(DenialReason::NotRelayed(why)) => why,
-        ConnectError::Denied(_) => {
+        ConnectError::Denied(reason) => {
+            // Many servers return this page as a result, and then no error explains the denial.
+            let grant = destination.denial(reason).grant();
+            let remedy =
+                grant.map(|grant| format!(" It lacks the network grant {grant}.")).unwrap_or_default();
             return (
                 StatusCode::FORBIDDEN,
-                format!("The sandbox does not allow a connection to {authority}."),
+                format!("The sandbox refused a connection to {authority}.{remedy}"),
             );
         }
         ConnectError::Unreachable(cause) => cause.to_string(),

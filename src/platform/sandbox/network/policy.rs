@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::address;
-use crate::platform::sandbox::denial::DenialReason;
+use crate::platform::sandbox::denial::{Denial, DenialReason};
 use crate::platform::sandbox::host::{self, Host, HostName, LOCALHOST};
 use crate::platform::sandbox::host_grant::{HostGrant, HostPattern};
 
@@ -15,6 +15,10 @@ pub struct Destination {
 }
 
 impl Destination {
+    pub fn denial(&self, reason: DenialReason) -> Denial {
+        Denial { target: self.host.to_string(), port: Some(self.port), reason }
+    }
+
     /// Returns the host and port as a URL has them.
     pub fn authority(&self) -> String {
         match &self.host {

@@ -14,6 +14,6 @@ impl Reporter {
     }
 
     pub fn connection_refused(&self, destination: &Destination, reason: DenialReason) {
-        (self.0)(Denial { target: destination.host.to_string(), port: Some(destination.port), reason });
+        (self.0)(destination.denial(reason));
     }
 }
