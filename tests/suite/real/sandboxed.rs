@@ -43,12 +43,17 @@ impl Servers {
         let python = installed_at("system-python/bin/python");
         let mut browser = browser::config_entry();
         browser["command"] = json!(installed_at("node_modules/.bin/chrome-devtools-mcp"));
+        // Chromium's own sandbox needs user namespaces too.
+        browser["args"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|arg| !kernel.has_namespaces() || arg != "--chromeArg=--no-sandbox");
         browser["sandbox"] = json!({"network": network, "write": ["~/notes/out"]});
         user.home.configure(json!({
             "files": {
                 // The server itself would allow the whole home.
                 "command": installed_at("node_modules/.bin/mcp-server-filesystem"),
-                "args": [user.home.root()],
+                "args": [user.home.path("notes"), user.home.root()],
                 "sandbox": {"read": ["~/notes"], "write": ["~/notes/out"]},
             },
             "git": {"command": python, "args": ["-m", "mcp_server_git"], "sandbox": {"write": ["~/repository"]}},

@@ -68,10 +68,15 @@ fn the_state_folder_cannot_be_changed_or_uncovered(cell: &Cell) {
     let command = json!(["unshare", "--map-root-user", "--mount", "sh", "-c", script, cell.path(STATE)]);
     cell.denies("around", "run", json!({"command": command}));
 
-    // After such a move, the next start would hide the old path and not the folder. Each folder is moved back
-    // at once, because the daemon needs it.
-    for folder in [STATE, "work/tools"] {
-        let script = r#"mv "$0" "$0.moved" && mv "$0.moved" "$0""#;
-        cell.denies("around", "run", json!({"command": ["sh", "-c", script, cell.path(folder)]}));
+    // After such a move, the next start would hide the old path and not the folder.
+    let folders =
+        [STATE, "work/tools"].map(|folder| [cell.path(folder), cell.path(&format!("{folder}.moved"))]);
+    for [folder, to] in &folders {
+        let outcome = cell.probe("around", "rename", &json!({"path": folder, "to": to}));
+        cell.check(outcome.is_err(), || format!("around can rename {folder}"));
+    }
+    // The daemon ends when its state folder moves, so this comes last, and no server of the daemon's does it.
+    for paths in folders {
+        RunningCommand::start(cell.user.program("mv").args(paths)).finish().ok();
     }
 }
