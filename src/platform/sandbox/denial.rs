@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_server_cannot_have_a_wide_or_useless_grant_suggested() {
-        for target in ["*", "*.com", "0.0.0.0/0", "a.com; id", "--help", "127.1", "198.18.0.9", ""] {
+        for target in ["*", "*.com", "0.0.0.0/0", "a.com; id", "--help", "127.1", "28.18.0.9", ""] {
             assert_eq!(grant(target, None, DenialReason::HostNotGranted), None, "{target}");
         }
         assert_eq!(grant("a.com", Some(0), DenialReason::HostNotGranted), None);

@@ -8,8 +8,11 @@ use ipnet::Ipv4Net;
 const MAX_NAME_LENGTH: usize = 253;
 const MAX_LABEL_LENGTH: usize = 63;
 
-/// The addresses that stand for names inside a sandbox. RFC 2544 reserves the range for benchmarks.
-pub const PLACEHOLDER_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+/// The addresses that stand for names inside a sandbox. No packet to them leaves the sandbox.
+///
+/// Many servers refuse a name that resolves to a private or reserved address, so these must look public. They are
+/// part of a block of the US Department of Defense, which offers no public service there.
+pub const PLACEHOLDER_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(28, 18, 0, 0), 15);
 
 /// The addresses that the name `localhost` stands for.
 pub const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];

@@ -10,7 +10,7 @@ use crate::sandbox_matrix::kernel::Kernel;
 use crate::sandbox_matrix::user::User;
 use crate::support::*;
 
-const SANDBOX_PROXY: &str = "198.18.0.1:3128";
+const SANDBOX_PROXY: &str = "28.18.0.1:3128";
 const MAX_CONNECTIONS: usize = 400;
 
 #[test]
@@ -89,7 +89,7 @@ fn only_granted_names_resolve(user: &User) {
     let server = Server::configure(user, "names", &["*.granted.invalid:443"], json!({}));
     let [first, second] =
         ["a.granted.invalid", "b.granted.invalid"].map(|name| server.resolve(name).unwrap());
-    assert_eq!(first.octets()[..2], [198, 18]);
+    assert_eq!(first.octets()[..2], [28, 18]);
     assert_ne!(first, second);
     assert_eq!(server.resolve("A.Granted.Invalid."), Ok(first));
 

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use crate::platform::sandbox::host::PLACEHOLDER_RANGE;
 
-const PRIVATE_V4: [Ipv4Net; 14] = [
+const PRIVATE_V4: [Ipv4Net; 15] = [
     v4([0, 0, 0, 0], 8),        // This host
     v4([10, 0, 0, 0], 8),       // Private use
     v4([100, 64, 0, 0], 10),    // Carrier-grade NAT and VPNs
@@ -18,6 +18,7 @@ const PRIVATE_V4: [Ipv4Net; 14] = [
     v4([192, 0, 0, 0], 24),     // Protocol assignments
     v4([192, 0, 2, 0], 24),     // Documentation
     v4([192, 168, 0, 0], 16),   // Private use
+    v4([198, 18, 0, 0], 15),    // Benchmarks
     v4([198, 51, 100, 0], 24),  // Documentation
     v4([203, 0, 113, 0], 24),   // Documentation
     v4([224, 0, 0, 0], 3),      // Multicast, reserved and broadcast

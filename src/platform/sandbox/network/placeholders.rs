@@ -8,8 +8,8 @@ use ipnet::Ipv4AddrRange;
 use crate::platform::sandbox::host::{HostName, PLACEHOLDER_RANGE};
 
 /// The one placeholder that stands for no name, but for the HTTP proxy.
-pub const PROXY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-const FIRST: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
+pub const PROXY: Ipv4Addr = Ipv4Addr::new(28, 18, 0, 1);
+const FIRST: Ipv4Addr = Ipv4Addr::new(28, 18, 0, 2);
 const MAX_NAMES: usize = 4096;
 
 /// Remembers the names that were used last. An address is given out only once, so a client that kept the

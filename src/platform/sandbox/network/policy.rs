@@ -162,7 +162,7 @@ mod tests {
             ("*", "localhost", 80),
             ("*", "169.254.169.254", 80),
             ("*", OWN_PUBLIC_ADDRESS, 80),
-            ("0.0.0.0/0", "198.18.0.9", 80),
+            ("0.0.0.0/0", "28.18.0.9", 80),
         ] {
             assert_eq!(check(grant, host, port), Err(DenialReason::HostNotGranted), "{grant} {host} {port}");
         }
