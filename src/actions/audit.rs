@@ -26,6 +26,7 @@ pub struct AuditSubject {
 
 impl AuditSubject {
     pub fn of(action: &Action) -> Self {
+        let approved_tools;
         let (server, tool, is_always_recorded) = match action {
             Action::Call(call) | Action::Run(Some(call)) | Action::Prompt(call) => {
                 (Some(&call.step.server), Some(&call.step.tool), false)
@@ -38,6 +39,11 @@ impl AuditSubject {
             Action::Start(start) => (Some(&start.server), None, true),
             Action::Stop { server } | Action::Restart { server } => (Some(server), None, true),
             Action::Login { server, .. } | Action::Logout { server } => (Some(server), None, true),
+            Action::Review(review) => (review.server.as_ref(), None, review.shows_held),
+            Action::Approve(approve) => {
+                approved_tools = approve.tools.join(" ");
+                (Some(&approve.server), Some(&approved_tools).filter(|tools| !tools.is_empty()), true)
+            }
             Action::Token(command) => (None, command.name(), command.name().is_some()),
             Action::Shutdown => (None, None, true),
             Action::Doctor { .. }

@@ -16,9 +16,10 @@ use super::discovery::Discovery;
 use super::questions::PendingQuestions;
 use crate::api::{Error, Format, Principal, Response, Role, data};
 use crate::call::{CallContext, CallDeps, Frontend};
+use crate::catalog::Catalog;
 use crate::catalog::search::Index;
 use crate::config::servers::Entries;
-use crate::config::{Home, Scope, Settings};
+use crate::config::{Home, Scope, Server, Settings};
 use crate::jobs::{JobManager, OpenCalls};
 use crate::render::store::ResultStore;
 use crate::session::{SessionDeps, Status};
@@ -119,6 +120,12 @@ impl ActionContext {
 
     pub fn mention_config_problems(&self) {
         self.call.history.add_notices(self.config_problems());
+    }
+
+    /// Tells the caller of a change that nobody has been told of, or else of what `catalog` lacks because it is held.
+    pub fn mention_changes(&self, server: &Server, catalog: &Catalog) {
+        let unannounced = self.shared().catalogs.screen.take_notice(server);
+        self.call.history.add_notices(unannounced.or_else(|| catalog.held_notice().map(str::to_owned)));
     }
 
     /// Replies with `data` or with `text`, whichever the caller asked for.

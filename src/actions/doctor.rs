@@ -8,6 +8,7 @@ use futures_util::{StreamExt, stream};
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
 use super::overview;
+use super::pins;
 use crate::api::{Check, Error, Response, SessionState};
 use crate::config::Server;
 use crate::config::servers::{Entry, Unusable};
@@ -73,6 +74,7 @@ async fn check_entry(context: &ActionContext, name: &str, entry: Entry) -> Vec<C
     });
     // The check that says whether the server started stays first.
     checks.splice(1..1, server.warnings.iter().map(|warning| Check::warn(name, warning)));
+    checks.extend(pins::check(context, name, &server).await);
     let mut needed = context.shared().logins.accommodations(&server).await;
     needed.extend(context.shared().accommodations_of(&server).needed());
     checks.extend(needed.into_iter().map(|accommodation| Check::needed(name, accommodation)));
@@ -103,7 +105,11 @@ async fn try_starting(
     );
     let mut warnings = [session.warnings.as_slice(), &session.hints].concat();
     warnings.extend(session.connection.stray_output_hint());
-    for name in server.tool_policy.literal_names().filter(|name| catalog.get(name).is_none()) {
+    for name in server
+        .tool_policy
+        .literal_names()
+        .filter(|name| catalog.get(name).is_none() && !catalog.is_held(name))
+    {
         let suggestion = text::suggestion(&name, catalog.tools().map(|tool| tool.name));
         warnings.push(format!(
             "Its tool policy names {}, which it does not have.{suggestion}",
@@ -113,8 +119,9 @@ async fn try_starting(
     let mut checks = vec![Check::ok(name, summary)];
     checks.extend(check_sandbox(context, name, server, &session));
     checks.extend(warnings.iter().map(|warning| Check::warn(name, warning)));
+    let listed = catalog.names().chain(catalog.held_names());
     let refusals =
-        catalog.names().filter_map(|tool| server.tool_policy.check_names(tool, catalog.names()).err());
+        catalog.names().filter_map(|tool| server.tool_policy.check_names(tool, listed.clone()).err());
     checks.extend(refusals.map(|error| Check::fail(name, error.message)));
     Ok(checks)
 }

@@ -48,6 +48,7 @@ pub async fn servers(context: &ActionContext) -> Result<Response, Error> {
 
 pub async fn tools(context: &ActionContext, name: &str) -> Result<Response, Error> {
     let (server, catalog) = server_or_workflows(context, name).await?;
+    context.mention_changes(&server, &catalog);
     Ok(tool_list(context, name, &server, catalog).await)
 }
 
@@ -63,6 +64,7 @@ pub async fn workflows(context: &ActionContext) -> Response {
 pub async fn describe(context: &ActionContext, name: &str, tool: &str) -> Result<Response, Error> {
     let (server, catalog) = server_or_workflows(context, name).await?;
     let tool = find_tool(&server, &catalog, tool)?;
+    context.call.history.add_notices(context.shared().catalogs.screen.take_notice(&server));
     Ok(match context.format {
         Format::Json => {
             let definition = JsonText::trusted(deliver(context, &server.name, tool.json.to_owned()));

@@ -14,6 +14,7 @@ mod login;
 mod logs;
 mod overview;
 mod pass_through;
+mod pins;
 mod questions;
 mod resources;
 mod results;

@@ -122,6 +122,10 @@ pub async fn server_health(context: &ActionContext) -> Vec<(ServerHealth, Option
             Some(server) => context.shared().catalogs.get_visible(server).await,
             None => None,
         };
+        let unapproved_changes = match server {
+            Some(server) => context.shared().catalogs.screen.pending_count(server).await,
+            None => 0,
+        };
         let worst_state = STATES_WORST_FIRST.into_iter().find(|state| details().any(|it| it.state == *state));
         let worth_showing =
             details().filter(|it| it.state != SessionState::Stopped || it.last_error.is_some());
@@ -135,6 +139,8 @@ pub async fn server_health(context: &ActionContext) -> Vec<(ServerHealth, Option
             disabled: entry.as_ref().is_err_and(Unusable::is_disabled),
             problem: entry.as_ref().err().filter(|it| !it.is_disabled()).map(ToString::to_string),
             tool_count: catalog.as_ref().map(|catalog| catalog.tools().len()),
+            unapproved_changes,
+            holds_changes: server.is_some_and(|it| it.holds_changes()),
             traffic: server
                 .and_then(|it| traffic.get(&it.name))
                 .map(|totals| totals.traffic())

@@ -152,6 +152,7 @@ async fn list(context: &ActionContext, name: &str, list: List) -> Result<JsonTex
     let catalog = profile(context, &server).await?;
     let is_offered = !catalog.server_info.capabilities[list.capability()].is_null();
     let items = if list == List::Tools {
+        context.mention_changes(&server, &catalog);
         tools(context, &server, &catalog).await
     } else if !is_offered || context.principal().role == Role::Viewer {
         JsonText::array([])

@@ -17,7 +17,7 @@ use super::context::{ActionContext, DaemonState};
 use super::gateway::{self, KnownServer};
 use super::pass_through::{self, PassThroughRequest};
 use super::questions::ApiPeer;
-use super::{calls, doctor, find, jobs, login, logs, overview, resources, results, sessions, tokens};
+use super::{calls, doctor, find, jobs, login, logs, overview, pins, resources, results, sessions, tokens};
 use crate::api::{Action, Answer, Error, Event, Format, Health, Principal, Request, Response, SessionState};
 use crate::auth::{self, Authenticator};
 use crate::call::{CallContext, CallDeps, ClientPeer, CurrentClient, Frontend, RequestContext};
@@ -70,6 +70,8 @@ async fn route(context: &ActionContext, action: Action) -> Result<Response, Erro
         Action::Overview { with_tools } => Ok(overview::overview(context, with_tools).await),
         Action::Logs(request) => logs::logs(context, request).await,
         Action::Doctor { server } => doctor::doctor(context, server.as_deref()).await,
+        Action::Review(review) => pins::review(context, review).await,
+        Action::Approve(approve) => pins::approve(context, approve).await,
         Action::Login { server, login } => login::login(context, &server, login).await,
         Action::Logout { server } => login::logout(context, &server).await,
         Action::Token(command) => tokens::token(context, command).await,
@@ -89,6 +91,7 @@ fn only_waits_for_starts(action: &Action) -> bool {
             | Action::Search(_)
             | Action::Skill(_)
             | Action::Doctor { .. }
+            | Action::Review(_)
     )
 }
 

@@ -24,6 +24,7 @@ pub async fn start(context: &ActionContext, start: Start) -> Result<Response, Er
         context.call.deps.sessions.acquire(&server, &context.call.launch_context, AcquireKind::Start).await?;
     let catalog = context.shared().catalogs.visible(&server, lease.session().catalog().await);
     context.call.history.add_notices(lease.session().take_notice());
+    context.mention_changes(&server, &catalog);
     let tool_count = catalog.tools().len();
 
     if context.format == Format::Json {

@@ -55,6 +55,8 @@ pub enum Action {
     Doctor {
         server: Option<String>,
     },
+    Review(Review),
+    Approve(Approve),
     Skill(Skill),
     Overview {
         with_tools: bool,
@@ -80,6 +82,7 @@ impl Action {
             | Self::List
             | Self::Status
             | Self::Logs(_)
+            | Self::Review(_)
             | Self::Skill(_)
             | Self::Overview { .. } => false,
             // Waiting for a job changes nothing, but its exit status stands for the job's call, which was sent.
@@ -96,6 +99,7 @@ impl Action {
             | Self::Stop { .. }
             | Self::Restart { .. }
             | Self::Doctor { .. }
+            | Self::Approve(_)
             | Self::Token(_)
             | Self::Shutdown => true,
         }
@@ -119,6 +123,7 @@ impl Action {
             | Self::Start(_)
             | Self::Restart { .. }
             | Self::Doctor { .. }
+            | Self::Review(_)
             | Self::Skill(_) => true,
             Self::Job(_)
             | Self::Result(_)
@@ -129,6 +134,7 @@ impl Action {
             | Self::Status
             | Self::Logs(_)
             | Self::Overview { .. }
+            | Self::Approve(_)
             | Self::Token(_)
             | Self::Shutdown => false,
         }
@@ -310,6 +316,21 @@ pub struct Logs {
 
 impl Logs {
     pub const DEFAULT_LIMIT: usize = 30;
+}
+
+#[derive(Debug)]
+pub struct Review {
+    /// `None` reviews every server.
+    pub server: Option<String>,
+    /// Whether a person reads the reply, so that it may have the text of held definitions.
+    pub shows_held: bool,
+}
+
+#[derive(Debug)]
+pub struct Approve {
+    pub server: String,
+    /// The tools to approve. An empty list approves every reviewed change.
+    pub tools: Vec<String>,
 }
 
 #[derive(Debug)]

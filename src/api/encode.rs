@@ -133,6 +133,14 @@ impl<M: SerializeMap> Fields<M> {
                 self.flag("follow", logs.follow)
             }
             Action::Doctor { server } => self.optional("mcpName", server),
+            Action::Review(review) => {
+                self.optional("mcpName", &review.server)?;
+                self.flag("showHeld", review.shows_held)
+            }
+            Action::Approve(approve) => {
+                self.required("mcpName", &approve.server)?;
+                self.list("tools", &approve.tools)
+            }
             Action::Skill(skill) => {
                 self.optional("mcpName", &skill.server)?;
                 self.flag("command", skill.command)
@@ -304,6 +312,8 @@ mod tests {
         r#"{"action":"status"}"#,
         r#"{"action":"logs","mcpName":"s","limit":0,"follow":true,"stream":true}"#,
         r#"{"action":"doctor","mcpName":"s"}"#,
+        r#"{"action":"review","mcpName":"s","showHeld":true}"#,
+        r#"{"action":"approve","mcpName":"s","tools":["t"]}"#,
         r#"{"action":"skill","mcpName":"s","command":true}"#,
         r#"{"action":"overview","tools":true}"#,
         r#"{"action":"token","command":"create","name":"n","role":"viewer","servers":[],"expires":"30days"}"#,

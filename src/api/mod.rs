@@ -17,14 +17,15 @@ mod principal;
 mod question;
 mod request;
 mod response;
+pub mod review;
 mod sandbox;
 mod status;
 mod stdio_host;
 pub mod units;
 
 pub use action::{
-    Action, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login, Logs, Read, Search,
-    Shaping, Skill, Start, Step, TokenCommand,
+    Action, Approve, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login, Logs, Read,
+    Review, Search, Shaping, Skill, Start, Step, TokenCommand,
 };
 pub use assignment::{Assigned, Assignment};
 pub use check::{Check, CheckStatus};

@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use strum::VariantNames;
 
 use super::action::{
-    Action, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login, Logs, Read, Search,
-    Shaping, Skill, Start, Step, TokenCommand,
+    Action, Approve, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login, Logs, Read,
+    Review, Search, Shaping, Skill, Start, Step, TokenCommand,
 };
 use super::assignment::{Assigned, Assignment};
 use super::units::Limit;
@@ -162,6 +162,14 @@ impl<'a> Fields<'a> {
             "stop" => Action::Stop { server: server()? },
             "restart" => Action::Restart { server: server()? },
             "doctor" => Action::Doctor { server: self.optional("mcpName")? },
+            "review" => Action::Review(Review {
+                server: self.optional("mcpName")?,
+                shows_held: self.flag("showHeld")?,
+            }),
+            "approve" => Action::Approve(Approve {
+                server: server()?,
+                tools: self.optional("tools")?.unwrap_or_default(),
+            }),
             "servers" => Action::Servers,
             "tools" => Action::Tools { server: server()? },
             "describe" => Action::Describe { server: server()?, tool: self.required("toolName")? },

@@ -81,6 +81,9 @@ pub struct ServerHealth {
     pub disabled: bool,
     pub problem: Option<String>,
     pub tool_count: Option<usize>,
+    /// How many definitions differ from the approved ones.
+    pub unapproved_changes: usize,
+    pub holds_changes: bool,
     #[serde(flatten)]
     pub traffic: Traffic,
     pub memory_bytes: u64,

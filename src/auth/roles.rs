@@ -16,6 +16,7 @@ pub enum Permission {
     ReadServerLog,
     ReadDaemonLog,
     RunDoctor,
+    ApproveChanges,
     ManageTokens,
     ShutDown,
     ActForOthers,
@@ -35,6 +36,7 @@ impl Permission {
             Self::ReadServerLog => (Role::Caller, "read logs"),
             Self::ReadDaemonLog => (Role::Admin, "read the daemon's log"),
             Self::RunDoctor => (Role::Admin, "run doctor"),
+            Self::ApproveChanges => (Role::Admin, "review or approve changed definitions"),
             Self::ManageTokens => (Role::Admin, "manage tokens"),
             Self::ShutDown => (Role::Admin, "shut the daemon down"),
             Self::ActForOthers => (Role::Admin, "act for another caller"),
@@ -68,6 +70,7 @@ impl Permission {
             Action::Logs(Logs { server: Some(_), .. }) => Self::ReadServerLog,
             Action::Logs(Logs { server: None, .. }) => Self::ReadDaemonLog,
             Action::Doctor { .. } => Self::RunDoctor,
+            Action::Review(_) | Action::Approve(_) => Self::ApproveChanges,
             Action::Token(_) => Self::ManageTokens,
             Action::Shutdown => Self::ShutDown,
         }

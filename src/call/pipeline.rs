@@ -10,6 +10,7 @@ use super::request::CallRequest;
 use super::send::{self, SendResult};
 use super::verify::{self, Verification};
 use super::{arguments, policy};
+use crate::api::Code;
 use crate::auth;
 use crate::config::Server;
 
@@ -25,6 +26,10 @@ pub async fn run(context: &CallContext, request: &CallRequest) -> Result<CallRes
     let result = run_observed(context, request, server.clone()).await;
     observer.set_outcome(&result);
     context.history.add_notices(context.deps.shared.logins.take_notice(&server));
+    // The refusal of a held tool names the changes itself.
+    if !result.as_ref().is_err_and(|error| error.code() == Code::Denied) {
+        context.history.add_notices(context.deps.shared.catalogs.screen.take_notice(&server));
+    }
     result
 }
 

@@ -1,6 +1,8 @@
 //! Applies a server's tool policy to a call, and asks the user for a confirmation. [`decide`] is the only place
 //! where a call is judged.
 
+use std::sync::Arc;
+
 use super::context::CallContext;
 use super::outcome::CallError;
 use super::peer::Confirmation;
@@ -23,7 +25,7 @@ pub enum Requirement {
     Confirmation,
 }
 
-/// Fails if the tool is denied, or if a mistake in the config leaves its policy in doubt. `tool` is `None` for a
+/// Fails if the tool is denied or held, or if a mistake in the config leaves its policy in doubt. `tool` is `None` for a
 /// resource or a prompt. Without a `catalog`, only the rules that go by the tool's name apply.
 pub fn decide(
     caller: &RequestContext,
@@ -48,7 +50,8 @@ pub fn decide(
         }
     };
     if let Some(catalog) = catalog {
-        policy.check_names(tool, catalog.names())?;
+        catalog.check_approved(tool)?;
+        policy.check_names(tool, catalog.names().chain(catalog.held_names()))?;
     }
     if caller.is_read_only && definition.is_some_and(|json| !Tool { name: tool, json }.is_read_only()) {
         return Err(Code::Denied.error(format!(
@@ -93,12 +96,20 @@ async fn decide_by_cache(
     tool: Option<&str>,
 ) -> Result<Requirement, Error> {
     let shared = &context.deps.shared;
-    let decision = decide(&context.caller, server, tool, shared.catalogs.get(server).await.as_deref());
+    let cached = shared.catalogs.get(server).await;
+    let decision = decide(&context.caller, server, tool, cached.as_deref());
     if decision.is_ok() || decide(&context.caller, server, tool, None).is_err() {
         return decision;
     }
     // The refusal rests on the cached definition, which a running server may have changed.
     Box::pin(shared.refresh_catalog(server)).await;
+    // A stopped server may have gone back to the approved definition. If it cannot be asked, the refusal stands.
+    if cached.zip(tool).is_some_and(|(cached, tool)| cached.is_held(tool))
+        && shared.hubs.running(server).is_none()
+    {
+        let server = Arc::new(server.clone());
+        let _ = Box::pin(context.deps.sessions.probe(&server, &context.launch_context)).await;
+    }
     decide(&context.caller, server, tool, shared.catalogs.get(server).await.as_deref())
 }
 

@@ -66,6 +66,16 @@ pub async fn verify(
 ) -> Result<Verification, Error> {
     let mut definition = match request.method {
         Method::CallTool => {
+            let session = lease.session();
+            if server.holds_changes()
+                && session.has_unlisted_change()
+                && !Box::pin(session.list_announced_changes()).await
+            {
+                return match session.stop_reason() {
+                    Some(_) => Ok(Verification::SessionEnded),
+                    None => Err(change_not_listed(server)),
+                };
+            }
             if policy::depends_on_hints(&context.caller, server) {
                 // A hint that the server has withdrawn, or whose `ttlMs` is over, must not let the call through.
                 Box::pin(lease.session().catalog()).await;
@@ -105,6 +115,14 @@ pub async fn verify(
     }
     context.history.add_notices(conversion_notice);
     Ok(Verification::Passed(VerifiedCall { arguments, definition }))
+}
+
+fn change_not_listed(server: &Server) -> Error {
+    let message = format!(
+        "{} announced a change of its tools and then did not list them, so the call cannot be checked (onToolChange).",
+        text::printable_name(server.unqualified_name())
+    );
+    Code::Unavailable.error(message).temporary()
 }
 
 /// Types the arguments by `definition`. Before a tool's arguments are refused, the tools are listed once more, and the
@@ -163,6 +181,7 @@ async fn apply_current_policy(
 }
 
 pub fn find_tool<'a>(server: &Server, catalog: &'a Catalog, name: &str) -> Result<Tool<'a>, Error> {
+    catalog.check_approved(name)?;
     catalog.get(name).ok_or_else(|| {
         let others = text::suggest_or_list(name, catalog.tools().map(|tool| tool.name));
         Code::UnknownTool.error(format!(

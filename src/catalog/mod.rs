@@ -3,10 +3,11 @@
 
 mod memory;
 pub mod pins;
+mod screen;
 pub mod search;
 mod store;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +15,14 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::api::{Code, Error};
 use crate::protocol::{List, ServerInfo};
 use crate::util::json::{self, JsonText};
-use crate::util::{blocking, compute};
-pub use store::{Catalogs, cached};
+use crate::util::{blocking, compute, text};
+pub use screen::Screen;
+pub use store::{Catalogs, cached, forget};
 
-/// Everything that one server listed.
+/// Everything that one server listed, apart from what is held until it is approved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Catalog {
     pub server_info: ServerInfo,
@@ -32,6 +35,17 @@ pub struct Catalog {
     json: Arc<str>,
     /// The byte range of each tool's definition in `json`, by tool name.
     tools: IndexMap<String, Range<usize>>,
+    held: Option<Arc<Held>>,
+}
+
+/// What `"onToolChange": "hold"` has taken out of a catalog.
+#[derive(Debug, PartialEq, Eq)]
+struct Held {
+    tools: BTreeSet<String>,
+    /// Tells a caller what is held, and what to do about it.
+    notice: String,
+    /// The catalog with the held text, which only the cache and its [`Screen`] may read.
+    listed: Catalog,
 }
 
 /// A tool's name and its unparsed definition.
@@ -52,7 +66,7 @@ impl Catalog {
             end = start + definition.size();
             tools.insert(name, start..end);
         }
-        Self { server_info, lists: BTreeMap::new(), lifetime: None, json, tools }
+        Self { server_info, lists: BTreeMap::new(), lifetime: None, json, tools, held: None }
     }
 
     #[must_use]
@@ -76,6 +90,47 @@ impl Catalog {
         self.tools.keys().map(String::as_str)
     }
 
+    /// Returns the names of the tools that the server lists, and that are held.
+    pub fn held_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.held.iter().flat_map(|held| &held.tools).map(String::as_str)
+    }
+
+    pub fn is_held(&self, tool: &str) -> bool {
+        self.held.as_ref().is_some_and(|held| held.tools.contains(tool))
+    }
+
+    /// Says what is held, if anything is.
+    pub fn held_notice(&self) -> Option<&str> {
+        self.held.as_ref().map(|held| held.notice.as_str())
+    }
+
+    /// Fails if `tool` is held.
+    pub fn check_approved(&self, tool: &str) -> Result<(), Error> {
+        match self.held_notice().filter(|_| self.is_held(tool)) {
+            Some(notice) => {
+                Err(Code::Denied.error(format!("{} is not approved. {notice}", text::printable_name(tool))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the tools and the server's own text as they were listed, with whatever is held.
+    fn as_listed(&self) -> &Self {
+        self.held.as_ref().map_or(self, |held| &held.listed)
+    }
+
+    /// Returns a copy with only the tools that `is_kept` accepts.
+    fn only(&self, is_kept: impl Fn(&Tool) -> bool) -> Self {
+        let tools = self.tools().filter(is_kept);
+        let tools = tools.map(|tool| (tool.name.to_owned(), JsonText::trusted(tool.json.to_owned())));
+        Self {
+            lists: self.lists.clone(),
+            lifetime: self.lifetime,
+            held: self.held.clone(),
+            ..Self::new(self.server_info.clone(), tools.collect())
+        }
+    }
+
     /// Copies the parts of the catalog that are pinned.
     pub fn definitions(&self) -> pins::Definitions {
         pins::Definitions::new(&self.server_info, self.tools().map(|tool| (tool.name, tool.json)))
@@ -89,7 +144,8 @@ impl Catalog {
         const PARSED_SIZE_FACTOR: usize = 10;
         let index: usize = self.names().map(|name| name.len() + BYTES_PER_TOOL).sum();
         let lists: usize = self.lists.values().map(JsonText::size).sum();
-        self.json.len() + index + lists + JsonText::of(&self.server_info).size() * PARSED_SIZE_FACTOR
+        let held = self.held.as_ref().map_or(0, |held| held.listed.size());
+        self.json.len() + index + lists + held + JsonText::of(&self.server_info).size() * PARSED_SIZE_FACTOR
     }
 
     /// Returns all tool definitions as one JSON array.

@@ -1,4 +1,5 @@
-//! Caches each server's catalog in memory and in a file of its own.
+//! Caches each server's catalog in memory and in a file of its own. A file has the whole listing, so a catalog passes
+//! the [`Screen`] on its way into memory, whether it comes from the server or from the file.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -8,14 +9,16 @@ use std::time::{Duration, SystemTime};
 
 use super::Catalog;
 use super::memory::MemoryCache;
+use super::pins::PinFile;
+use super::screen::{self, Screen};
 use crate::config::{Home, Server, ToolPolicy};
 use crate::platform::files;
 use crate::protocol::{List, apps};
 use crate::telemetry::savings::TokenSavings;
-use crate::util::blocking;
 use crate::util::json::{self, JsonText};
 use crate::util::pending_writes::PendingWrites;
 use crate::util::sync::Mutex;
+use crate::util::{blocking, compute};
 
 /// A file with any other version counts as a cache miss, and is overwritten.
 const FORMAT_VERSION: u32 = 1;
@@ -35,15 +38,26 @@ pub struct Catalogs {
     memory: Mutex<MemoryCache>,
     savings: TokenSavings,
     writes: PendingWrites,
+    pub screen: Arc<Screen>,
+}
+
+/// The content of a catalog's file.
+struct Stored {
+    listed: Catalog,
+    /// The fingerprint of the server definition that produced the catalog.
+    fingerprint: String,
+    /// Whether the catalog was compared with the pins. One that an earlier release cached was not.
+    was_screened: bool,
 }
 
 impl Catalogs {
-    pub fn new(home: &Home, savings: TokenSavings, writes: PendingWrites) -> Self {
+    pub fn new(home: &Home, savings: TokenSavings, writes: PendingWrites, screen: Screen) -> Self {
         Self {
             folder: home.catalogs(),
             memory: Mutex::new(MemoryCache::new(MAX_MEMORY_BYTES)),
             savings,
             writes,
+            screen: Arc::new(screen),
         }
     }
 
@@ -62,8 +76,17 @@ impl Catalogs {
         if let Some(catalog) = self.in_memory(server) {
             return Some(catalog);
         }
-        let (path, fingerprint) = (self.path(&server.log_name()), server.fingerprint.clone());
-        let read = move || Some((read_file(&path, &fingerprint)?, path.metadata().ok()?.modified().ok()?));
+        let (path, screen, owned_server) =
+            (self.path(&server.log_name()), self.screen.clone(), server.clone());
+        let read = move || {
+            let Stored { listed, fingerprint, was_screened } = read_file(&path)?;
+            if !was_screened {
+                screen.adopt(&owned_server, &listed);
+            }
+            let listed_at = path.metadata().ok()?.modified().ok()?;
+            (fingerprint == owned_server.fingerprint)
+                .then(|| (screen.admit(&owned_server, listed), listed_at))
+        };
         let (stored, listed_at) = blocking::always(read).await?;
         // The server may have started while the file was read, and then its own listing is newer.
         self.in_memory(server).or_else(|| Some(self.insert_in_memory(server, stored, listed_at)))
@@ -77,9 +100,41 @@ impl Catalogs {
         lifetime.is_some_and(|lifetime| age().is_some_and(|age| age > lifetime))
     }
 
-    /// Caches a new catalog. A list of resources or prompts that `catalog` lacks is kept from the previous one.
-    pub async fn put(&self, server: &Server, mut catalog: Catalog) -> Arc<Catalog> {
-        let previous = self.get(server).await;
+    /// Caches a new listing, and returns what may be shown of it. A catalog that this has returned can be put again, to
+    /// have it compared with the pins as they are now.
+    pub async fn put(&self, server: &Server, catalog: Catalog) -> Arc<Catalog> {
+        // This comes first, because a file from before there were pins holds what the listing is compared with.
+        self.get(server).await;
+        let listed = if catalog.held.is_some() { catalog.as_listed().clone() } else { catalog };
+        let is_large = listed.json.len() >= blocking::LARGE;
+        let (screen, owned_server) = (self.screen.clone(), server.clone());
+        let admit = move || screen.admit(&owned_server, listed);
+        let admitted =
+            if is_large { compute::turn().await.run(admit).await } else { blocking::always(admit).await };
+        self.store(server, admitted, self.in_memory(server)).await
+    }
+
+    /// Caches one of the other lists with `catalog`, which [`Self::put`] has returned.
+    pub async fn put_list(&self, server: &Server, catalog: &Catalog, list: List, items: JsonText) {
+        let catalog = Catalog { lists: [(list, items)].into(), ..catalog.clone() };
+        self.store(server, catalog, self.get(server).await).await;
+    }
+
+    /// Drops every caller's catalog of `server` from memory, so that each is compared with the pins again.
+    pub fn reload(&self, server: &Server) {
+        let is_of_another = |log_name: &str| !server.has_log_name(log_name);
+        self.memory.lock().retain(|log_name, _| is_of_another(log_name));
+        self.screen.retain_notices(is_of_another);
+        self.screen.forget_counts();
+    }
+
+    /// A list of resources or prompts that `catalog` lacks is kept from the previous one.
+    async fn store(
+        &self,
+        server: &Server,
+        mut catalog: Catalog,
+        previous: Option<Arc<Catalog>>,
+    ) -> Arc<Catalog> {
         if let Some(previous) = &previous {
             for (list, items) in &previous.lists {
                 catalog.lists.entry(*list).or_insert_with(|| items.clone());
@@ -116,14 +171,9 @@ impl Catalogs {
         {
             return visible;
         }
-        let tools = catalog.tools().filter(|tool| {
+        let visible = Arc::new(catalog.only(|tool| {
             server.tool_policy.is_visible(tool.name, tool.json) && !apps::is_app_only(tool.json)
-        });
-        let tools = tools.map(|tool| (tool.name.to_owned(), JsonText::trusted(tool.json.to_owned())));
-        let visible = Arc::new(Catalog {
-            lists: catalog.lists.clone(),
-            ..Catalog::new(catalog.server_info.clone(), tools.collect())
-        });
+        }));
         self.memory.lock().set_filtered(&server.log_name(), &catalog, &server.tool_policy, visible.clone());
         visible
     }
@@ -132,11 +182,14 @@ impl Catalogs {
     pub fn free_all_but(&self, configured: &[Arc<Server>]) {
         let fingerprints: HashMap<_, _> =
             configured.iter().map(|it| (it.log_name(), &it.fingerprint)).collect();
-        self.memory.lock().retain(|log_name, fingerprint| {
+        let current_fingerprint = |log_name: &str| {
             // The name of a tenant's catalog is the server's name with a suffix.
             let without_tenant = || fingerprints.get(log_name.rsplit_once('~')?.0);
-            fingerprints.get(log_name).or_else(without_tenant).is_some_and(|current| *current == fingerprint)
-        });
+            fingerprints.get(log_name).or_else(without_tenant).map(|fingerprint| fingerprint.as_str())
+        };
+        self.memory.lock().retain(|log_name, fingerprint| current_fingerprint(log_name) == Some(fingerprint));
+        self.screen.retain_notices(|log_name| current_fingerprint(log_name).is_some());
+        self.screen.forget_counts();
     }
 
     /// Deletes the files of the servers that are not among `configured`. A file is deleted only when it is old,
@@ -178,12 +231,14 @@ fn lifetime_when_stopped(catalog: &Catalog) -> Option<Duration> {
 }
 
 fn encode(catalog: &Catalog, fingerprint: &str) -> JsonText {
+    let listed = catalog.as_listed();
     let mut content = JsonText::empty_object()
         .with("version", &FORMAT_VERSION)
         .with("fingerprint", &fingerprint)
-        .with("about", &catalog.server_info)
+        .with("screened", &true)
+        .with("about", &listed.server_info)
         .with("ttlMs", &catalog.lifetime.map(|lifetime| lifetime.as_millis()))
-        .with_large_json("tools", JsonText::trusted(catalog.json.to_string()));
+        .with_large_json("tools", JsonText::trusted(listed.json.to_string()));
     for (list, items) in &catalog.lists {
         content = content.with_json(list.member(), items);
     }
@@ -207,24 +262,32 @@ fn path_in(folder: &Path, server: &str) -> PathBuf {
 
 /// Reads a server's catalog directly from its file, for commands that run without a daemon.
 pub fn cached(home: &Home, server: &Server) -> Option<Catalog> {
-    read_file(&path_in(&home.catalogs(), &server.log_name()), &server.fingerprint)
+    let stored = read_file(&path_in(&home.catalogs(), &server.log_name()))?;
+    (stored.fingerprint == server.fingerprint)
+        .then(|| screen::admit_without_daemon(home, server, stored.listed))
 }
 
-/// Returns `None` if the file is missing or damaged, or was written for another format or server definition.
-fn read_file(path: &Path, fingerprint: &str) -> Option<Catalog> {
+/// Deletes the pins and the owner's catalog of a server that was removed, so that another can take its name.
+pub fn forget(home: &Home, server: &Server) {
+    let _ = fs::remove_file(path_in(&home.catalogs(), &server.log_name()));
+    PinFile::of(home, &server.name).delete();
+}
+
+/// Returns `None` if the file is missing or damaged, or was written for another format.
+fn read_file(path: &Path) -> Option<Stored> {
     let content = String::from_utf8(files::read_bounded(path, u64::MAX).ok()?).ok()?;
     let stored = json::members(&content)?;
-    let is_current = json::member(&stored, "version") == Some(FORMAT_VERSION)
-        && json::member(&stored, "fingerprint") == Some(fingerprint);
-    if !is_current {
+    if json::member(&stored, "version") != Some(FORMAT_VERSION) {
         return None;
     }
     let server_info = json::member(&stored, "about")?;
     let lists =
         List::BESIDE_TOOLS.into_iter().filter_map(|list| Some((list, (*stored.get(list.member())?).into())));
-    Some(Catalog {
+    let listed = Catalog {
         lists: lists.collect(),
         lifetime: json::member(&stored, "ttlMs").map(Duration::from_millis),
         ..Catalog::new(server_info, List::Tools.items_in(&stored).into_iter().collect())
-    })
+    };
+    let was_screened = json::member(&stored, "screened") == Some(true);
+    Some(Stored { listed, fingerprint: json::member(&stored, "fingerprint")?, was_screened })
 }

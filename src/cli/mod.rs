@@ -20,6 +20,7 @@ mod logs;
 mod output;
 mod question;
 mod result;
+mod review;
 mod sandbox;
 mod service;
 mod sessions;
@@ -157,6 +158,10 @@ enum Command {
         #[arg(add = completions::servers())]
         name: Option<String>,
     },
+    /// Show how servers have changed their tools and instructions since those were approved
+    Review(review::Review),
+    /// Accept the changes that review showed
+    Approve(review::Approve),
     /// Move a host's servers here, and give the host one entry that reaches them all
     #[command(after_help = CONNECT_EXAMPLES)]
     Connect(connect::Connect),
@@ -286,6 +291,8 @@ fn run_command(
         Command::Shutdown(shutdown) => shutdown.run(&console()?),
         Command::Manager(flags) => daemon::run_in_foreground(&flags).map(|()| ExitCode::SUCCESS),
         Command::Doctor { name } => doctor::run(&console()?, name),
+        Command::Review(review) => review.run(&console()?),
+        Command::Approve(approve) => approve.run(&console()?),
         Command::Connect(connect) => connect.run(&console()?.require_own_daemon("connect")?),
         Command::Disconnect(disconnect) => disconnect.run(&console()?),
         Command::Import(import) => import.run(&console()?.require_own_daemon("import")?),

@@ -68,6 +68,9 @@ pub struct Launch {
     pub apps: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_as: Option<String>,
+    /// This is part of the launch so that an edit of it ends the sessions and catalogs that were made under the old value.
+    #[serde(skip_serializing_if = "OnToolChange::is_notify")]
+    pub on_tool_change: OnToolChange,
     /// The sandbox that is in force, whether the entry or the setting asks for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandbox>,
@@ -90,6 +93,21 @@ pub enum Target {
 impl Default for Target {
     fn default() -> Self {
         Self::Program { command: String::new(), args: Vec::new() }
+    }
+}
+
+/// What happens to a definition that differs from the approved one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnToolChange {
+    #[default]
+    Notify,
+    Hold,
+}
+
+impl OnToolChange {
+    fn is_notify(&self) -> bool {
+        *self == Self::Notify
     }
 }
 
@@ -153,6 +171,11 @@ impl Server {
         self.fingerprint == api::version()
     }
 
+    /// Whether a new or changed definition is kept from callers until it is approved.
+    pub fn holds_changes(&self) -> bool {
+        self.launch.on_tool_change == OnToolChange::Hold
+    }
+
     pub fn is_remote(&self) -> bool {
         matches!(self.launch.target, Target::Remote(_))
     }
@@ -196,6 +219,20 @@ impl Server {
     /// Returns the name of the log and the catalog, which one caller's sessions share.
     pub fn log_name(&self) -> String {
         self.name_for(self.tenant.caller.as_deref())
+    }
+
+    /// Whether `log_name` is the [`Self::log_name`] of this server for any caller.
+    pub fn has_log_name(&self, log_name: &str) -> bool {
+        let suffix = log_name.strip_prefix(&self.name_for(None));
+        suffix
+            .is_some_and(|suffix| suffix.is_empty() || (suffix.starts_with('~') && !suffix.starts_with("~~")))
+    }
+
+    /// Names the login and the project that this tenant is listed definitions for. All instances share them.
+    pub fn pin_source(&self) -> String {
+        let caller =
+            self.tenant.caller.as_deref().filter(|_| self.scope != Scope::Shared).unwrap_or_default();
+        caller.to_owned() + &self.tenant.directory.as_deref().map(project_suffix).unwrap_or_default()
     }
 
     /// Returns the name that the server's login is stored under.

@@ -11,7 +11,7 @@ use super::package::Package;
 use super::policy::keys::{self, Restriction};
 use super::policy::sandbox::{self, SandboxChoice};
 use super::remote::Remote;
-use super::server::project_suffix;
+use super::server::{OnToolChange, project_suffix};
 use super::supervision::SupervisionKeys;
 use super::{
     Launch, Scope, Server, Supervision, Target, ToolPolicy, dialect, document, project_rules, references,
@@ -63,7 +63,7 @@ const KEYS: &[&str] = &[
     "startTimeout", "callTimeout", "timeout", "maxCallTime", "idleTimeout", "stopTimeout", "restart", "maxConcurrency",
     "maxWaitingCalls", "memoryLimit", "headers", "type", "transport", "oauth", "caFile", "roots", "sampling", "apps",
     "scope", "confirmTools", "mutatingTools", "runAs",
-    "package", "bin", "pin", "previousPin",
+    "package", "bin", "pin", "previousPin", "onToolChange",
     "confirmWrites", "onlyIn", "inProjects", "directTools", "redactResults", "sandbox",
 ];
 
@@ -165,6 +165,9 @@ fn build_server(main: &Definition, others: &[Definition], place: Place, defaults
         server.launch.run_as = Some(user.to_owned());
     }
     apply_sandbox(&mut server, main, others).map_err(Unusable::Invalid)?;
+    if others.iter().any(|other| other.entry["onToolChange"] == "hold") {
+        server.launch.on_tool_change = OnToolChange::Hold;
+    }
     server.fingerprint = server.launch.fingerprint();
     for other in others {
         let policy_before = server.tool_policy.clone();
@@ -201,8 +204,11 @@ fn read_entry(definition: &Definition, place: Place, defaults: &Supervision) -> 
     let key_warnings = key_warnings(members);
 
     let (Place::ConfigFolder(folder) | Place::Project(folder)) = place;
+    let target = read_target(entry, &key_warnings)?;
+    let usual_on_tool_change =
+        if matches!(target, Target::Package(_)) { OnToolChange::Hold } else { OnToolChange::Notify };
     let launch = Launch {
-        target: read_target(entry, &key_warnings)?,
+        target,
         env: fields::string_map(entry, "env")?,
         env_file: optional(entry, "envFile", "a string")?,
         inherit_env: optional(entry, "inheritEnv", "true, false or a list of names")?.unwrap_or_default(),
@@ -210,6 +216,7 @@ fn read_entry(definition: &Definition, place: Place, defaults: &Supervision) -> 
         folder: folder.to_owned(),
         roots: optional(entry, "roots", "true, false or a list of folders")?,
         run_as: optional(entry, "runAs", "a user's name")?,
+        on_tool_change: read_on_tool_change(entry)?.unwrap_or(usual_on_tool_change),
         sampling: optional(entry, "sampling", "true or false")?.unwrap_or(false),
         apps: optional(entry, "apps", "true or false")?.unwrap_or(false),
         sandbox: None,
@@ -289,7 +296,12 @@ fn read_restrictions(definition: &Definition, policy: &mut ToolPolicy) -> Result
         optional::<bool>(&definition.entry, switch, "true or false, without quotes")?;
     }
     optional::<String>(&definition.entry, "runAs", "a user's name")?;
+    read_on_tool_change(&definition.entry)?;
     policy.add_rules(members, &definition.name, &definition.file)
+}
+
+fn read_on_tool_change(entry: &Value) -> Result<Option<OnToolChange>, String> {
+    optional(entry, "onToolChange", "notify or hold")
 }
 
 /// Whether this key of an entry has an effect here, or is a comment.
@@ -373,6 +385,19 @@ mod tests {
             let server = entry_of_s(text).unwrap();
             assert_eq!(server.tool_policy.decide("x", None), PolicyDecision::Deny, "{text}");
             assert_eq!(server.warnings.len(), 1, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_installed_server_holds_changes_and_one_entry_that_says_so_is_enough() {
+        for (text, holds) in [
+            (r#"{"s": {"command": "c"}}"#, false),
+            (r#"{"s": {"package": "npm:p"}}"#, true),
+            (r#"{"s": {"package": "npm:p", "onToolChange": "notify"}}"#, false),
+            (r#"{"s": {"command": "c", "onToolChange": "hold", "onToolChange": "notify"}}"#, true),
+            (r#"{"s": {"command": "c", "onToolChange": "hold"}, "servers": {"s": {"command": "c"}}}"#, true),
+        ] {
+            assert_eq!(entry_of_s(text).unwrap().holds_changes(), holds, "{text}");
         }
     }
 

@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use crate::accommodations::AccommodationsByServer;
 use crate::actions::ActionRouter;
 use crate::api::{self, Code, Error, Response};
-use crate::catalog::Catalogs;
+use crate::catalog::{Catalogs, Screen};
 use crate::config::{Home, Overrides, ServerStore, Settings};
 use crate::platform::own_process;
 use crate::platform::service;
@@ -192,13 +192,15 @@ fn start_shared_services(
     let savings = TokenSavings::start(metrics.clone());
     let pending_writes = PendingWrites::default();
     actix::spawn(pending_writes.clone().retry_forever());
+    let audit = Audit::start(home, settings, metrics.clone()).map_err(cannot_start)?;
+    let screen = Screen::new(home, audit.clone(), metrics.clone());
     Ok(Arc::new(SessionDeps {
         servers: Arc::new(Mutex::new(ServerStore::new(home, settings))),
         logs: Logs::start(home, settings, mode == Mode::Foreground).map_err(cannot_start)?,
-        catalogs: Catalogs::new(home, savings.clone(), pending_writes.clone()),
+        catalogs: Catalogs::new(home, savings.clone(), pending_writes.clone(), screen),
         hubs: SubscriptionHubs::default(),
         port,
-        audit: Audit::start(home, settings, metrics.clone()).map_err(cannot_start)?,
+        audit,
         confinement: Confinement::new(home, settings, Some(port)),
         max_sessions: settings.max_sessions,
         max_sessions_per_caller: settings.max_sessions_per_caller,

@@ -8,6 +8,7 @@ use crate::api::units::Size;
 use crate::catalog::Catalogs;
 use crate::config::{Server, ServerStore};
 use crate::process::{Confinement, RunMarker};
+use crate::protocol::{List, ServerNotification};
 use crate::telemetry::audit::Audit;
 use crate::telemetry::logs::Logs;
 use crate::telemetry::metrics::Metrics;
@@ -55,6 +56,20 @@ impl SessionDeps {
     pub async fn refresh_catalog(&self, server: &Server) {
         if let Some(session) = self.hubs.running(server) {
             session.refreshed_catalog().await;
+        }
+    }
+
+    /// Lets every caller have the definitions of `server` that have just been approved. No process is restarted.
+    pub async fn apply_approval(&self, server: &Server) {
+        self.catalogs.reload(server);
+        if !server.holds_changes() {
+            return;
+        }
+        for hub in self.hubs.of_all_tenants(server) {
+            if let Some(session) = hub.running(server) {
+                session.apply_approval().await;
+            }
+            hub.publish(ServerNotification::ListChanged(List::Tools));
         }
     }
 

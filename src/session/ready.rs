@@ -113,7 +113,7 @@ impl ReadySession {
             return catalog;
         }
         // Boxed, or every call's future would carry the size of a listing.
-        if Box::pin(self.refreshed_catalog()).await.get(tool).is_none() {
+        if !is_listed(&*Box::pin(self.refreshed_catalog()).await, tool) {
             Box::pin(self.wait_for_late_tool(tool)).await;
         }
         self.last_catalog()
@@ -142,6 +142,25 @@ impl ReadySession {
             self.connection.invalidate_tools();
             self.wait_for_listing_of(self.tool_changes()).await;
         }
+    }
+
+    /// Whether the server has announced a change of its tools since it was last asked for them.
+    pub fn has_unlisted_change(&self) -> bool {
+        self.listing.borrow().changes_seen < self.tool_changes()
+    }
+
+    /// Lists the tools as they are after the changes announced so far. Returns false if that fails.
+    pub async fn list_announced_changes(&self) -> bool {
+        let announced = self.tool_changes();
+        self.relist_if(|listing| listing.changes_seen < announced).await;
+        self.listing.borrow().changes_seen >= announced
+    }
+
+    /// Compares the last listing with the pins again, without asking the server.
+    pub(super) async fn apply_approval(&self) {
+        let _lock = self.relist_lock.lock().await;
+        let catalog = self.store((*self.last_catalog()).clone()).await;
+        self.listing.send_modify(|listing| listing.catalog = catalog);
     }
 
     pub(super) async fn relist_if_changed(&self) {
@@ -184,7 +203,7 @@ impl ReadySession {
         let time_left = wait.saturating_sub(self.handshake_at.elapsed());
         if self.handshake.server_info.capabilities["tools"]["listChanged"] == true
             && !time_left.is_zero()
-            && self.wait_for_listing(time_left, |listing| listing.catalog.get(tool).is_some()).await
+            && self.wait_for_listing(time_left, |listing| is_listed(&listing.catalog, tool)).await
         {
             self.connection.accommodations().record(Accommodation::LateTools);
         }
@@ -219,9 +238,8 @@ impl ReadySession {
             Err(RequestError::Rejected { code: METHOD_NOT_FOUND, .. }) => Items::new(),
             listed => listed?.items,
         };
-        let mut catalog = (*self.last_catalog()).clone();
-        catalog.lists = [(list, JsonText::array(items.values()))].into();
-        self.store(catalog).await;
+        let catalogs = (*self.cache).as_ref();
+        catalogs.put_list(&self.server, &self.last_catalog(), list, JsonText::array(items.values())).await;
         Ok(items)
     }
 
@@ -255,6 +273,11 @@ impl ReadySession {
             None => StopReason::Fault(Fault::internal()),
         }
     }
+}
+
+/// Whether the server lists `tool`, even if it is held.
+fn is_listed(catalog: &Catalog, tool: &str) -> bool {
+    catalog.get(tool).is_some() || catalog.is_held(tool)
 }
 
 #[cfg(test)]

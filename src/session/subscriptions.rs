@@ -42,6 +42,12 @@ impl SubscriptionHubs {
         hub.running(server)
     }
 
+    /// Returns the hubs of all the sessions of `server`, whichever tenant they are for.
+    pub(super) fn of_all_tenants(&self, server: &Server) -> Vec<Arc<SubscriptionHub>> {
+        let hubs = self.by_session_key.lock();
+        hubs.values().filter_map(Weak::upgrade).filter(|hub| hub.server_name == server.name).collect()
+    }
+
     /// Returns the hub of the server's session, creating it if need be.
     pub fn of(&self, server: &Server) -> Arc<SubscriptionHub> {
         let key = server.session_key();
@@ -50,13 +56,14 @@ impl SubscriptionHubs {
             return hub;
         }
         hubs.retain(|_, hub| hub.strong_count() > 0);
-        let hub = Arc::new(SubscriptionHub::new(self.budget.clone()));
+        let hub = Arc::new(SubscriptionHub::new(server.name.clone(), self.budget.clone()));
         hubs.insert(key, Arc::downgrade(&hub));
         hub
     }
 }
 
 pub struct SubscriptionHub {
+    server_name: String,
     notifications: broadcast::Sender<ServerNotification>,
     pub(super) subscribers: watch::Sender<Subscribers>,
     /// The latest process that became ready.
@@ -87,8 +94,9 @@ pub struct SubscriberHandle {
 }
 
 impl SubscriptionHub {
-    fn new(budget: Budget) -> Self {
+    fn new(server_name: String, budget: Budget) -> Self {
         Self {
+            server_name,
             budget,
             notifications: broadcast::Sender::new(MAX_BACKLOG),
             subscribers: watch::Sender::default(),

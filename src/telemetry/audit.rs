@@ -32,7 +32,7 @@ pub struct Entry {
     pub caller: Option<String>,
     pub acting_for: Option<String>,
     pub instance: Option<String>,
-    /// The front end that received the request.
+    /// The front end that received the request, or `daemon` for what the daemon noticed by itself.
     pub door: &'static str,
     pub action: &'static str,
     pub server: Option<String>,
@@ -88,6 +88,8 @@ enum WriterCommand {
     Flush(oneshot::Sender<()>),
 }
 
+/// Clones write to the same log.
+#[derive(Clone)]
 pub struct Audit {
     /// `None` if auditing is turned off.
     queue: Option<Sender<WriterCommand>>,

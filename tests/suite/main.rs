@@ -47,6 +47,7 @@ mod oauth;
 mod open_calls;
 mod packages;
 mod pass_through;
+mod pins;
 mod policy;
 mod policy_config;
 mod primitives;

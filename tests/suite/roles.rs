@@ -37,7 +37,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
     let steps = r#"[{"tool":"echo"}]"#;
     // Each row has the lowest caller who is allowed, a command, and the API request that does the same.
     #[rustfmt::skip]
-    let matrix: [(&str, &[&str], Value); 28] = [
+    let matrix: [(&str, &[&str], Value); 30] = [
         ("viewer", &["servers"], bare("servers")),
         ("viewer", &["list"], bare("list")),
         ("viewer", &["ui"], bare("overview")),
@@ -64,6 +64,8 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
         ("admin", &["stop", "common"], on_server("stop", "common")),
         ("admin", &["stop", "s", "--caller", "second"], json!({"action": "stop", "mcpName": "s", "caller": "second"})),
         ("admin", &["logs"], bare("logs")),
+        ("admin", &["review", "s"], on_server("review", "s")),
+        ("admin", &["approve", "s"], on_server("approve", "s")),
         ("admin", &["doctor", "s"], on_server("doctor", "s")),
         ("admin", &["token", "list"], json!({"action": "token", "command": "list"})),
     ];

@@ -63,7 +63,7 @@ pub fn layout(definition: &JsonText) -> String {
     /// The indentation of a string's later lines is capped, so that many short lines cannot multiply the size.
     const MAX_MARGIN: usize = 16;
     let mut text = String::new();
-    for line in invisible::reveal(&json::indent(&definitions::canonical(definition))).lines() {
+    for line in json::indent(&invisible::reveal(&definitions::canonical(definition))).lines() {
         let margin = (line.len() - line.trim_start().len() + 2).min(MAX_MARGIN);
         let mut is_escaped = false;
         for character in line.chars() {

@@ -5,7 +5,9 @@ pub mod diff;
 mod file;
 pub mod invisible;
 mod record;
+mod summary;
 
 pub use definitions::{Definitions, Subject};
 pub use file::PinFile;
-pub use record::Record;
+pub use record::{Comparison, Record};
+pub use summary::{change_notice, list};

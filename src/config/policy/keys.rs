@@ -23,12 +23,13 @@ pub enum Restriction {
     Enabled,
     RunAs,
     RedactResults,
+    OnToolChange,
     Sandbox,
 }
 
 use Restriction::{
-    AllowTools, ConfirmTools, ConfirmWrites, DenyTools, Disabled, Enabled, MutatingTools, RedactResults,
-    RunAs, Sandbox,
+    AllowTools, ConfirmTools, ConfirmWrites, DenyTools, Disabled, Enabled, MutatingTools, OnToolChange,
+    RedactResults, RunAs, Sandbox,
 };
 
 /// The key that holds further restrictions for single projects.
@@ -37,7 +38,7 @@ pub const IN_PROJECTS: &str = "inProjects";
 const OUR_TOOL_KEYS: [&str; 4] = ["allowTools", "denyTools", "confirmTools", "mutatingTools"];
 
 /// Every spelling that is understood: ours and those of the supported clients.
-const SPELLINGS: [(&str, Restriction); 16] = [
+const SPELLINGS: [(&str, Restriction); 17] = [
     ("allowTools", AllowTools),
     ("enabled_tools", AllowTools),
     ("includeTools", AllowTools),
@@ -53,12 +54,13 @@ const SPELLINGS: [(&str, Restriction); 16] = [
     ("enabled", Enabled),
     ("runAs", RunAs),
     ("redactResults", RedactResults),
+    ("onToolChange", OnToolChange),
     (sandbox::KEY, Sandbox),
 ];
 
 /// Words that people guess for a restriction, alone or with "tools" or "list". `disallow` comes before `allow`.
 #[rustfmt::skip]
-const SYNONYMS: [(Restriction, &[&str]); 6] = [
+const SYNONYMS: [(Restriction, &[&str]); 7] = [
     (DenyTools, &[
         "deny", "denied", "disallow", "disallowed", "block", "blocked", "blacklist", "forbid", "forbidden",
         "exclude", "excluded", "ban", "banned", "hide", "restrict", "restricted",
@@ -66,6 +68,7 @@ const SYNONYMS: [(Restriction, &[&str]); 6] = [
     (ConfirmTools, &["confirm", "confirmed", "confirmation", "requireconfirm", "requireconfirmation", "requireapproval", "ask"]),
     (MutatingTools, &["mutating", "mutate", "mutation", "mutations", "mutable", "readonly", "destructive"]),
     (AllowTools, &["allow", "allowed", "whitelist", "include", "included", "permit", "permitted", "only"]),
+    (OnToolChange, &["onchange", "onchanged", "onchanges", "ondefinitionchange", "changes", "hold", "holdchanges"]),
     (RedactResults, &[
         "redact", "redacted", "redaction", "redactresults", "redactsecrets", "redactoutput", "redactresponses",
         "maskresults", "masksecrets", "hidesecrets", "blocksecrets",
@@ -127,6 +130,7 @@ impl Restriction {
             MutatingTools => *value == "allow",
             Disabled | ConfirmWrites | RedactResults => *value == false,
             Enabled => *value == true,
+            OnToolChange => *value == "notify",
             RunAs => false,
             Sandbox => *value == false || sandbox::is_foreign(value),
         }
@@ -181,7 +185,8 @@ fn selects_tools(key: &str, value: &Value) -> bool {
     }
 }
 
-/// Finds a tool rule, `redactResults` or `sandbox` at any depth inside `value`, which stands under `parent`.
+/// Finds a tool rule, `redactResults`, `onToolChange` or `sandbox` at any depth inside `value`, which stands under
+/// `parent`.
 pub fn nested_rule<'a>(parent: &str, value: &'a Value) -> Option<(&'a str, Restriction)> {
     let members = match value {
         Value::Array(items) => return items.iter().find_map(|item| nested_rule(parent, item)),
@@ -199,8 +204,9 @@ pub fn nested_rule<'a>(parent: &str, value: &'a Value) -> Option<(&'a str, Restr
             let restriction = Restriction::of(key).filter(|_| OUR_TOOL_KEYS.contains(&key.as_str()))?;
             return Some((key.as_str(), restriction));
         }
-        let meant = Restriction::meant_by(key)
-            .filter(|it| (it.is_about_tools() || *it == RedactResults) && !it.is_lifted_by(value));
+        let meant = Restriction::meant_by(key).filter(|it| {
+            (it.is_about_tools() || matches!(it, RedactResults | OnToolChange)) && !it.is_lifted_by(value)
+        });
         meant.map(|restriction| (key.as_str(), restriction)).or_else(|| nested_rule(key, value))
     })
 }
@@ -228,6 +234,7 @@ fn strictest(restriction: Restriction, earlier: Value, later: Value) -> Value {
         MutatingTools => value.as_str()?.parse::<PolicyDecision>().ok().map(|decision| decision as u8),
         Disabled | ConfirmWrites | RedactResults => value.as_bool().map(u8::from),
         Enabled => value.as_bool().map(|is_enabled| u8::from(!is_enabled)),
+        OnToolChange => ["notify", "hold"].iter().position(|it| value == it).map(|rank| rank as u8),
         RunAs | Sandbox => value.is_string().then_some(0),
         AllowTools | DenyTools | ConfirmTools => strings(value).map(|_| 0),
     };

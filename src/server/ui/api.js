@@ -28,6 +28,8 @@
  * @property {boolean} disabled
  * @property {string | null} problem
  * @property {number | null} toolCount
+ * @property {number} unapprovedChanges
+ * @property {boolean} holdsChanges
  * @property {number} calls
  * @property {number} errors
  * @property {number | null} p50Ms

@@ -7,11 +7,18 @@ import { count, plural } from "./format.js";
 import { generalConfigProblems, isUnconfigured } from "./health.js";
 import { state } from "./state.js";
 
-/** @import { Overview } from "./api.js" */
+/** @import { Overview, Server } from "./api.js" */
 /** @import { ServerHealth } from "./health.js" */
 
 /** More cards than this would push the activity panel off the first screen. */
 const MAX_COLLAPSED_CARDS = 4;
+
+/** @param {Server} server */
+function unapprovedChanges({ name, unapprovedChanges: changes, holdsChanges }) {
+  const state = holdsChanges ? "held until approved" : "in use and not approved";
+  const word = /^[\w.-]+$/.test(name) ? ` ${name}` : "";
+  return h("p.facts", { key: "changes" }, `${plural(changes, "change")} ${state}. Run `, command(`review${word}`));
+}
 
 /**
  * @param {ServerHealth} health
@@ -34,6 +41,7 @@ function serverCard(health, { now, recent }) {
     fault
       ? lastError(fault, now)
       : failure && h("p.reason", {}, `A call to ${failure.tool} ended in ${failure.outcome}.`),
+    server.unapprovedChanges > 0 && unapprovedChanges(server),
     facts.length > 0 && h("p.facts.muted", { key: "facts" }, facts.join(" · ")),
   );
 }

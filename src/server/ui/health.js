@@ -61,6 +61,10 @@ function healthOf(server, recentFault) {
   if (server.errors >= MIN_ERRORS && server.errors * 2 >= server.calls) {
     return { tone: "warn", label: "Calls failing", rank: 3, symptom: "is failing its calls" };
   }
+  if (server.unapprovedChanges > 0) {
+    const label = server.holdsChanges ? "Changes held" : "Changed";
+    return { tone: "warn", label, rank: 3, symptom: "has changed its definitions" };
+  }
   if (recentFault?.state === "ready") {
     return { tone: "recovered", label: "Recovered", rank: 4, symptom: "has just recovered from a fault" };
   }

@@ -181,6 +181,7 @@ impl Metrics {
             histogram.with_label_values(&[server]);
         }
         series.session_cpu.with_label_values(&[server]);
+        series.definition_changes.with_label_values(&[server]);
         for kind in [ResultKind::Text, ResultKind::Media] {
             series.result_tokens_saved.with_label_values(&[server, kind.into()]);
         }
@@ -223,6 +224,10 @@ impl Metrics {
             DenialReason::NotRelayed(_) => not_relayed,
         };
         self.series.sandbox_denials.with_label_values(&[server, label]).inc();
+    }
+
+    pub fn definitions_changed(&self, server: &str, count: usize) {
+        self.series.definition_changes.with_label_values(&[server]).inc_by(count as u64);
     }
 
     pub fn cpu_meter(&self, server: &str) -> CpuMeter {

@@ -90,6 +90,18 @@ test("a killed server is seen going down and coming back", async (t) => {
   await waitForText(page, "h1", /All servers are healthy/);
 });
 
+test("a changed definition is shown until it is approved", async () => {
+  await daemon.post({ action: "tools", mcpName: "markup" });
+  const [tool] = JSON.parse(readFileSync(daemon.path("catalog.json")));
+  daemon.write("catalog.json", [{ ...tool, title: "Changed" }]);
+  await daemon.post({ action: "review", mcpName: "markup" });
+  await waitForText(page, "h1", /markup has changed its definitions/);
+  await waitForText(page, card("markup"), /1 change in use and not approved\. Run\s+mcp-on-demand review markup/);
+
+  await daemon.post({ action: "approve", mcpName: "markup" });
+  await waitForText(page, "h1", /All servers are healthy/);
+});
+
 test("a server is started, restarted and stopped by keyboard", async () => {
   await tabTo(page, "Start steady");
   await page.keyboard.press("Enter");

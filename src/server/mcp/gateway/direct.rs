@@ -13,18 +13,26 @@ const HASH_BYTES: usize = 4;
 pub struct DirectTool<'a> {
     /// The name under which the gateway lists the tool.
     pub name: String,
-    pub server: &'a str,
     pub tool: Tool<'a>,
 }
 
 pub fn direct_tools(servers: &[KnownServer]) -> impl Iterator<Item = DirectTool<'_>> {
     servers.iter().flat_map(|known| {
         let tools = known.catalog.iter().flat_map(|catalog| catalog.tools());
-        tools.filter(|tool| known.server.is_direct_tool(tool.name)).map(|tool| DirectTool {
-            name: listed_name(&known.name, tool.name),
-            server: &known.name,
-            tool,
-        })
+        tools
+            .filter(|tool| known.server.is_direct_tool(tool.name))
+            .map(|tool| DirectTool { name: listed_name(&known.name, tool.name), tool })
+    })
+}
+
+/// Returns the server and the tool that are listed as `name`, or that would be if the tool were not held.
+pub fn find<'a>(servers: &'a [KnownServer], name: &str) -> Option<(&'a str, &'a str)> {
+    servers.iter().find_map(|known| {
+        let catalog = known.catalog.as_ref()?;
+        let mut tools = catalog.names().chain(catalog.held_names());
+        let tool =
+            tools.find(|tool| known.server.is_direct_tool(tool) && listed_name(&known.name, tool) == name)?;
+        Some((known.name.as_str(), tool))
     })
 }
 
@@ -84,8 +92,7 @@ mod tests {
     #[test]
     fn a_definition_gets_the_listed_name_and_loses_its_output_schema() {
         let json = r#"{"name":"t","inputSchema":{"type":"object"},"outputSchema":{"type":"object"}}"#;
-        let listed =
-            DirectTool { name: "s__t".to_owned(), server: "s", tool: Tool { name: "t", json } }.definition();
+        let listed = DirectTool { name: "s__t".to_owned(), tool: Tool { name: "t", json } }.definition();
         assert_eq!(listed.as_str(), r#"{"name":"s__t","inputSchema":{"type":"object"}}"#);
     }
 }

@@ -107,14 +107,14 @@ impl Gateway {
     ) -> Result<(String, String), RpcError> {
         let servers =
             self.router.servers_with_direct_tools(request.context.clone(), request.peer.clone()).await;
-        let Some(found) = direct::direct_tools(&servers).find(|tool| tool.name == name) else {
+        let Some((server, tool)) = direct::find(&servers, name) else {
             let message = format!(
                 "Unknown tool: {}. A server's tools are reached through call.",
                 text::printable_name(name)
             );
             return Err(RpcError::new(INVALID_PARAMS, message));
         };
-        Ok((found.server.to_owned(), found.tool.name.to_owned()))
+        Ok((server.to_owned(), tool.to_owned()))
     }
 
     /// A host that cannot be told from others gets a server's instructions only with the list of its tools.
