@@ -64,6 +64,7 @@ mod results;
 mod roles;
 mod sandbox_commands;
 mod sandbox_config;
+mod sandbox_denials;
 mod sandbox_matrix;
 mod sandbox_relay;
 mod search;

@@ -1,0 +1,1 @@
+//! How a sandbox's denials are explained, recorded and shown.
