@@ -5,6 +5,7 @@ mod denial;
 mod elsewhere;
 mod host;
 mod host_grant;
+pub mod links;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::links;
 use crate::platform::files;
 use crate::platform::sandbox::Spec;
+use crate::platform::sandbox::links::is_inside_any;
 
 /// Outside the sandbox, these show the daemon's view of processes and devices, whatever was granted.
 const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/dev"];
@@ -42,11 +43,11 @@ impl ReadableFiles {
     pub fn open(&self, path: &Path) -> Result<File, OpenError> {
         let file = files::open_nonblocking(path).map_err(OpenError::Io)?;
         let real = files::real_path_of(&file).map_err(OpenError::Io)?;
-        if links::is_inside(&real, &self.own) {
+        if is_inside_any(&real, &self.own) {
             Ok(file)
-        } else if links::is_inside(&real, &self.hidden) {
+        } else if is_inside_any(&real, &self.hidden) {
             Err(OpenError::Hidden)
-        } else if links::is_inside(&real, &self.granted) {
+        } else if is_inside_any(&real, &self.granted) {
             Ok(file)
         } else {
             Err(OpenError::NotGranted(real))

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::links::{self, Resolved, is_inside_any};
+use crate::platform::sandbox::links::{self, Resolved, is_inside_any};
 
 /// The programs whose first file argument is code. A version may follow the name.
 const INTERPRETERS: &[&str] = &[
@@ -52,7 +52,7 @@ impl CodeSearch<'_> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
 
         // A virtual environment is found by the link to its interpreter, and not by the interpreter's real path.
-        for location in program.links.iter().map(|link| &link.location).chain([&program.real]) {
+        for location in program.links.iter().map(|(place, _)| place).chain([&program.real]) {
             self.add_runtime(location, location == &program.real, is_own_choice);
         }
         if let Some(line) = interpreter_line(&program.real) {

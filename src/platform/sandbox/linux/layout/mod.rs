@@ -1,19 +1,20 @@
 //! Works out which files a sandboxed program may see: the system's, its own code, its grants and its private home.
 
 mod code;
-mod links;
 mod system;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
 use super::launch::Launch;
+use crate::platform::sandbox::links::{Resolved, is_inside_any, resolve};
 use crate::util::text;
 use code::CodeSearch;
-use links::{Resolved, is_inside_any};
-pub use links::{open_without_links, resolve};
 pub use system::{DEVICES, RESOLVER_FILES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -179,7 +180,7 @@ impl Layout {
     }
 
     fn show(&mut self, path: Resolved, access: Access) {
-        self.links.extend(path.links.into_iter().map(|link| (link.location, link.target)));
+        self.links.extend(path.links);
         let widest = self.shown.entry(path.real).or_insert(access);
         *widest = access.max(*widest);
     }
@@ -215,6 +216,12 @@ impl Layout {
             let _ = std::os::unix::fs::symlink(target, link);
         }
     }
+}
+
+/// Opens a path of a layout as a mere handle. This fails if a part of the path has become a link meanwhile.
+pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
 fn create_private_home(launch: &Launch) -> io::Result<Resolved> {

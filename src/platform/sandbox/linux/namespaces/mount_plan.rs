@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 
+use crate::platform::sandbox::links;
 use crate::platform::sandbox::linux::layout::{self, Access, Layout};
 
 /// The address of our resolver inside the network namespace.
@@ -112,11 +113,11 @@ impl MountPlan {
             let path = Path::new(path);
             if self.host_access(path).is_none() {
                 self.0.insert(path.to_owned(), Node::Text(text));
-            } else if let Ok(file) = layout::resolve(path) {
+            } else if let Ok(file) = links::resolve(path) {
                 // The host's own file is granted, and may be a link. Ours goes where that leads.
                 self.0.insert(file.real, Node::Text(text));
-                for link in file.links {
-                    self.add_unless_from_host(&link.location, Node::Link(link.target));
+                for (place, target) in file.links {
+                    self.add_unless_from_host(&place, Node::Link(target));
                 }
             }
         }
