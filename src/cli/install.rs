@@ -142,7 +142,9 @@ impl Install {
             return Ok(format!("{label} has {} already.", installing::describe(&locked)));
         }
         installing::check_installation(name, &package, &installer.install(&locked, &isolation).await?)?;
-        if !is_recorded {
+        if is_recorded {
+            installing::end_backoff(client, name);
+        } else {
             installer.switch(&Switch { name, earlier: Some(&earlier), entry: &entry, locked: &locked })?;
         }
         Ok(format!("Installed {} as {label}.", installing::describe(&locked)))

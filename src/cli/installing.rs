@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::console::Console;
 use super::output;
-use crate::api::{Check, Code, Error};
+use crate::api::{Action, Check, Code, Error, Request};
 use crate::client::Client;
 use crate::config::edit::Editor;
 use crate::config::package::{Package, Pin};
@@ -105,6 +105,13 @@ pub fn check_installation(name: &str, package: &Package, installation: &Installa
         ));
     }
     Ok(())
+}
+
+/// Makes a running daemon forget that `name` could not start while its files were missing. The entry has not
+/// changed, so the daemon would go on waiting.
+pub fn end_backoff(client: &Client, name: &str) {
+    let request = Request::new(Action::Stop { server: name.to_owned() });
+    let _ = client.send_if_running(Request { cwd: std::env::current_dir().ok(), ..request });
 }
 
 /// Names a version for a person, as in `npm:server 1.2.3`.

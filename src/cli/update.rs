@@ -89,8 +89,12 @@ impl Update {
         };
         let isolation = self.isolation.isolation(&console.client, &current.entry);
         let new = installer.resolve(&wanted, source, &self.options(&current), &isolation).await?;
+        let was_installed = installer.store().open(&new.pin()).is_some();
         let installation = installer.install(&new, &isolation).await?;
         if current.locked.as_ref() == Some(&new) {
+            if !was_installed {
+                installing::end_backoff(&console.client, name);
+            }
             let bound =
                 source.versions.as_ref().map(|it| format!(" Its entry asks for {it}.")).unwrap_or_default();
             return Ok(format!("{label} is up to date: {}.{bound}", installing::describe(&new)));

@@ -41,10 +41,21 @@ pub struct Step<'a> {
 }
 
 struct Finished {
-    ending: Ending,
+    /// `None` if the program was stopped for taking too long.
+    ending: Option<Ending>,
     stdout: Vec<u8>,
     stderr: Vec<u8>,
     denials: Vec<Denial>,
+}
+
+impl Finished {
+    /// Says how the program ended, as the rest of a sentence that begins with its name.
+    fn describe(&self, timeout: Duration) -> String {
+        match &self.ending {
+            Some(ending) => ending.to_string(),
+            None => format!("did not finish within {}", clock::show(timeout)),
+        }
+    }
 }
 
 impl Step<'_> {
@@ -59,12 +70,14 @@ impl Step<'_> {
         };
         let finished = run_to_end(program, STEP_TIMEOUT).await;
         match &finished.ending {
-            Ending::Status(0) => Ok(()),
-            Ending::NotStarted(cause) if isolation.sandbox.is_some() => Err(Code::Denied.error(format!(
-                "{} could not be run in a sandbox: {}. To install without one, add --no-sandbox.",
-                self.name,
-                cause.trim_end_matches('.')
-            ))),
+            Some(Ending::Status(0)) => Ok(()),
+            Some(Ending::NotStarted(cause)) if isolation.sandbox.is_some() => {
+                Err(Code::Denied.error(format!(
+                    "{} could not be run in a sandbox: {}. To install without one, add --no-sandbox.",
+                    self.name,
+                    cause.trim_end_matches('.')
+                )))
+            }
             _ => Err(self.explain(&finished)),
         }
     }
@@ -120,7 +133,7 @@ impl Step<'_> {
         let tail = self.access.secrets.excerpt_of_tail(&output, SHOWN_BYTES);
         let lines: Vec<_> =
             tail.lines().filter(|line| !line.trim().is_empty() && !line.contains("_logs")).collect();
-        let summary = format!("{} {}. {advice}", self.name, finished.ending);
+        let summary = format!("{} {}. {advice}", self.name, finished.describe(STEP_TIMEOUT));
         code.error(format!("{}\n{}", summary.trim_end(), lines.join("\n")).trim_end())
     }
 }
@@ -135,14 +148,12 @@ pub async fn query(program: impl AsRef<OsStr>, args: &[&str], folder: &Path) -> 
         cwd: folder.to_owned(),
         ..Program::default()
     };
-    let Finished { ending, stdout, stderr, .. } = run_to_end(program, QUERY_TIMEOUT).await;
-    match ending {
-        Ending::Status(0) => Ok(String::from_utf8_lossy(&stdout).trim().to_owned()),
-        ending => {
-            let complaint = text::one_line(&String::from_utf8_lossy(&stderr));
-            Err(format!("{ending} ({})", text::truncate(&complaint, 300)))
-        }
+    let finished = run_to_end(program, QUERY_TIMEOUT).await;
+    if let Some(Ending::Status(0)) = finished.ending {
+        return Ok(String::from_utf8_lossy(&finished.stdout).trim().to_owned());
     }
+    let complaint = text::one_line(&String::from_utf8_lossy(&finished.stderr));
+    Err(format!("{} ({})", finished.describe(QUERY_TIMEOUT), text::truncate(&complaint, 300)))
 }
 
 /// Finds a program on this process's `PATH`. A relative folder there is skipped.
@@ -157,24 +168,25 @@ pub fn strings(words: &[&str]) -> Vec<String> {
 }
 
 async fn run_to_end(program: Program, timeout: Duration) -> Finished {
-    let mut finished = Finished { ending: Ending::Unknown, stdout: vec![], stderr: vec![], denials: vec![] };
+    let mut finished = Finished { ending: None, stdout: vec![], stderr: vec![], denials: vec![] };
     let (mut tree, pipes) = match ProcessTree::spawn(program, STOP_TIMEOUT) {
         Ok(spawned) => spawned,
-        Err(cause) => return Finished { ending: Ending::NotStarted(cause.to_string()), ..finished },
+        Err(cause) => return Finished { ending: Some(Ending::NotStarted(cause.to_string())), ..finished },
     };
     drop(pipes.stdin);
     let supervise = async {
         let ending = match tree.start_server().await {
-            Ok(_) => tokio::time::timeout(timeout, tree.ended()).await.unwrap_or_else(|_| {
-                Ending::NotStarted(format!("it did not finish within {}", clock::show(timeout)))
-            }),
-            Err(ending) => ending,
+            Ok(_) => tokio::time::timeout(timeout, tree.ended()).await.ok(),
+            Err(ending) => Some(ending),
         };
         // Nothing that the step started may go on changing files that are about to be checked.
         let have_all_exited = tree.stop().await;
         finished.denials = tree.sandbox().denials().await.into_iter().map(|recent| recent.denial).collect();
         tree.reap().await;
-        if have_all_exited || !matches!(ending, Ending::Status(0)) { ending } else { Ending::Unknown }
+        match ending {
+            Some(Ending::Status(0)) if !have_all_exited => Some(Ending::Unknown),
+            ending => ending,
+        }
     };
     let read = async {
         tokio::join!(

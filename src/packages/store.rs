@@ -95,11 +95,11 @@ impl Store {
         let name = text::shell_quote(name);
         match package.pin.as_ref().and_then(|pin| self.open(pin)) {
             Some((installation, _)) if installation.package != package.source => Err(format!(
-                "names {}, but its pin is for {}; run: mcp-on-demand update {name}",
+                "named {}, but its pin is for {}; run: mcp-on-demand update {name}",
                 package.source, installation.package
             )),
             Some(opened) => Ok(opened),
-            None => Err(format!("is not installed on this machine; run: mcp-on-demand install {name}")),
+            None => Err(format!("was not installed on this machine; run: mcp-on-demand install {name}")),
         }
     }
 

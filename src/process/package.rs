@@ -37,9 +37,11 @@ pub fn apply(installation: Installation, bin: Option<&str>, program: &mut Progra
     Ok(())
 }
 
+/// A folder that the `PATH` has already keeps its place, so that `/usr/bin` does not come to hide the user's own tools.
 fn prepend_to_path(env: &mut BTreeMap<String, String>, installation: &Installation) {
-    let inherited = variables::get(env, "PATH").into_iter().flat_map(std::env::split_paths);
-    if let Ok(path) = std::env::join_paths(installation.path.iter().cloned().chain(inherited)) {
+    let inherited: Vec<_> = variables::get(env, "PATH").into_iter().flat_map(std::env::split_paths).collect();
+    let missing = installation.path.iter().filter(|folder| !inherited.contains(folder));
+    if let Ok(path) = std::env::join_paths(missing.chain(&inherited)) {
         env.retain(|name, _| variables::normalize_name(name) != "PATH");
         env.insert("PATH".to_owned(), path.to_string_lossy().into_owned());
     }

@@ -3,6 +3,7 @@
 
 use std::fs;
 
+use crate::sandbox_matrix::kernel::{Kernel, UserNamespaces};
 use crate::support::registry::{Downloads, Package, Registry};
 use crate::support::*;
 
@@ -258,4 +259,23 @@ fn what_cannot_be_installed_is_refused_with_the_way_out() {
     user.run(&["update", "s"]).fails(1, "Unknown MCP");
     user.write_state("settings.toml", "run_as = 'nobody'");
     user.run(&["install", "s", "npm:tiny"]).fails(6, "another user");
+}
+
+#[test]
+fn without_user_namespaces_landlock_confines_an_installation_or_the_user_must_opt_out() {
+    let fixture = Fixture::new("npm");
+    let run = |landlock_abi, args: &[&str]| {
+        let kernel = Kernel { user_namespaces: UserNamespaces::Denied, landlock_abi };
+        kernel.start(&mut fixture.user.command(args)).finish()
+    };
+    let outside = fixture.user.path("outside");
+    let script = format!("touch built {}; true", outside.display());
+    fixture.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
+    assert_fails(run(Some(2), &["install", "open", "npm:tiny"]), 6, "--no-sandbox");
+    run(Some(2), &["install", "open", "npm:tiny", "--no-sandbox"]).ok();
+    assert_contains(read_state(&fixture.user, "mcp-configs.json"), "\"sandbox\": false");
+
+    run(None, &["install", "s", "npm:tiny", "--allow-scripts"]).ok();
+    assert!(!outside.exists());
+    assert_eq!(run(None, &["call", "s", "info", "--jq", ".isBuilt"]).ok().stdout, "true\n");
 }
