@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connect_report::{self, FailedServer, HostOutcome};
 use super::console::Console;
+use super::conversion;
 use super::output;
 use crate::api::{Action, CheckStatus, Code, Error, Format, Response};
 use crate::config::clients::Client;
@@ -118,6 +119,12 @@ impl Connect {
         let status = print(console, &report, &text, &outcomes)?;
         if !self.dry_run {
             warn_about_other_hosts(console, setup, clients);
+            let servers =
+                outcomes.iter().filter_map(|host| host.outcome.as_ref()).flat_map(|host| &host.servers);
+            let moved: HashSet<_> = servers.filter_map(|server| server.moved_as.as_deref()).collect();
+            if let Some(hint) = conversion::suggest(&console.client, |name| moved.contains(name)) {
+                output::notice(&hint);
+            }
         }
         Ok(status)
     }

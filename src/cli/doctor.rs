@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde::Deserialize;
 
 use super::console::Console;
-use super::{installing, output};
+use super::{conversion, installing, output};
 use crate::api::{self, Action, Check, Code, DaemonStatus, Error, Format};
 use crate::client::Reply;
 use crate::config::{Home, Overrides, Settings};
@@ -43,6 +43,8 @@ pub fn run(console: &Console, server: Option<String>) -> Result<ExitCode, Error>
         Err(error) => checks.push(Check::fail("daemon", error.message)),
     }
     checks.extend(installing::check_lock_file(&console.client, only.as_deref()));
+    let hint = conversion::suggest(&console.client, |name| only.as_deref().is_none_or(|only| only == name));
+    checks.extend(hint.map(|hint| Check::ok("packages", hint)));
     if checks_hosts && let Ok(setup) = Setup::new(home, &console.client.settings) {
         checks.extend(hosts::connected_hosts(home).into_iter().flat_map(|host| hosts::check(&setup, host)));
     }

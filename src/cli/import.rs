@@ -1,5 +1,6 @@
 //! The command `import`.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,7 +9,7 @@ use strum::VariantArray;
 
 use super::connect_report::describe_restricted;
 use super::console::Console;
-use super::output;
+use super::{conversion, output};
 use crate::api::{Error, Format};
 use crate::config::client_rules::Restricted;
 use crate::config::clients::Client;
@@ -72,6 +73,11 @@ impl Import {
             })?,
             Format::Text => output::text(&self.describe(&sources))?,
         };
+        let outcomes = sources.iter().flat_map(|source| &source.servers);
+        let added: HashSet<_> = outcomes.filter_map(|outcome| outcome.added_as.as_deref()).collect();
+        if let Some(hint) = conversion::suggest(&console.client, |name| added.contains(name)) {
+            output::notice(&hint);
+        }
         if let Some(project) =
             std::env::current_dir().ok().and_then(|cwd| Project::nearest(&cwd, &console.client.settings))
             && self.files.is_empty()

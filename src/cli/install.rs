@@ -1,18 +1,23 @@
 //! The command `install`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
+use url::Url;
 
 use super::console::Console;
+use super::conversion::{self, Converted};
 use super::edit::{self, EntryFlags};
 use super::installing::{self, IsolationFlags};
-use super::{completions, output};
+use super::{completions, output, server_json};
 use crate::api::{Code, Error};
 use crate::client::Client;
 use crate::config::edit::Editor;
+use crate::config::launcher::Invocation;
 use crate::config::package::Source;
-use crate::packages::{InstallOptions, LockFile, Switch};
+use crate::packages::server_json::Given;
+use crate::packages::{self, InstallOptions, LockFile, Locked, Switch, TypedSecrets};
 use crate::util::text;
 
 #[derive(clap::Args)]
@@ -20,7 +25,7 @@ pub struct Install {
     /// A name for the server; leave it out to install all that the config and its lock file name
     #[arg(add = completions::servers())]
     name: Option<String>,
-    /// npm:PACKAGE[@VERSION] or pypi:PACKAGE[==VERSION]; leave it out if the server has an entry
+    /// npm:PACKAGE[@VERSION], pypi:PACKAGE[==VERSION] or a server.json; leave it out to convert an npx or uvx entry
     source: Option<String>,
     /// The server's arguments
     #[arg(last = true, requires = "source")]
@@ -41,14 +46,17 @@ pub struct Install {
 }
 
 /// An entry that is to run a newly resolved package.
-pub struct NewEntry<'a> {
-    pub name: &'a str,
+struct NewEntry<'a> {
+    name: &'a str,
     /// The entry that is replaced, if there is one.
-    pub earlier: Option<&'a Value>,
+    earlier: Option<&'a Value>,
     /// The package and the version to install.
-    pub wanted: &'a Source,
-    /// The entry's other keys, before the command's flags are applied.
-    pub entry: Value,
+    wanted: &'a Source,
+    options: InstallOptions,
+    /// The entry's other keys, with the command's flags applied.
+    entry: Value,
+    /// Whether the entry is written only if its server starts.
+    must_start: bool,
 }
 
 impl Install {
@@ -56,8 +64,14 @@ impl Install {
         let client = &console.client;
         installing::block_on(async {
             let report = match (&self.name, &self.source) {
+                (Some(name), Some(source)) if server_json::is_file(source) => {
+                    self.add_from_file(console, name, Path::new(source)).await?
+                }
                 (Some(name), Some(source)) => self.add(client, name, source).await?,
-                (Some(name), None) => self.restore(client, name).await?,
+                (Some(name), None) => match installing::read_entry(client, name)? {
+                    entry if entry["command"].is_string() => self.convert(console, name, &entry).await?,
+                    _ => self.restore(client, name).await?,
+                },
                 (None, _) if self.apply_flags(client, "", json!({}))? != json!({}) => {
                     return Err(Code::BadRequest.error("Name the server whose entry the flags are for."));
                 }
@@ -77,18 +91,87 @@ impl Install {
         let editor = Editor::preview(&client.home, &client.settings)?;
         self.entry_flags.check_name_is_free(&editor, name)?;
         let entry = if self.args.is_empty() { json!({}) } else { json!({"args": self.args}) };
-        self.install_new(client, NewEntry { name, earlier: editor.get(name), wanted: &wanted, entry }).await
+        let entry = self.apply_flags(client, name, entry)?;
+        let options = self.options();
+        let new =
+            NewEntry { name, earlier: editor.get(name), wanted: &wanted, options, entry, must_start: false };
+        let (locked, entry) = self.install_new(client, new).await?;
+        Ok(describe_new(name, &locked, &entry))
     }
 
-    /// Resolves and installs a package, and then writes its entry. Returns the report for the user.
-    pub async fn install_new(&self, client: &Client, new: NewEntry<'_>) -> Result<String, Error> {
-        let NewEntry { name, earlier, wanted, entry: other_keys } = new;
+    /// Installs the package that a `server.json` names, or adds its remote server.
+    async fn add_from_file(&self, console: &Console, name: &str, path: &Path) -> Result<String, Error> {
+        let client = &console.client;
+        let editor = Editor::preview(&client.home, &client.settings)?;
+        self.entry_flags.check_name_is_free(&editor, name)?;
+        let mut secrets = TypedSecrets::new(&client.home, name);
+        let given = Given::new(self.apply_flags(client, name, json!({}))?, &self.args);
+        let plan = server_json::read(client, path, &given, &mut secrets)?;
+        let entry = plan.entry;
+        let report = match &plan.package {
+            Some(invocation) => {
+                let (wanted, options) = (&invocation.source, self.options_for(invocation));
+                let new =
+                    NewEntry { name, earlier: editor.get(name), wanted, options, entry, must_start: false };
+                let (locked, entry) = self.install_new(client, new).await?;
+                describe_new(name, &locked, &entry)
+            }
+            None => self.add_remote(client, name, &entry)?,
+        };
+        secrets.keep();
+        packages::remove_unused_secrets(&client.home, name);
+        plan.notices.iter().for_each(|notice| output::notice(notice));
+        Ok(report)
+    }
+
+    fn add_remote(&self, client: &Client, name: &str, entry: &Value) -> Result<String, Error> {
+        let warnings = edit::check_entry(client, name, entry).map_err(|cause| invalid(name, &cause))?;
+        let mut editor = Editor::open(&client.home, &client.settings)?;
+        self.entry_flags.check_name_is_free(&editor, name)?;
+        editor.set(name, entry);
+        editor.save()?;
+        warnings.iter().for_each(|warning| output::notice(warning));
+        let url = entry["url"].as_str().and_then(|url| Url::parse(url).ok());
+        let host = url.as_ref().and_then(Url::host_str).map(|host| format!(" at {host}")).unwrap_or_default();
+        Ok(format!(
+            "Added {} as a remote server{host}, since the file has no package to install. \
+             Check it with: mcp-on-demand doctor {}",
+            text::printable_name(name),
+            text::shell_quote(name)
+        ))
+    }
+
+    /// Replaces the `npx` or `uvx` of an entry with the installed package.
+    async fn convert(&self, console: &Console, name: &str, earlier: &Value) -> Result<String, Error> {
+        let client = &console.client;
+        let label = text::printable_name(name);
+        let converted = Converted::of(client, earlier).map_err(|cause| {
+            Code::BadRequest.error(format!(
+                "Cannot convert {label}: {cause}. Its entry is unchanged. To replace it with a package, run: \
+                 mcp-on-demand install {} --force npm:PACKAGE|pypi:PACKAGE -- ARGS",
+                text::shell_quote(name)
+            ))
+        })?;
+        let mut entry = self.apply_flags(client, name, converted.entry.clone())?;
+        if !self.isolation.no_sandbox {
+            converted.add_default_sandbox(&mut entry);
+        }
+        let (wanted, options) = (&converted.invocation.source, self.options_for(&converted.invocation));
+        let new = NewEntry { name, earlier: Some(earlier), wanted, options, entry, must_start: true };
+        let (locked, entry) = self.install_new(client, new).await?;
+        console.reload_daemon();
+        let access = converted.describe_access(name, &entry);
+        Ok(format!("Converted {label} to {}. {access}", installing::describe(&locked)))
+    }
+
+    /// Resolves and installs a package, and then writes its entry. Returns the version and the entry.
+    async fn install_new(&self, client: &Client, new: NewEntry<'_>) -> Result<(Locked, Value), Error> {
+        let NewEntry { name, earlier, wanted, options, entry: other_keys, must_start } = new;
         let source = wanted.without_exact_version();
         let mut entry = json!({"package": source});
         for (key, value) in other_keys.as_object().into_iter().flatten() {
             entry[key] = value.clone();
         }
-        let mut entry = self.apply_flags(client, name, entry)?;
         if entry["sandbox"].is_null() {
             entry["sandbox"] = (!self.isolation.no_sandbox).into();
         }
@@ -99,21 +182,14 @@ impl Install {
         // A broken lock file is reported before anything is downloaded.
         LockFile::read(&client.home)?;
         let isolation = self.isolation.isolation(client, &entry);
-        let locked = installer.resolve(wanted, &source, &self.options(), &isolation).await?;
+        let locked = installer.resolve(wanted, &source, &options, &isolation).await?;
         installing::check_installation(name, &package, &installer.install(&locked, &isolation).await?)?;
+        if must_start {
+            conversion::check_that_it_starts(client, name, &entry, &locked).await?;
+        }
         installer.switch(&Switch { name, earlier, entry: &entry, locked: &locked })?;
         warnings.iter().for_each(|warning| output::notice(warning));
-        let sandbox = match &entry["sandbox"] {
-            Value::Bool(true) => "in a sandbox with none of your files and no network",
-            Value::Bool(false) => "without a sandbox",
-            _ => "in a sandbox",
-        };
-        Ok(format!(
-            "Installed {} as {}, {sandbox}. Check it with: mcp-on-demand doctor {}",
-            installing::describe(&locked),
-            text::printable_name(name),
-            text::shell_quote(name)
-        ))
+        Ok((locked, entry))
     }
 
     /// Installs the version that an existing entry is pinned to. An entry without a pin gets one.
@@ -162,8 +238,28 @@ impl Install {
     }
 
     fn options(&self) -> InstallOptions {
-        InstallOptions { allows_scripts: self.allow_scripts, python: self.python.clone() }
+        InstallOptions { allows_scripts: self.allow_scripts, python: self.python.clone(), with: Vec::new() }
     }
+
+    /// Returns the options for what a launcher was asked to run. The flags take precedence.
+    fn options_for(&self, invocation: &Invocation) -> InstallOptions {
+        let python = self.python.clone().or(invocation.python.clone());
+        InstallOptions { python, with: invocation.with.clone(), ..self.options() }
+    }
+}
+
+fn describe_new(name: &str, locked: &Locked, entry: &Value) -> String {
+    let sandbox = match &entry["sandbox"] {
+        Value::Bool(true) => "in a sandbox with none of your files and no network",
+        Value::Bool(false) => "without a sandbox",
+        _ => "in a sandbox",
+    };
+    format!(
+        "Installed {} as {}, {sandbox}. Check it with: mcp-on-demand doctor {}",
+        installing::describe(locked),
+        text::printable_name(name),
+        text::shell_quote(name)
+    )
 }
 
 fn invalid(name: &str, cause: &str) -> Error {

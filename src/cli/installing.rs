@@ -13,7 +13,8 @@ use crate::config::package::{Package, Pin};
 use crate::packages::{Installation, Installer, Isolation, LockFile, Locked};
 use crate::platform::sandbox::HostGrant;
 use crate::platform::variables;
-use crate::process::SandboxBase;
+use crate::process::{Confinement, LaunchContext, RunMarker, SandboxBase};
+use crate::session::Trial;
 use crate::util::text;
 
 /// The flags that say how npm and uv are confined.
@@ -61,6 +62,17 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Er
 
 pub fn open_installer(client: &Client) -> Result<Installer<'_>, Error> {
     Installer::open(&client.home, &client.settings, report_progress)
+}
+
+/// Prepares to start a server from this command's directory, as the daemon would.
+pub fn trial(client: &Client) -> Trial {
+    let Client { home, settings, .. } = client;
+    Trial {
+        launch_context: LaunchContext::at(&std::env::current_dir().unwrap_or_else(|_| home.packages()), None),
+        run_marker: RunMarker::new(home),
+        confinement: Confinement::new(home, settings, home.read_session().map(|session| session.port)),
+        max_message_size: settings.max_message_size,
+    }
 }
 
 pub fn report_progress(step: &str) {

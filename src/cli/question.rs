@@ -87,7 +87,7 @@ fn parse_field(form: &Value, name: &str, line: &str) -> Result<Value, String> {
     }
 }
 
-fn read_line(prompt: &str) -> Option<String> {
+pub fn read_line(prompt: &str) -> Option<String> {
     output::prompt(prompt);
     Some(io::stdin().lines().next()?.ok()?.trim().to_owned())
 }

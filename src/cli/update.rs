@@ -14,8 +14,7 @@ use crate::client::Client;
 use crate::config::package::{Package, Pin};
 use crate::config::{Server, ServerStore, Target, Tenant, project_root, servers};
 use crate::packages::{InstallOptions, Installer, LockFile, Locked, Switch};
-use crate::process::{Confinement, LaunchContext, RunMarker};
-use crate::session::{Trial, TrialFailure};
+use crate::session::TrialFailure;
 use crate::util::text;
 
 /// How many changed dependencies an update names. It counts the others.
@@ -126,6 +125,7 @@ impl Update {
         InstallOptions {
             allows_scripts: self.allow_scripts || earlier.is_some_and(|locked| locked.scripts),
             python: self.python.as_deref().or(earlier.and_then(Locked::python)).map(str::to_owned),
+            with: earlier.map(|locked| locked.with.clone()).unwrap_or_default(),
         }
     }
 }
@@ -181,21 +181,11 @@ impl<'a> Current<'a> {
 
     /// Starts `version` of the server, and returns its definitions.
     async fn list(&self, server: &Server, version: &Locked) -> Result<Definitions, TrialFailure> {
-        let Client { home, settings, .. } = self.client;
         let package =
             Package { source: version.package.clone(), pin: Some(version.pin()), ..self.package.clone() };
         let mut server = server.clone();
         server.launch.target = Target::Package(Box::new(package));
-        let trial = Trial {
-            launch_context: LaunchContext::at(
-                &std::env::current_dir().unwrap_or_else(|_| home.packages()),
-                None,
-            ),
-            run_marker: RunMarker::new(home),
-            confinement: Confinement::new(home, settings, home.read_session().map(|session| session.port)),
-            max_message_size: settings.max_message_size,
-        };
-        let catalog = trial.list(&server).await?;
+        let catalog = installing::trial(self.client).list(&server).await?;
         Ok(Definitions::new(&catalog.server_info, catalog.tools().map(|tool| (tool.name, tool.json))))
     }
 

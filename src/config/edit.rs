@@ -85,6 +85,33 @@ impl Editor {
         self.is_changed = true;
     }
 
+    /// Works like [`Self::set`], but key by key, so that the comments on the keys that stay are kept. An entry that
+    /// has keys in another client's spelling is replaced whole.
+    pub fn rewrite(&mut self, name: &str, value: &Value) {
+        let in_our_spelling = |entry: &Entry| {
+            let object = entry.members.last()?.object_value()?;
+            let is_ours = members_by_name(&object).keys().all(|key| entry.value.get(key).is_some());
+            is_ours.then(|| (object, entry.value.clone()))
+        };
+        let Some((object, earlier)) = self.entries.get(name).and_then(in_our_spelling) else {
+            return self.set(name, value);
+        };
+        let gone = members_by_name(&object).into_iter().filter(|(key, _)| value.get(key).is_none());
+        for member in gone.flat_map(|(_, members)| members) {
+            member.remove();
+        }
+        for (index, (key, new)) in value.as_object().into_iter().flatten().enumerate() {
+            match members_by_name(&object).get(key).and_then(|members| members.last()) {
+                Some(_) if earlier[key] == *new => {}
+                Some(member) => member.set_value(to_input(new)),
+                None if index == 0 => drop(object.insert(0, key, to_input(new))),
+                None => drop(object.append(key, to_input(new))),
+            }
+        }
+        self.entries[name].value = value.clone();
+        self.is_changed = true;
+    }
+
     /// Sets one key of an existing entry, and keeps the comments in the rest of it.
     pub fn set_key(&mut self, name: &str, key: &str, value: &Value) {
         let Some(entry) = self.entries.get_mut(name) else { return };

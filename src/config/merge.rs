@@ -4,22 +4,37 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
+use super::launcher::Invocation;
+use super::package::Package;
 use super::policy::covers;
 use super::policy::keys::{self, IN_PROJECTS, Restriction};
 use super::policy::sandbox::{self, SandboxChoice};
 use super::remote::OAuth;
 use super::template::{self, Segment};
 
-/// Whether two entries start the same program in the same way, or reach the same URL.
+/// Whether two entries start the same program in the same way, or reach the same URL. An installed package is the
+/// same server as the `npx` or `uvx` entry that it could be converted from.
 pub fn is_same_server(ours: &Value, theirs: &Value) -> bool {
     let agree_on = |key: &&str| normalized(&ours[key]) == normalized(&theirs[key]);
-    ["command", "args", "envFile", "cwd", "url"].iter().all(agree_on)
+    let run_the_same = if Package::is_in(ours) {
+        program_of(ours).is_some_and(|program| Some(program) == program_of(theirs))
+    } else {
+        ["command", "args", "url"].iter().all(agree_on)
+    };
+    run_the_same
+        && ["envFile", "cwd"].iter().all(agree_on)
         && (agree_on(&"env") || environment(ours) == environment(theirs))
         && (ours["onlyIn"].is_null() || agree_on(&"onlyIn"))
 }
 
-/// Returns an entry's command and arguments, or its URL. Entries for which this is equal have the same tools.
+/// Returns an entry's command or package and its arguments, or its URL. Entries for which this is equal have the same
+/// tools, or those of another version.
 pub fn program_of(entry: &Value) -> Option<[Value; 3]> {
+    let installed = Package::read(entry).ok().flatten().filter(|_| Package::is_in(entry));
+    let launched = || Invocation::of_entry(entry).ok().map(|it| (it.source, it.bin, it.args));
+    if let Some((source, bin, args)) = installed.map(|it| (it.source, it.bin, it.args)).or_else(launched) {
+        return Some([json!([source.without_exact_version(), bin]), normalized(&json!(args)), Value::Null]);
+    }
     let names_program = !(entry["command"].is_null() && entry["url"].is_null());
     names_program.then(|| ["command", "args", "url"].map(|key| normalized(&entry[key])))
 }

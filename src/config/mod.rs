@@ -16,6 +16,7 @@ mod fields;
 pub mod grants;
 mod home;
 pub mod import;
+pub mod launcher;
 mod live_settings;
 mod merge;
 mod own_files;

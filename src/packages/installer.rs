@@ -23,6 +23,8 @@ pub struct InstallOptions {
     pub allows_scripts: bool,
     /// The version of Python to use, such as `3.12`.
     pub python: Option<String>,
+    /// The packages to install beside the server's own. An update keeps those of [`Locked::with`].
+    pub with: Vec<Source>,
 }
 
 /// An edit that makes an entry run a version.
@@ -83,16 +85,17 @@ impl<'a> Installer<'a> {
             Registry::Npm => {
                 let npm = Npm::find(scratch, isolation).await?;
                 announce();
-                npm.resolve(wanted, &folder).await?
+                npm.resolve(wanted, &options.with, &folder).await?
             }
             Registry::Pypi => {
                 let python = options.python.as_deref();
                 let uv = Uv::find(python, scratch, isolation).await?;
                 announce();
-                uv.resolve(wanted, python, options.allows_scripts, &folder).await?
+                uv.resolve(wanted, &options.with, python, options.allows_scripts, &folder).await?
             }
         };
-        Ok(Locked { package: in_entry.clone(), version, scripts: options.allows_scripts, tree })
+        let with = options.with.clone();
+        Ok(Locked { package: in_entry.clone(), version, scripts: options.allows_scripts, with, tree })
     }
 
     /// Installs exactly what `locked` holds, beside all other versions, unless it is installed already.
@@ -170,7 +173,7 @@ impl<'a> Installer<'a> {
                     editor.set_key(name, key, value);
                 }
             }
-            None => editor.set(name, &entry),
+            None => editor.rewrite(name, &entry),
         }
         editor.save()
     }

@@ -26,6 +26,9 @@ pub struct Locked {
     pub version: String,
     /// Whether the user allowed install scripts and source builds.
     pub scripts: bool,
+    /// The packages that a converted entry installed beside this one, as with `uvx --with`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub with: Vec<Source>,
     #[serde(flatten)]
     pub tree: Tree,
 }

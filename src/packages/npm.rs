@@ -96,9 +96,15 @@ impl<'a> Npm<'a> {
     }
 
     /// Returns the version that `source` stands for now, and its tree. No package's code runs.
-    pub async fn resolve(&self, source: &Source, folder: &Path) -> Result<(String, Tree), Error> {
-        let versions = source.versions.as_deref().unwrap_or("latest");
-        write_json(&folder.join("package.json"), &manifest(&source.name, versions))?;
+    pub async fn resolve(
+        &self,
+        source: &Source,
+        with: &[Source],
+        folder: &Path,
+    ) -> Result<(String, Tree), Error> {
+        let wanted =
+            with.iter().chain([source]).map(|it| (&*it.name, it.versions.as_deref().unwrap_or("latest")));
+        write_json(&folder.join("package.json"), &manifest(wanted))?;
         let args = ["install", "--package-lock-only", "--ignore-scripts"];
         self.run("npm install", &args, folder, &self.scratch, &self.with_registries).await?;
 
@@ -122,7 +128,9 @@ impl<'a> Npm<'a> {
         folder: &Path,
     ) -> Result<(), Error> {
         check_hashes(packages)?;
-        let root = manifest(&locked.package.name, &locked.version);
+        let version_of = |name: &str| packages.get(&format!("node_modules/{name}"))?["version"].as_str();
+        let with = locked.with.iter().filter_map(|it| Some((&*it.name, version_of(&it.name)?)));
+        let root = manifest(with.chain([(&*locked.package.name, &*locked.version)]));
         let mut all = packages.clone();
         all.insert(String::new(), root.clone());
         write_json(&folder.join("package.json"), &root)?;
@@ -222,8 +230,9 @@ fn with_registries(basic: &Access, settings: &BTreeMap<String, Value>) -> Access
     access
 }
 
-fn manifest(name: &str, versions: &str) -> Value {
-    json!({"private": true, "dependencies": {name: versions}})
+/// Makes the manifest of a project that depends on these names and versions.
+fn manifest<'a>(dependencies: impl Iterator<Item = (&'a str, &'a str)>) -> Value {
+    json!({"private": true, "dependencies": dependencies.collect::<Value>()})
 }
 
 fn write_json(path: &Path, value: &Value) -> Result<(), Error> {

@@ -83,11 +83,13 @@ impl<'a> Uv<'a> {
     pub async fn resolve(
         &self,
         source: &Source,
+        with: &[Source],
         oldest_python: Option<&str>,
         may_build: bool,
         folder: &Path,
     ) -> Result<(String, Tree), Error> {
-        let wanted = format!("{}{}\n", source.name, source.versions.as_deref().unwrap_or_default());
+        let line = |it: &Source| format!("{}{}\n", it.name, it.versions.as_deref().unwrap_or_default());
+        let wanted: String = std::iter::once(source).chain(with).map(line).collect();
         std::fs::write(folder.join("requirements.in"), wanted).map_err(write_error)?;
         let python = oldest_python.unwrap_or(&self.python.version);
         let mut args =

@@ -3,11 +3,14 @@
 
 mod browser;
 mod conformance;
+mod conversion;
 mod disks;
 mod hosts;
 mod packages;
+mod published;
 mod sandboxed;
 mod sdks;
+mod server_json;
 mod servers;
 mod tokens;
 mod users;

@@ -50,6 +50,17 @@ impl Terminal {
         self
     }
 
+    /// Waits until the command has turned off the terminal's echo.
+    #[track_caller]
+    pub fn wait_until_typing_is_hidden(&mut self) -> &mut Self {
+        wait_until("the terminal to hide what is typed", || {
+            let modes =
+                Command::new("stty").arg("-a").stdin(self.keyboard.try_clone().unwrap()).output().unwrap();
+            String::from_utf8_lossy(&modes.stdout).split_whitespace().any(|mode| mode == "-echo")
+        });
+        self
+    }
+
     /// Types a line and presses Enter.
     pub fn enter(&mut self, line: &str) -> &mut Self {
         writeln!(self.keyboard, "{line}").unwrap();

@@ -1,0 +1,97 @@
+//! Converts `npx` and `uvx` entries, with a registry on loopback.
+
+use crate::support::registry::{Package, Registry};
+use crate::support::*;
+
+fn read_config(sandbox: &Sandbox) -> String {
+    std::fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap()
+}
+
+/// Describes a package that has two programs.
+fn tiny(version: &str) -> Package {
+    Package { programs: vec!["tiny".into(), "serve".into()], ..Package::new("tiny", version) }
+}
+
+#[test]
+#[ignore = "needs tests/real/run"]
+fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
+    let registry = Registry::start();
+    for package in [tiny("1.0.0"), tiny("2.0.0")] {
+        registry.publish_npm(&package);
+    }
+    let sandbox = registry.sandbox();
+    let (note, other) = (sandbox.write("notes/a", "a note"), sandbox.write("other/b", "other"));
+    sandbox.write_state(
+        "mcp-configs.json",
+        r#"{"s": {
+            "command": "npx",
+            "args": ["-y", "-p", "tiny@1.0.0", "serve", "--root=${HOME}/notes", "/no/such/folder"],
+            "env": {"DATABASE": "postgres://me:hunter2@localhost:5432/db"},
+            // Waiting is too slow.
+            "denyTools": ["wait"]
+        }}"#,
+    );
+    let before = sandbox.info("s");
+    let report = sandbox.run(&["install", "s"]).ok().stdout;
+    for part in
+        ["${HOME}/notes", "localhost:5432", "/no/such/folder (does not exist)", "mcp-on-demand allow s"]
+    {
+        assert_contains(&report, part);
+    }
+    assert!(!report.contains("hunter2"), "{report}");
+    let config = read_config(&sandbox);
+    assert!(config.contains("// Waiting is too slow.") && !config.contains("npx"), "{config}");
+
+    drop(registry);
+    let after = sandbox.info("s");
+    assert_eq!([&after["version"], &after["args"]], [&before["version"], &before["args"]]);
+    assert_eq!(after["env"]["DATABASE"], before["env"]["DATABASE"]);
+    assert_contains(after["program"].as_str().unwrap(), "serve");
+    sandbox.run(&["call", "s", "wait", "{}"]).fails(6, "wait");
+    let read = |path| sandbox.run(&["call", "s", "read", &json!({"path": path}).to_string()]);
+    read(&note).ok();
+    assert_eq!(read(&other).status, Some(1));
+    sandbox.run(&["allow", "s", "read", "other"]).ok();
+    read(&other).ok();
+}
+
+#[test]
+#[ignore = "needs tests/real/run"]
+fn the_packages_beside_the_server_are_pinned_and_stay_through_an_update() {
+    let registry = Registry::start();
+    let sandbox = registry.sandbox();
+    let publish = |package: &Package| {
+        registry.publish_npm(package);
+        registry.publish_pypi(package);
+    };
+    let needs_helper = |version| Package { dependency: Some("helper"), extra: Some("more"), ..tiny(version) };
+    for package in [Package::new("helper", "1.0.0"), Package::new("helper", "2.0.0"), needs_helper("1.0.0")] {
+        publish(&package);
+    }
+    sandbox.configure(json!({
+        "python": {"command": "uv tool run --with helper==1.0.0 --from tiny@latest serve x"},
+        "node": {"command": "cmd", "args": ["/c", "npx", "-p", "helper@1.0.0", "-p", "tiny", "tiny", "x"]},
+    }));
+    for name in ["python", "node"] {
+        sandbox.run(&["install", name]).ok();
+        assert_eq!(sandbox.info(name)["dependency"], "1.0.0");
+    }
+    publish(&needs_helper("2.0.0"));
+    sandbox.run(&["update"]).ok();
+    for name in ["python", "node"] {
+        let info = sandbox.info(name);
+        assert_eq!([&info["version"], &info["dependency"], &info["args"][0]], ["2.0.0", "1.0.0", "x"]);
+    }
+}
+
+#[test]
+#[ignore = "needs tests/real/run"]
+fn an_entry_stays_as_it_is_if_the_installed_server_does_not_start() {
+    let registry = Registry::start();
+    registry.publish_npm(&Package { crashes: true, ..tiny("1.0.0") });
+    let sandbox = registry.sandbox();
+    sandbox.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
+    let before = read_config(&sandbox);
+    sandbox.run(&["install", "s"]).fails(3, "this version crashes");
+    assert_eq!(read_config(&sandbox), before);
+}

@@ -1,0 +1,90 @@
+//! Installs, calls, updates and rolls back published servers, from the registries that this machine is set up for.
+
+use std::path::Path;
+
+use crate::support::*;
+
+/// Creates a sandbox that has this machine's settings for registries, proxies and certificates.
+fn with_own_registries() -> Sandbox {
+    let mut sandbox = Sandbox::new().with_uv();
+    for (name, value) in std::env::vars() {
+        let upper = name.to_uppercase();
+        let is_for_downloads = upper.starts_with("NPM_CONFIG_") || upper.starts_with("UV_");
+        if is_for_downloads || ["_PROXY", "CERT", "CA_BUNDLE"].iter().any(|part| upper.contains(part)) {
+            sandbox = sandbox.set(name.leak(), value);
+        }
+    }
+    for file in [".npmrc", ".netrc", ".config/uv/uv.toml"] {
+        if let Ok(settings) = std::fs::read(std::env::home_dir().unwrap().join(file)) {
+            sandbox.write(file, settings);
+        }
+    }
+    sandbox
+}
+
+/// Returns the version in the pin of `s`, after checking that the server answers `call`.
+#[track_caller]
+fn working_version(sandbox: &Sandbox, call: &[&str], expected: &str) -> String {
+    assert_contains(sandbox.run(&[&["call", "s"], call].concat()).ok().stdout, expected);
+    let config: Value =
+        serde_json::from_slice(&std::fs::read(sandbox.home.join("mcp-configs.json")).unwrap()).unwrap();
+    let pin = config["s"]["pin"].as_str().unwrap();
+    let in_pin = format!("/{pin}");
+    let mut command_lines = os::all().into_iter().map(|pid| os::read_proc_file(pid, "cmdline"));
+    let home = sandbox.home.to_str().unwrap();
+    assert!(command_lines.any(|line| line.contains(home) && line.contains(&in_pin)), "{pin} does not run");
+    pin[1..].split('-').next().unwrap().to_owned()
+}
+
+/// Takes the installed server `s` from the first of `versions` to the second, and back with no network.
+fn update_and_roll_back(sandbox: &Sandbox, [old, new]: [&str; 2], call: &[&str], expected: &str) {
+    assert_eq!(working_version(sandbox, call, expected), old);
+    assert_contains(sandbox.run(&["update", "s", "--to", new]).ok().stdout, new);
+    assert_eq!(working_version(sandbox, call, expected), new);
+    sandbox.run(&["shutdown"]).ok();
+
+    // The daemon that these commands start is in the same namespace, which has only loopback.
+    let script = r#"ip link set lo up && "$0" rollback s && "$0" call s "$@" && "$0" shutdown"#;
+    let mut offline = sandbox.program("unshare");
+    offline.arg("--net").args((!rustix::process::getuid().is_root()).then_some("--map-root-user"));
+    offline.args(["sh", "-c", &format!("PATH=$PATH:/usr/sbin; {script}"), BINARY]).args(call);
+    assert_contains(RunningCommand::start(&mut offline).finish().ok().stdout, expected);
+    assert_eq!(working_version(sandbox, call, expected), old);
+
+    sandbox.run(&["stop", "s"]).ok();
+    sandbox.run(&["remove", "s"]).ok();
+    assert!(size_of(&sandbox.home.join("packages")) < 10_000);
+}
+
+fn size_of(path: &Path) -> u64 {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| size_of(&entry.unwrap().path())).sum(),
+        Err(_) => path.metadata().map_or(0, |metadata| metadata.len()),
+    }
+}
+
+#[test]
+#[ignore = "needs tests/real/run"]
+fn a_server_from_npm_is_converted_updated_and_rolled_back_offline() {
+    let versions = ["2026.7.10", "2026.8.31"];
+    let sandbox = with_own_registries();
+    let note = sandbox.write("notes/note.txt", "héllo");
+    let package = format!("@modelcontextprotocol/server-filesystem@{}", versions[0]);
+    sandbox.configure(json!({"s": {"command": "npx", "args": ["-y", package, "~/notes"]}}));
+    sandbox.run(&["install", "s"]).ok();
+    update_and_roll_back(
+        &sandbox,
+        versions,
+        &["read_text_file", &json!({"path": note}).to_string()],
+        "héllo",
+    );
+}
+
+#[test]
+#[ignore = "needs tests/real/run"]
+fn a_server_from_pypi_is_installed_updated_and_rolled_back_offline() {
+    let versions = ["2026.10.10", "2026.10.19"];
+    let sandbox = with_own_registries();
+    sandbox.run(&["install", "s", &format!("pypi:mcp-server-time=={}", versions[0])]).ok();
+    update_and_roll_back(&sandbox, versions, &["get_current_time", "timezone=Asia/Tokyo"], "+09:00");
+}
