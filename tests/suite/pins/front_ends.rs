@@ -57,8 +57,9 @@ fn check_cli(server: &ChangingServer) {
     assert_eq!(listed["instructions"], FIRST_INSTRUCTIONS);
     assert_contains(listed["notice"].to_string(), "held until approved");
     assert_clean(server.sandbox.post(json!({"action": "overview", "tools": true})));
-    let completions =
-        server.sandbox.run_with(&["--", "mcp-on-demand", "call", "s", ""], |it| it.env("COMPLETE", "fish"));
+    let completions = server
+        .sandbox
+        .run_with(&["--", "mcp-on-demand", "call", "s", ""], |it| it.env("MCP_ON_DEMAND_COMPLETE", "fish"));
     let completions = completions.ok().stdout;
     assert!(completions.contains("info") && !completions.contains("added"), "{completions}");
     server.run(&["call", "s", "info"]).ok();
