@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::connections::{self, Suspects};
 use super::failure::Failure;
 use super::files::{Access, FileDenial, FileRules, Remedy};
-use super::path_mentions;
+use super::{launcher, path_mentions};
 use crate::api::SandboxHint;
 use crate::platform::sandbox::{Denial, DenialReason, Mechanism, Spec};
 use crate::platform::tree::{Program, SandboxReports};
@@ -17,8 +17,6 @@ use crate::util::{blocking, clock, text};
 /// How long an error waits for the disk. After that it goes out without the hints about files.
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_FILE_HINTS: usize = 2;
-/// These programs download their package and write a cache at every start.
-const LAUNCHERS: [&str; 2] = ["npx", "uvx"];
 
 /// Explains the failures of one sandboxed process.
 pub struct DenialExplainer {
@@ -35,11 +33,10 @@ impl DenialExplainer {
     /// Returns `None` if `program` has no sandbox. Call [`Self::with_reports`] once the program is spawned.
     pub fn for_program(program: &Program, server: &str, secrets: Arc<Secrets>) -> Option<Self> {
         let spec = Arc::new(program.sandbox.clone()?);
-        let command = Path::new(&program.command).file_stem();
         Some(Self {
             server: text::shell_quote(server),
             spec,
-            launcher: LAUNCHERS.into_iter().find(|launcher| command.is_some_and(|it| it == *launcher)),
+            launcher: launcher::name(program),
             real_home: program.env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir),
             secrets,
             reports: SandboxReports::default(),

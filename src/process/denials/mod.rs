@@ -5,9 +5,11 @@ mod connections;
 mod explainer;
 mod failure;
 mod files;
+mod launcher;
 mod path_mentions;
 mod recorder;
 
 pub use explainer::DenialExplainer;
 pub use failure::Failure;
+pub use launcher::skip_hopeless_retries;
 pub use recorder::DenialRecorder;

@@ -99,7 +99,8 @@ fn path_at(line: &str, start: usize) -> Option<Vec<String>> {
     let mut readings = match opener {
         '\'' | '"' | '`' => vec![rest.split_once(opener)?.0],
         '‘' => vec![rest.split_once('’')?.0],
-        ' ' | '\t' | '(' | '[' | '=' => {
+        // Two slashes follow the colon of a URL.
+        ' ' | '\t' | '(' | '[' | '=' | ':' if !rest.starts_with("//") => {
             // Go and shells do not quote a path, but follow it with a colon.
             let up_to_colon = rest.split(": ").next()?;
             let first_word = up_to_colon.split_whitespace().next()?;
@@ -129,6 +130,7 @@ mod tests {
             ("open /a b/c: operation not permitted", Forbidden, false),
             ("sh: 1: cannot create /a b/c: Directory nonexistent", Missing, true),
             ("mkdir: cannot create directory ‘/a b/c’: Permission denied", Forbidden, true),
+            ("ERROR:server:/a b/c: not a git repository", Missing, false),
             ("Path does not exist: /a b/c", Missing, false),
         ];
         for (text, source, is_write) in cases {

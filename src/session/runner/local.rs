@@ -7,7 +7,7 @@ use super::common::{Attempt, Runner, RunnerEvent, StartupContext};
 use super::sandbox;
 use crate::api::units::Size;
 use crate::platform::tree::{Ending, InputProbe};
-use crate::process::denials::DenialExplainer;
+use crate::process::denials::{self, DenialExplainer};
 use crate::process::{self, Child, Program};
 use crate::session::fault::{Fault, FaultKind};
 use crate::session::ready::ReadySession;
@@ -33,13 +33,14 @@ enum End {
 
 pub async fn run(
     runner: &Runner,
-    program: Program,
+    mut program: Program,
     options: ConnectOptions,
     mut startup: StartupContext,
     start_timeout: impl Future<Output = Fault>,
 ) -> Attempt {
     startup.hints = program.hints().iter().map(|hint| startup.secrets.redact(hint).into_owned()).collect();
     let stop_timeout = runner.server.supervision.stop_timeout;
+    denials::skip_hopeless_retries(&mut program);
     let explainer =
         DenialExplainer::for_program(&program, runner.server.unqualified_name(), startup.secrets.clone());
     let spawned = Child::spawn(program, stop_timeout, &runner.deps.run_marker, Some(options.log.clone()));
