@@ -28,6 +28,7 @@ before(async () => {
   const restart = { initial: "100ms", max: "200ms", attempts: 1000 };
   daemon.write("mcp-configs.json", {
     steady: scriptedServer(),
+    confined: scriptedServer({}, { sandbox: { network: ["api.example.com:443", `${LONG_NAME}.example.org`] } }),
     victim: scriptedServer({ holdWhile: daemon.path("hold") }, { restart }),
     markup: scriptedServer({ catalog }, { description: HTML }),
     [LONG_NAME]: scriptedServer({ failWhile: daemon.write("fail", "") }, { restart: { ...restart, attempts: 1 } }),
@@ -129,6 +130,13 @@ test("HTML in a description shows as plain text", async () => {
   assert.equal(await page.$eval("#tools details p", (element) => element.innerText), HTML);
   await waitForText(page, row("markup"), /<b>Bold<\/b>/);
   assert.equal(await page.$(":is(#tools, #servers) :is(b, img, script)"), null);
+});
+
+test("an open row shows a sandbox's grants, and what enforces them", async () => {
+  await page.click(`${row("confined")} .expand`);
+  await waitForText(page, row("confined"), /May connect to\s+api\.example\.com:443/);
+  await daemon.call("confined", "echo");
+  await waitForText(page, row("confined"), /sandboxed by (namespaces|landlock)/);
 });
 
 test("polls keep the focus, the selection and what is expanded", async () => {
