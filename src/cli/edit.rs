@@ -117,7 +117,7 @@ impl Add {
         let mut editor = Editor::open(home, settings)?;
         self.flags.check_name_is_free(&editor, &self.name)?;
         warnings.extend(describe_losses(&losses).map(|line| line.trim_start().to_owned()));
-        if editor.get(&self.name).is_some_and(has_sandbox) && !has_sandbox(&entry) {
+        if editor.get(&self.name).is_some_and(SandboxChoice::is_on_in) && !SandboxChoice::is_on_in(&entry) {
             warnings
                 .push("The entry that was replaced had a sandbox, and the new one asks for none.".to_owned());
         }
@@ -152,10 +152,6 @@ impl Add {
         }
         Ok(entry)
     }
-}
-
-fn has_sandbox(entry: &Value) -> bool {
-    matches!(SandboxChoice::read(&entry["sandbox"]), Ok(SandboxChoice::On(_)))
 }
 
 fn absolute(path: &Path) -> Result<Value, String> {
