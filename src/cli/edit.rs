@@ -11,6 +11,7 @@ use super::import::describe_losses;
 use super::output;
 use super::sandbox::{self, SandboxFlags};
 use crate::api::{Code, Error};
+use crate::catalog;
 use crate::client::Client;
 use crate::config::Server;
 use crate::config::edit::Editor;
@@ -188,6 +189,7 @@ pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
     // about to write the file.
     console.reload_daemon();
     let _ = std::fs::remove_file(console.client.home.credentials(&server.login_name()));
+    catalog::forget(&console.client.home, &server);
     free_package_files(&console.client, &removed);
     let had_home = sandbox::delete_private_homes(&console.client, &server)?;
     console.say(&format!("Removed {label}{}", if had_home { ", and deleted its private home" } else { "" }))
