@@ -104,7 +104,8 @@ impl Converted {
                 .to_owned(),
         );
         lines.push(format!(
-            r#"To give back a path or host: mcp-on-demand allow {} read|write|net VALUE. For all: "sandbox": false in its entry."#,
+            "To give back a path or host: mcp-on-demand allow {} read|write|net VALUE\n\
+             To give back everything, set \"sandbox\": false in its entry.",
             text::shell_quote(name)
         ));
         lines.join("\n")

@@ -191,6 +191,7 @@ pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
     let _ = std::fs::remove_file(console.client.home.credentials(&server.login_name()));
     catalog::forget(&console.client.home, &server);
     free_package_files(&console.client, &removed);
+    packages::remove_unused_secrets(&console.client.home, name);
     let had_home = sandbox::delete_private_homes(&console.client, &server)?;
     console.say(&format!("Removed {label}{}", if had_home { ", and deleted its private home" } else { "" }))
 }

@@ -114,7 +114,13 @@ impl Conversion<'_> {
         let mut leave_out =
             |why| push_new(&mut kept.left_out, format!("{} ({why})", text::printable_name(&template)));
         let Some(path) = self.expand_path(&template) else { return leave_out("not known now") };
-        let Ok(path) = paths::canonical(&path) else { return leave_out("does not exist") };
+        let Ok(path) = paths::canonical(&path) else {
+            // A token or the path of a URL may begin with a slash too, and is not to be printed.
+            if path.parent().is_some_and(|folder| folder.parent().is_some() && folder.is_dir()) {
+                leave_out("does not exist");
+            }
+            return;
+        };
         if (self.is_hidden)(&path) {
             return leave_out("belongs to the daemon or the desktop");
         }

@@ -76,7 +76,7 @@ fn a_terminal_asks_and_a_secret_is_neither_shown_nor_written_to_the_config() {
 fn the_file_cannot_make_the_daemon_expand_anything() {
     let server = MockHttpServer::start(web::modern);
     let sandbox = Sandbox::new().set("PRIVATE", "private-value");
-    let file = |header: Value| json!({"remotes": [{"transport_type": "streamable-http", "url": server.url(), "headers": [header]}]});
+    let file = |header: Value| json!({"remotes": [{"url": server.url(), "headers": [header]}]});
     let text = format!("${{PRIVATE}} ${{cmd:touch {}}} $${{file:token}}", sandbox.path("ran").display());
     let split = json!({"name": "X-A", "value": "${a}", "variables": {"a": {"default": "{PRIVATE}"}}});
     for (header, expected) in [(json!({"name": "X-A", "value": text}), &*text), (split, "${PRIVATE}")] {

@@ -25,7 +25,7 @@ fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
         "mcp-configs.json",
         r#"{"s": {
             "command": "npx",
-            "args": ["-y", "-p", "tiny@1.0.0", "serve", "--root=${HOME}/notes", "/no/such/folder"],
+            "args": ["-y", "-p", "tiny@1.0.0", "serve", "--root=${HOME}/notes", "~/missing", "/hunter2"],
             "env": {"DATABASE": "postgres://me:hunter2@localhost:5432/db"},
             // Waiting is too slow.
             "denyTools": ["wait"]
@@ -33,9 +33,7 @@ fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
     );
     let before = sandbox.info("s");
     let report = sandbox.run(&["install", "s"]).ok().stdout;
-    for part in
-        ["${HOME}/notes", "localhost:5432", "/no/such/folder (does not exist)", "mcp-on-demand allow s"]
-    {
+    for part in ["${HOME}/notes", "localhost:5432", "~/missing (does not exist)", "mcp-on-demand allow s"] {
         assert_contains(&report, part);
     }
     assert!(!report.contains("hunter2"), "{report}");
