@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::context::ActionContext;
 use super::target::{self, CallTarget};
-use super::{detach, shaping};
+use super::{detach, selection, shaping};
 use crate::api::{Batch, Call, Code, Detach, Error, Read, Response, Shaping};
 use crate::call::{CallRequest, Method};
 use crate::util::json::JsonText;
@@ -60,15 +60,16 @@ async fn run_target(
     shaping: Shaping,
     detach: Detach,
 ) -> Result<Response, Error> {
-    if shaping.jq.is_some() {
-        let checked = Box::pin(shaping::check_filter(context, &shaping)).await;
+    if shaping.selects() {
+        let checked = Box::pin(selection::check(context, &shaping)).await;
         checked.map_err(|error| error.with_own_advice("The call was not sent."))?;
     }
     let target = Rc::new(target);
     match detach {
         Detach::Never => {
             let outcome = target::run(context, &target).await;
-            Ok(shaping::call_response(context, || target.credited_server(&context.call), outcome, &shaping)
+            let server = || target.credited_server(&context.call);
+            Ok(shaping::call_response(context, server, target.result_key(&context.call), outcome, &shaping)
                 .await)
         }
         Detach::Now => Box::pin(detach::at_once(context, target, shaping)).await,

@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::audit::AuditSubject;
 use super::discovery::Discovery;
+use super::last_results::LastResults;
 use super::questions::PendingQuestions;
 use crate::api::{Error, Format, Principal, Response, Role, data};
 use crate::call::{CallContext, CallDeps, Frontend};
@@ -35,7 +36,7 @@ pub struct DaemonState {
     pub questions: Rc<PendingQuestions>,
     pub workflows: WorkflowStore,
     pub discovery: Discovery,
-    pub results: ResultStore,
+    pub last_results: LastResults,
     /// The latest search indexes, newest first. Callers and projects each see different servers.
     pub search_indexes: tokio::sync::Mutex<VecDeque<Arc<Index>>>,
     /// The requests and jobs under way, which the daemon waits for before it exits.
@@ -78,7 +79,7 @@ impl ActionContext {
 
     /// The stored results of this caller.
     pub fn results(&self) -> ResultStore {
-        self.result_handle.get_or_init(|| self.daemon.results.of(self.principal().guest_name())).clone()
+        self.result_handle.get_or_init(|| self.call.deps.results.of(self.principal().guest_name())).clone()
     }
 
     /// The workflows that this caller may run.

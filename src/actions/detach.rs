@@ -62,7 +62,7 @@ pub async fn if_slow(
             biased;
             JobEnding { outcome, .. } = JobEnding::of(&mut task) => {
                 let server = || target.credited_server(&context.call);
-                return Ok(shaping::call_response(context, server, outcome, &shaping).await);
+                return Ok(shaping::call_response(context, server, target.result_key(&context.call), outcome, &shaping).await);
             }
             () = job.peer.wait_as(jobs::host_that_can_answer(context), Some(wait)) => {}
         }
@@ -83,7 +83,7 @@ pub async fn if_slow(
 
 /// How many bytes of its request a job keeps in memory.
 fn request_size(context: &ActionContext, target: &CallTarget, shaping: &Shaping) -> usize {
-    target.size(&context.call) + shaping.jq.as_ref().map_or(0, String::len)
+    target.size(&context.call) + shaping.jq.iter().chain(&shaping.lines.grep).map(String::len).sum::<usize>()
 }
 
 fn new_job(
@@ -99,7 +99,7 @@ fn new_job(
         subject.tool.unwrap_or_default(),
     );
     let caller = context.principal().guest_name().map(str::to_owned);
-    let record = JobRecord::new(summary, caller, target.credited_server(&context.call), shaping.jq.clone());
+    let record = JobRecord::new(summary, caller, target.credited_server(&context.call), shaping);
     Job::new(record, JobPeer::new(host))
 }
 
@@ -141,7 +141,7 @@ async fn save_result(
     shaping: &Shaping,
 ) -> Option<String> {
     let server = target.credited_server(&context.call);
-    let response = Box::pin(shaping::lean_response(context, &server, result, shaping)).await;
+    let response = Box::pin(shaping::lean_response(context, &server, result, None, shaping)).await;
     if let Some(error) = response.error {
         context.add_notice(error.message);
         return None;

@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::context::{ActionContext, lines_or};
-use super::shaping;
+use super::last_results::ResultKey;
+use super::{selection, shaping};
 use crate::api::{Code, Delivery, Error, Format, JobCommand, JobState, JobSummary, Response, Shaping, data};
 use crate::call::{CallOutcome, ClientPeer};
 use crate::jobs::JobRecord;
@@ -16,7 +17,10 @@ const JOBS_SHOWN: usize = 20;
 pub async fn job(context: &ActionContext, command: JobCommand) -> Result<Response, Error> {
     match command {
         JobCommand::List => Ok(list(context).await),
-        JobCommand::Result { id, shaping } => result(context, &id, shaping, Code::Busy).await,
+        JobCommand::Result { id, shaping } => {
+            selection::check(context, &shaping).await?;
+            result(context, &id, shaping, Code::Busy).await
+        }
         JobCommand::Wait { id, timeout, shaping } => wait(context, &id, timeout, shaping).await,
         JobCommand::Cancel { id } => cancel(context, &id).await,
     }
@@ -39,7 +43,7 @@ async fn wait(
     timeout: Option<Duration>,
     shaping: Shaping,
 ) -> Result<Response, Error> {
-    shaping::check_filter(context, &shaping).await?;
+    selection::check(context, &shaping).await?;
     if let Some(job) = context.daemon.jobs.get(id, context.principal().guest_name()) {
         tokio::select! {
             biased;
@@ -97,8 +101,7 @@ async fn result(
 async fn finished_response(context: &ActionContext, record: JobRecord, shaping: Shaping) -> Response {
     context.call.history.add_notices(record.notices.clone());
     if let Some(paths) = &record.saved
-        && shaping.jq.is_none()
-        && shaping.save.is_none()
+        && !shaping.implies_text()
         && context.format == Format::Text
     {
         return Response::text(paths);
@@ -110,8 +113,14 @@ async fn finished_response(context: &ActionContext, record: JobRecord, shaping: 
         error = Some(deleted.with_delivery(Delivery::Ran).with_advice());
     }
     let outcome = CallOutcome { result, error, batch: None, notices: Vec::new(), is_error_recorded: true };
-    let shaping = Shaping { jq: shaping.jq.or(record.jq), ..shaping };
-    shaping::call_response(context, || record.session, outcome, &shaping).await
+    // The call's own diff and choice of lines apply only if the reader selects nothing, so that the rest can be read.
+    let shaping = if shaping.selects() || shaping.full {
+        Shaping { jq: shaping.jq.or(record.jq), ..shaping }
+    } else {
+        Shaping { jq: record.jq, diff: record.diff, lines: record.lines, ..shaping }
+    };
+    let key = ResultKey::new(&context.call.caller, &record.summary.mcp_name, &record.summary.tool_name);
+    shaping::call_response(context, || record.session, Some(key), outcome, &shaping).await
 }
 
 async fn find_record(context: &ActionContext, id: &str) -> Result<JobRecord, Error> {

@@ -16,7 +16,8 @@ use crate::protocol::{List, apps};
 use crate::util::json::JsonText;
 use crate::util::{blocking, text};
 
-const OPTIONS: CallOptions = CallOptions { timeout: None, file_refs: false, file_base: None };
+const OPTIONS: CallOptions =
+    CallOptions { timeout: None, file_refs: false, file_base: None, allow_excerpt: true };
 
 pub enum PassThroughRequest {
     List(List),

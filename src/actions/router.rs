@@ -149,11 +149,11 @@ impl ActionRouter {
             questions: Rc::default(),
             workflows: WorkflowStore::new(home.workflows()),
             discovery: Default::default(),
-            results,
+            last_results: Default::default(),
             search_indexes: Default::default(),
             in_progress,
             shutdown: CancellationToken::new(),
-            deps: Rc::new(CallDeps::start(settings, shared)),
+            deps: Rc::new(CallDeps::start(settings, shared, results)),
         };
         Self {
             daemon: Rc::new(daemon),

@@ -4,45 +4,83 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::advice::Audience;
 use super::context::ActionContext;
+use super::last_results::{self, LastResult, LastResults, ResultKey};
+use super::selection::{self, Baseline};
 use crate::api::{Delivery, Error, Format, Response, Shaping};
 use crate::call::{BatchResults, CallContext, CallOutcome, CallResult, StepResult};
-use crate::jq;
-use crate::render::excerpt;
 use crate::render::flat::{self, FlatResult, MediaOptions};
+use crate::render::note::Source;
 use crate::render::store::{ResultStore, Stored};
+use crate::render::{excerpt, shape};
 use crate::util::json::JsonText;
-use crate::util::{blocking, text};
-
-pub async fn check_filter(context: &ActionContext, shaping: &Shaping) -> Result<(), Error> {
-    let Some(filter) = &shaping.jq else { return Ok(()) };
-    context.call.run_filter(jq::check(filter, context.settings().jq_timeout.0)).await
-}
+use crate::util::{blocking, compute, text};
 
 /// The name under which the tokens saved on a result of the server `name` are counted.
 pub fn credited_server(context: &CallContext, name: &str) -> String {
     context.resolve(name).map_or_else(|_| name.to_owned(), |server| server.name.clone())
 }
 
-/// `server` yields the name to which saved tokens are credited.
+/// `server` yields the name to which saved tokens are credited. The result is remembered under `key`, for `--diff`.
 pub async fn call_response(
     context: &ActionContext,
     server: impl FnOnce() -> String,
+    key: Option<ResultKey>,
     CallOutcome { result, error, notices, .. }: CallOutcome<Error>,
     shaping: &Shaping,
 ) -> Response {
     context.call.history.add_notices(notices);
     let Some(result) = result else { return Response { error, ..Response::default() } };
     // With an error, the server went on without an answer. The filter and the file were meant for another result.
-    let shaping =
-        if error.is_some() { &Shaping { jq: None, save: None, full: shaping.full } } else { shaping };
-    let response = if context.format == Format::Text || shaping.jq.is_some() || shaping.save.is_some() {
-        Box::pin(lean_response(context, &server(), Arc::new(result), shaping)).await
+    let unfiltered = error.is_some().then(|| Shaping { full: shaping.full, ..Shaping::default() });
+    let shaping = unfiltered.as_ref().unwrap_or(shaping);
+    let key = key.filter(|_| error.is_none() && !result.is_error);
+    let is_remembered = LastResults::has_room_for(result.json.size(), shaping.diff);
+    let last_results = &context.daemon.last_results;
+    let response = if context.format == Format::Text || shaping.implies_text() {
+        let result = Arc::new(result);
+        let diff_name = key.as_ref().filter(|_| shaping.diff).map(|key| key.name.clone());
+        let last = key.and_then(|key| last_results.replace(key, is_remembered.then(|| result.clone())));
+        Box::pin(async {
+            let baseline = match diff_name {
+                Some(name) => baseline(context, name, last, is_remembered).await,
+                None => None,
+            };
+            lean_response(context, &server(), result, baseline, shaping).await
+        })
+        .await
     } else {
+        if let Some(key) = key {
+            last_results.replace(key, is_remembered.then(|| Arc::new(result.clone())));
+        }
         whole_response(result)
     };
     Response { error: error.or(response.error), ..response }
+}
+
+/// Prepares the last result of the tool `name` for a comparison, or tells the caller why there will be none.
+async fn baseline(
+    context: &ActionContext,
+    name: String,
+    last: Option<LastResult>,
+    is_comparable: bool,
+) -> Option<Baseline> {
+    if !is_comparable {
+        let limit = last_results::MAX_RESULT;
+        context.add_notice(format!("A result of over {limit} is not compared, so this is not a diff."));
+        return None;
+    }
+    let Some(LastResult { result, received }) = last else {
+        let name = text::printable_name(&name);
+        context.add_notice(format!("No earlier result of {name} is remembered, so this is not a diff."));
+        return None;
+    };
+    // With these options, the earlier result's media are not written to files a second time.
+    let (store, options) =
+        (context.results(), MediaOptions { reads_our_files: false, ..media_options(context) });
+    let flat =
+        blocking::always(move || flat::flatten(String::new(), &result.json, &store, None, options)).await;
+    Some(Baseline { stored: flat.ok()?.stored, name, age: received.elapsed() })
 }
 
 fn whole_response(result: CallResult) -> Response {
@@ -53,6 +91,7 @@ pub async fn lean_response(
     context: &ActionContext,
     server: &str,
     result: Arc<CallResult>,
+    baseline: Option<Baseline>,
     shaping: &Shaping,
 ) -> Response {
     let save_to = shaping.save.as_ref().map(|path| context.call.launch_context.directory().join(path));
@@ -63,21 +102,10 @@ pub async fn lean_response(
             return whole_response(Arc::unwrap_or_clone(result));
         }
     };
-    if let Some(filter) = shaping.jq.as_deref().filter(|_| !result.is_error) {
-        match apply_filter(context, filter, &flat.stored).await {
-            Ok(selected) => {
-                let unfiltered = std::mem::replace(&mut flat.stored, selected);
-                if jq::is_empty_or_null(&flat.stored.text) {
-                    context.add_notice(format!(
-                        "The filter selected nothing; {}",
-                        keep(context, unfiltered).await
-                    ));
-                }
-            }
-            Err(error) => {
-                let advice = format!("The call ran; {}", keep(context, flat.stored).await);
-                return error.with_delivery(Delivery::Ran).with_own_advice(&advice).into();
-            }
+    if shaping.selects() && !result.is_error {
+        match selection::select(context, flat.stored, baseline, shaping).await {
+            Ok(selected) => flat.stored = selected,
+            Err(error) => return error.into(),
         }
     }
     if let Some(path) = save_to.filter(|_| flat.media.is_empty() && !result.is_error) {
@@ -89,7 +117,9 @@ pub async fn lean_response(
         (flat.stored.text, flat.unsaved) = blocking::always(save).await;
     }
 
-    let mut text = fit_budget(context, flat.stored, shaping.full).await;
+    let is_lines = shaping.diff || !shaping.lines.is_empty();
+    let shorten = if is_lines { head_and_tail } else { shape_or_head_and_tail };
+    let mut text = fit_budget_with(context, flat.stored, shaping.full, shorten).await;
     context.shared().savings.result(server, flat.full, flat.media, &text);
     if let Some(signature) = &result.signature {
         text += &format!("\n{signature}");
@@ -199,40 +229,43 @@ fn mention_unsaved_media(context: &ActionContext, cause: &io::Error) {
 
 /// Returns the text if it fits `result_budget`. Otherwise it stores the text, and returns its two ends and its id.
 pub async fn fit_budget(context: &ActionContext, stored: Stored, is_full: bool) -> String {
+    fit_budget_with(context, stored, is_full, head_and_tail).await
+}
+
+fn head_and_tail(stored: &Stored, budget: usize, source: Source) -> String {
+    excerpt::head_and_tail(&stored.text, budget, source)
+}
+
+fn shape_or_head_and_tail(stored: &Stored, budget: usize, source: Source) -> String {
+    shape::describe(stored, budget, source).unwrap_or_else(|| head_and_tail(stored, budget, source))
+}
+
+async fn fit_budget_with(
+    context: &ActionContext,
+    stored: Stored,
+    is_full: bool,
+    shorten: fn(&Stored, usize, Source) -> String,
+) -> String {
     let budget = context.settings().result_budget.bytes();
     if is_full || stored.text.len() <= budget {
         return stored.text;
     }
     let (store, is_for_host) = (context.results(), context.is_for_host());
-    let shorten = move || match store.put(&stored) {
-        Ok(id) => (excerpt::head_and_tail(&stored.text, budget, &id, is_for_host), None),
-        Err(cause) => (stored.text, Some(cause)),
+    let (id, stored) = blocking::always(move || (store.put(&stored), stored)).await;
+    let id = match id {
+        Ok(id) => id,
+        Err(cause) => {
+            context.add_notice(format!(
+                "The result cannot be kept in the state folder ({cause}), so it is printed whole."
+            ));
+            return stored.text;
+        }
     };
-    let (text, failure) = blocking::always(shorten).await;
-    if let Some(cause) = failure {
-        context.add_notice(format!(
-            "The result cannot be kept in the state folder ({cause}), so it is printed whole."
-        ));
+    // The note in the text is enough for a host, but a command's text may go into a pipe unread.
+    if !is_for_host {
+        context.add_notice(format!("The output is cut. For all of it: mcp-on-demand result {id} --full"));
     }
-    text
-}
-
-pub async fn apply_filter(context: &ActionContext, filter: &str, stored: &Stored) -> Result<Stored, Error> {
-    let filtering =
-        jq::apply(filter, &stored.text, stored.structured.as_ref(), context.settings().jq_timeout.0);
-    Ok(Stored {
-        server: stored.server.clone(),
-        text: context.call.run_filter(filtering).await?,
-        structured: None,
-    })
-}
-
-/// Stores a result that the reply does not show, so that nobody has to repeat its call. Returns the end of a sentence
-/// that says how to read it.
-pub async fn keep(context: &ActionContext, stored: Stored) -> String {
-    let store = context.results();
-    match blocking::always(move || store.put(&stored)).await {
-        Ok(id) => Audience::of(&context.call).how_to_read(&id),
-        Err(cause) => format!("its result could not be kept: {cause}."),
-    }
+    // Describing JSON may read it twenty times.
+    let cost = stored.text.len().saturating_mul(20);
+    compute::if_large(cost, move || shorten(&stored, budget, Source { id: &id, is_for_host })).await
 }

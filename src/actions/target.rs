@@ -9,7 +9,8 @@ use futures_util::FutureExt;
 
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
-use super::shaping;
+use super::last_results::ResultKey;
+use super::{selection, shaping};
 use crate::api::{Batch, CallOptions, Error, Step, WORKFLOWS};
 use crate::call::{
     BatchResults, CallContext, CallError, CallOutcome, CallRequest, Method, find_tool, pipeline, policy,
@@ -55,6 +56,16 @@ impl CallTarget {
         match self {
             Self::Single(request) => shaping::credited_server(context, &request.server),
             Self::Batch(_) | Self::Workflow(..) => WORKFLOWS.to_owned(),
+        }
+    }
+
+    /// The key under which the result is remembered for `--diff`.
+    pub fn result_key(&self, context: &CallContext) -> Option<ResultKey> {
+        match self {
+            Self::Single(request) | Self::Workflow(_, request) => {
+                Some(ResultKey::new(&context.caller, &request.server, &request.name))
+            }
+            Self::Batch(_) => None,
         }
     }
 
@@ -241,7 +252,7 @@ async fn explain_workflow(
         let results = results.clone();
         let text = blocking::if_large(results.size(), move || results.to_filter_input().into_string()).await;
         let kept =
-            shaping::keep(context, Stored { server: WORKFLOWS.to_owned(), text, structured: None }).await;
+            selection::keep(context, Stored { server: WORKFLOWS.to_owned(), text, structured: None }).await;
         error.message += &format!("\nThe finished steps are stored as one result; {kept}");
     }
     Error { rpc_error: None, ..error }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::assignment::Assignment;
+use super::line_filter::LineFilter;
 use super::principal::Principal;
 use super::units::Limit;
 use crate::util::json::JsonText;
@@ -254,20 +255,37 @@ pub struct CallOptions {
     pub file_refs: bool,
     /// The directory of relative `file://` references. `None` is the caller's. This field has no wire form.
     pub file_base: Option<PathBuf>,
+    /// Whether an argument may hold a shortened result.
+    pub allow_excerpt: bool,
 }
 
 impl Default for CallOptions {
     fn default() -> Self {
-        Self { timeout: None, file_refs: true, file_base: None }
+        Self { timeout: None, file_refs: true, file_base: None, allow_excerpt: false }
     }
 }
 
 /// How a result is filtered, saved and shortened.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Shaping {
     pub jq: Option<String>,
+    /// Whether to show only what has changed since the caller's last result of the same tool.
+    pub diff: bool,
+    pub lines: LineFilter,
     pub save: Option<PathBuf>,
     pub full: bool,
+}
+
+impl Shaping {
+    /// Whether only a part of the result's text is wanted.
+    pub fn selects(&self) -> bool {
+        self.jq.is_some() || self.diff || !self.lines.is_empty()
+    }
+
+    /// Whether the reply is text, whichever format was asked for.
+    pub fn implies_text(&self) -> bool {
+        self.selects() || self.save.is_some()
+    }
 }
 
 #[derive(Debug)]
@@ -285,25 +303,9 @@ impl Search {
 pub struct Excerpt {
     pub id: String,
     pub jq: Option<String>,
-    /// The first and the last line, counted from 1.
-    pub lines: (usize, usize),
-    pub grep: Option<String>,
+    pub lines: LineFilter,
     pub page: NonZeroUsize,
     pub full: bool,
-}
-
-impl Excerpt {
-    pub const ALL_LINES: (usize, usize) = (1, usize::MAX);
-
-    /// Parses a range of lines. The error says which forms are allowed.
-    pub fn parse_lines(range: &str) -> Result<(usize, usize), &'static str> {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let last = if last.is_empty() { Ok(usize::MAX) } else { last.parse() };
-        match (first.parse(), last) {
-            (Ok(first), Ok(last)) if first <= last => Ok((first, last)),
-            _ => Err("expected 40-80, 40- or 40"),
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -339,19 +341,4 @@ pub struct Skill {
     pub server: Option<String>,
     /// Whether to write a slash command instead of a skill.
     pub command: bool,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_range_of_lines_is_closed_open_or_one_line() {
-        assert_eq!(Excerpt::parse_lines("40-80"), Ok((40, 80)));
-        assert_eq!(Excerpt::parse_lines("40-"), Ok((40, usize::MAX)));
-        assert_eq!(Excerpt::parse_lines("40"), Ok((40, 40)));
-        for invalid in ["", "-", "-5", "80-40", "a-b"] {
-            assert!(Excerpt::parse_lines(invalid).is_err(), "{invalid}");
-        }
-    }
 }

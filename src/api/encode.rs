@@ -6,6 +6,7 @@ use super::action::{
     Action, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Login, Shaping, Step, TokenCommand,
 };
 use super::assignment::{Assigned, Assignment};
+use super::line_filter::LineFilter;
 use super::question::Answer;
 use super::request::{Format, Request};
 use super::units::Limit;
@@ -226,26 +227,33 @@ impl<M: SerializeMap> Fields<M> {
     }
 
     fn excerpt(&mut self, excerpt: &Excerpt) -> Result<(), M::Error> {
-        let lines = match excerpt.lines {
-            Excerpt::ALL_LINES => None,
-            (first, usize::MAX) => Some(format!("{first}-")),
-            (first, last) => Some(format!("{first}-{last}")),
-        };
         self.required("id", &excerpt.id)?;
         self.optional("jq", &excerpt.jq)?;
-        self.optional("lines", &lines)?;
-        self.optional("grep", &excerpt.grep)?;
+        self.line_filter(&excerpt.lines)?;
         self.required("page", &excerpt.page)?;
         self.flag("full", excerpt.full)
     }
 
+    fn line_filter(&mut self, filter: &LineFilter) -> Result<(), M::Error> {
+        self.optional("lines", &filter.lines)?;
+        self.optional("grep", &filter.grep)?;
+        self.optional("after", &filter.after)?;
+        self.optional("before", &filter.before)?;
+        self.optional("context", &filter.context)?;
+        self.flag("ignoreCase", filter.ignore_case)?;
+        self.flag("count", filter.count)
+    }
+
     fn call_options(&mut self, options: &CallOptions) -> Result<(), M::Error> {
         self.optional("timeout", &options.timeout)?;
+        self.flag("allowExcerpt", options.allow_excerpt)?;
         if options.file_refs { Ok(()) } else { self.required("fileRefs", &false) }
     }
 
     fn shaping(&mut self, shaping: &Shaping) -> Result<(), M::Error> {
         self.optional("jq", &shaping.jq)?;
+        self.flag("diff", shaping.diff)?;
+        self.line_filter(&shaping.lines)?;
         self.optional("save", &shaping.save.as_ref().map(|path| path.to_string_lossy()))?;
         self.flag("full", shaping.full)
     }
@@ -285,6 +293,8 @@ mod tests {
         r#"{"action":"run","name":"w","args":{},"assignments":[{"key":"a","text":"1"},{"key":"b","fileText":"2"}]}"#,
         r#"{"action":"prompt","mcpName":"s","promptName":"p","args":{},"assignments":[{"key":"a","json":null}]}"#,
         r#"{"action":"run"}"#,
+        r#"{"action":"run","name":"w","args":{},"allowExcerpt":true,"diff":true,"lines":"1-2","count":true}"#,
+        r#"{"action":"run","name":"w","args":{},"grep":"a","after":1,"before":2,"context":0,"ignoreCase":true}"#,
         r#"{"action":"batch","mcpName":"s","toolCalls":[{"tool":"a","args":{}},{"mcpName":"t","tool":"b","args":{}}]}"#,
         r#"{"action":"batch","toolCalls":[],"params":{"a":1},"timeout":"1m 30s","stopOnError":true,"full":true}"#,
         r#"{"action":"job","command":"list"}"#,

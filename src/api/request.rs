@@ -16,7 +16,7 @@ use super::action::{
 };
 use super::assignment::{Assigned, Assignment};
 use super::units::Limit;
-use super::{Answer, Code, Error, PLAIN_NAME, Principal, Role, is_plain_name};
+use super::{Answer, Code, Error, LineFilter, PLAIN_NAME, Principal, Role, is_plain_name};
 use crate::util::json::{self, Extent, JsonText, Members};
 use crate::util::text;
 
@@ -274,7 +274,25 @@ impl<'a> Fields<'a> {
     }
 
     fn shaping(&self) -> Result<Shaping, Error> {
-        Ok(Shaping { jq: self.optional("jq")?, save: self.optional("save")?, full: self.flag("full")? })
+        Ok(Shaping {
+            jq: self.optional("jq")?,
+            diff: self.flag("diff")?,
+            lines: self.line_filter()?,
+            save: self.optional("save")?,
+            full: self.flag("full")?,
+        })
+    }
+
+    fn line_filter(&self) -> Result<LineFilter, Error> {
+        Ok(LineFilter {
+            grep: self.optional("grep")?,
+            after: self.optional("after")?,
+            before: self.optional("before")?,
+            context: self.optional("context")?,
+            ignore_case: self.flag("ignoreCase")?,
+            count: self.flag("count")?,
+            lines: self.optional("lines")?,
+        })
     }
 
     fn listing(&self) -> Result<Listing, Error> {
@@ -357,15 +375,10 @@ impl<'a> Fields<'a> {
     }
 
     fn excerpt(&self) -> Result<Excerpt, Error> {
-        let lines = match self.optional::<String>("lines")? {
-            Some(range) => Excerpt::parse_lines(&range).map_err(|cause| self.invalid("lines", cause))?,
-            None => Excerpt::ALL_LINES,
-        };
         Ok(Excerpt {
             id: self.required("id")?,
             jq: self.optional("jq")?,
-            lines,
-            grep: self.optional("grep")?,
+            lines: self.line_filter()?,
             page: self.optional("page")?.unwrap_or(NonZeroUsize::MIN),
             full: self.flag("full")?,
         })
@@ -376,6 +389,7 @@ impl<'a> Fields<'a> {
             timeout: self.optional("timeout")?,
             file_refs: self.optional("fileRefs")?.unwrap_or(true),
             file_base: None,
+            allow_excerpt: self.flag("allowExcerpt")?,
         })
     }
 

@@ -13,6 +13,7 @@ use crate::api::{Code, Delivery, Error};
 use crate::auth::CallerQuotas;
 use crate::config::{self, Server, Settings, Survey};
 use crate::process::LaunchContext;
+use crate::render::store::ResultStore;
 use crate::session::{SessionDeps, Sessions};
 use crate::util::text;
 
@@ -25,17 +26,19 @@ pub struct CallDeps {
     pub shared: Arc<SessionDeps>,
     pub sessions: Sessions,
     pub quotas: CallerQuotas,
+    pub results: ResultStore,
     next_requester_id: Cell<u64>,
 }
 
 impl CallDeps {
-    pub fn start(settings: Settings, shared: Arc<SessionDeps>) -> Self {
+    pub fn start(settings: Settings, shared: Arc<SessionDeps>, results: ResultStore) -> Self {
         Self {
             sessions: Sessions::start(shared.clone()),
             quotas: CallerQuotas::new(settings.max_calls_per_caller),
             next_requester_id: Cell::new(0),
             settings,
             shared,
+            results,
         }
     }
 

@@ -7,6 +7,7 @@ mod client;
 mod context;
 mod denials;
 mod elicitation;
+mod excerpts;
 mod file_refs;
 mod history;
 mod host_roots;

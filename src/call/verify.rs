@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::{self, PreparedArguments};
 use super::context::CallContext;
+use super::excerpts;
 use super::policy::{self, Requirement};
 use super::request::{CallRequest, Method};
 use crate::api::{Code, Delivery, Error};
@@ -99,12 +100,17 @@ pub async fn verify(
         conversion_notice = Some(converted.notice);
     }
 
+    if let Some(prepared) = &prepared {
+        excerpts::refuse(context, &request.options, &prepared.json).await?;
+    }
+
     let mut requirement = apply_current_policy(context, request, server, &definition).await?;
     let arguments = match prepared {
         Some(prepared) => prepared,
         None => {
             let prepared =
                 Box::pin(prepare_or_refresh(context, request, server, lease, &mut definition)).await?;
+            excerpts::refuse(context, &request.options, &prepared.json).await?;
             // Reading files may have taken long.
             requirement = apply_current_policy(context, request, server, &definition).await?;
             prepared

@@ -8,7 +8,7 @@ use serde_json::value::to_raw_value;
 use super::console::Console;
 use super::question;
 use crate::api::units::Limit;
-use crate::api::{Action, Answer, CallOptions, Code, Detach, Error, Format, Request, Shaping};
+use crate::api::{Action, Answer, CallOptions, Code, Detach, Error, Format, LineFilter, Request, Shaping};
 
 #[derive(clap::Args)]
 pub struct CallFlags {
@@ -25,12 +25,20 @@ pub struct CallFlags {
     /// State that the user has agreed to this call, for a tool that needs a confirmation
     #[arg(long)]
     confirm: bool,
+    /// Send an argument even if it holds a shortened result
+    #[arg(long)]
+    allow_excerpt: bool,
 }
 
 impl CallFlags {
     /// `file_refs` says whether the daemon is to replace `file://` strings.
     pub fn options(&self, file_refs: bool) -> CallOptions {
-        CallOptions { timeout: self.timeout, file_refs, ..CallOptions::default() }
+        CallOptions {
+            timeout: self.timeout,
+            file_refs,
+            allow_excerpt: self.allow_excerpt,
+            ..CallOptions::default()
+        }
     }
 
     pub fn request(
@@ -60,6 +68,11 @@ pub struct ResultFlags {
     /// Print only what this jq filter selects from the result's JSON
     #[arg(long, value_name = "FILTER")]
     jq: Option<String>,
+    /// Print only what has changed since your last result of the same tool
+    #[arg(long)]
+    diff: bool,
+    #[command(flatten)]
+    lines: LineFilter,
     /// Save the result's media, or its text if it has none, to this file or folder
     #[arg(long, value_name = "PATH")]
     save: Option<PathBuf>,
@@ -68,11 +81,14 @@ pub struct ResultFlags {
 impl ResultFlags {
     /// What the daemon is asked to do with the result. If the CLI has to save it, the CLI needs all of it.
     pub fn shaping(&self, console: &Console, full: bool) -> Shaping {
-        if self.saves_locally(console) {
-            Shaping { jq: self.jq.clone(), save: None, full: true }
-        } else {
-            Shaping { jq: self.jq.clone(), save: self.save.clone(), full }
-        }
+        let shaping = Shaping {
+            jq: self.jq.clone(),
+            diff: self.diff,
+            lines: self.lines.clone(),
+            save: self.save.clone(),
+            full,
+        };
+        if self.saves_locally(console) { Shaping { save: None, full: true, ..shaping } } else { shaping }
     }
 
     /// Checks that `--detach` can be combined with these flags.
@@ -86,8 +102,8 @@ impl ResultFlags {
 
     /// Sends a request whose action has [`Self::shaping`], and prints or saves its result.
     pub fn run(&self, console: &Console, mut request: Request) -> Result<ExitCode, Error> {
-        let output_format = if self.jq.is_some() || self.save.is_some() {
-            // Either flag makes the daemon answer in text, so only --json prints the reply around that text.
+        let output_format = if self.save.is_some() || self.shaping(console, false).selects() {
+            // These flags make the daemon answer in text, so only --json prints the reply around that text.
             console.format_flag.unwrap_or(Format::Text)
         } else {
             request.format

@@ -164,7 +164,8 @@ impl Console {
         if let Some(error) = error {
             output::error(&error.message);
         }
-        if !prints_json || format == Format::Text {
+        // A text inside JSON may have been cut, and whoever extracts it in a pipe never sees the field `notice`.
+        if !prints_json || format == Format::Text || reply.response.text.is_some() {
             notices.iter().for_each(|notice| output::notice(notice));
         }
         Ok(())

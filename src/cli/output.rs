@@ -104,10 +104,7 @@ pub fn usage(usage: &clap::Error) -> ExitCode {
     // For a tool's argument written as a flag, clap's tip of `-- --name` would only mislead.
     if message.contains("use '-- ") && std::env::args_os().any(|word| word == "call") {
         let first_line = message.lines().next().unwrap_or_default();
-        message = format!(
-            "{first_line}. Write a tool's arguments as key=value. \
-             To search a large result, use: result ID --grep"
-        );
+        message = format!("{first_line}. Write a tool's arguments as key=value.");
     }
     error(message.strip_prefix("error: ").unwrap_or(&message).replace("\n\n", "\n").trim_end());
     ExitCode::from(Code::BadRequest.error(message).exit_status())

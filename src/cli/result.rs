@@ -4,18 +4,14 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use super::console::Console;
-use crate::api::{self, Action, Code, Error, Format};
+use crate::api::{self, Action, Error, Format, LineFilter};
 
 #[derive(clap::Args)]
 pub struct Excerpt {
     /// The id that the shortened result names
     id: String,
-    /// Print only the lines that match, with their numbers; (?i) ignores case
-    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
-    grep: Option<String>,
-    /// Print only these lines: 40-80, 40- or 40
-    #[arg(long, value_name = "A-B")]
-    lines: Option<String>,
+    #[command(flatten)]
+    lines: LineFilter,
     /// Print only what this jq filter selects from the result's JSON
     #[arg(long, value_name = "FILTER")]
     jq: Option<String>,
@@ -29,14 +25,8 @@ pub struct Excerpt {
 
 impl Excerpt {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let lines = match &self.lines {
-            Some(range) => api::Excerpt::parse_lines(range)
-                .map_err(|cause| Code::BadRequest.error(format!("Invalid --lines: {cause}.")))?,
-            None => api::Excerpt::ALL_LINES,
-        };
         let page = self.page.unwrap_or(NonZeroUsize::MIN);
-        let excerpt =
-            api::Excerpt { id: self.id, jq: self.jq, lines, grep: self.grep, page, full: self.full };
+        let excerpt = api::Excerpt { id: self.id, jq: self.jq, lines: self.lines, page, full: self.full };
         console.run(Action::Result(excerpt), Format::Text)
     }
 }

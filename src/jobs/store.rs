@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Error, JobSummary};
+use crate::api::{Error, JobSummary, LineFilter, Shaping};
 use crate::config::{Home, Settings};
 use crate::platform::files;
 use crate::util::bounded_folder::{BoundedFolder, InUse, Limits};
@@ -29,6 +29,12 @@ pub struct JobRecord {
     pub session: String,
     /// The filter that came with the call.
     pub jq: Option<String>,
+    /// The choice of lines that came with the call.
+    #[serde(default, skip_serializing_if = "LineFilter::is_empty")]
+    pub lines: LineFilter,
+    /// Whether the call asked for a diff.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diff: bool,
     /// The paths that `--save` wrote.
     pub saved: Option<String>,
     pub failure: Option<Error>,
@@ -37,13 +43,15 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
-    pub fn new(summary: JobSummary, caller: Option<String>, session: String, jq: Option<String>) -> Self {
+    pub fn new(summary: JobSummary, caller: Option<String>, session: String, shaping: &Shaping) -> Self {
         Self {
             version: FORMAT_VERSION,
             summary,
             caller,
             session,
-            jq,
+            jq: shaping.jq.clone(),
+            lines: shaping.lines.clone(),
+            diff: shaping.diff,
             saved: None,
             failure: None,
             signature: None,

@@ -8,7 +8,7 @@ use jaq_core::{Compiler, Ctx, Vars, data};
 use jaq_json::Val;
 
 use super::inputs::{self, Candidate};
-use super::protocol::{MEMORY_LIMIT, Mode, is_empty_or_null};
+use super::protocol::{Input, MEMORY_LIMIT, Mode, is_empty_or_null};
 use crate::api::units::Size;
 use crate::platform::own_process;
 use crate::util::{subprocess, text};
@@ -92,16 +92,30 @@ fn compile(code: &str) -> Result<Filter, String> {
 /// the outcome for the first candidate.
 fn best_output(filter: &Filter, candidates: &[Candidate]) -> Result<String, String> {
     let mut first_outcome = None;
-    for Candidate { json, is_fallback } in candidates {
+    for Candidate { json, is_fallback, input } in candidates {
         if *is_fallback && matches!(first_outcome, Some(Ok(_))) {
             break;
         }
         match run_filter(filter, json, Strings::Raw) {
-            Ok(output) if output.is_empty() || !is_empty_or_null(&output) => return Ok(output),
-            nulls_or_error => first_outcome = first_outcome.or(Some(nulls_or_error)),
+            Ok(output) if output.is_empty() || !is_empty_or_null(&output) => {
+                return label(Ok(output), *input);
+            }
+            nulls_or_error => first_outcome = first_outcome.or_else(|| Some(label(nulls_or_error, *input))),
         }
     }
-    first_outcome.unwrap_or(Ok(String::new()))
+    first_outcome.unwrap_or_else(|| label(Ok(String::new()), Input::Json))
+}
+
+/// Adds to an outcome what the filter ran on.
+fn label(outcome: Result<String, String>, input: Input) -> Result<String, String> {
+    match (outcome, input.caveat()) {
+        (Ok(mut output), _) => {
+            output.push(input.marker());
+            Ok(output)
+        }
+        (Err(cause), Some(caveat)) => Err(format!("the result {caveat}: {}", text::truncate(&cause, 100))),
+        (Err(cause), None) => Err(cause),
+    }
 }
 
 /// Runs the filter on each JSON value in `inputs`, and returns the outputs on separate lines.

@@ -15,8 +15,9 @@ use crate::platform::own_process;
 use crate::util::clock::{self, show};
 use crate::util::json::JsonText;
 use crate::util::{subprocess, text};
+pub use inputs::{main_json, only_wraps};
 pub use protocol::is_empty_or_null;
-use protocol::{MEMORY_LIMIT, Mode};
+use protocol::{Input, MEMORY_LIMIT, Mode};
 
 /// Limits how many helper processes run at once.
 static HELPER_PERMITS: Semaphore = Semaphore::const_new(4);
@@ -27,14 +28,24 @@ pub async fn check(filter: &str, timeout: Duration) -> Result<(), Error> {
     run_with_timeout(timeout, [filter, "", ""], Mode::Check).await.map(drop)
 }
 
-/// Runs the filter on a tool result. Returns each output on its own line, with strings unquoted.
+pub struct Output {
+    /// Each output on its own line, with strings unquoted.
+    pub text: String,
+    /// Says what the filter ran on, if the result is not JSON.
+    pub notice: Option<String>,
+}
+
+/// Runs the filter on a tool result.
 pub async fn apply(
     filter: &str,
     text: &str,
     structured: Option<&JsonText>,
     timeout: Duration,
-) -> Result<String, Error> {
-    run_with_timeout(timeout, [filter, text, structured.map_or("", JsonText::as_str)], Mode::ToolResult).await
+) -> Result<Output, Error> {
+    let texts = [filter, text, structured.map_or("", JsonText::as_str)];
+    let mut text = run_with_timeout(timeout, texts, Mode::ToolResult).await?;
+    let caveat = text.pop().and_then(Input::from_marker).and_then(Input::caveat);
+    Ok(Output { text, notice: caveat.map(|caveat| format!("The result {caveat}.")) })
 }
 
 /// Runs the filter on exactly `input`. The filter must produce one value or none.

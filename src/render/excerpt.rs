@@ -2,17 +2,13 @@
 
 use std::ops::Range;
 
+use super::note::Source;
 use crate::api::units::Size;
 use crate::util::text;
 
 /// Returns the head and tail of `text`, which together take half of `budget`. A note between them says how
-/// to read the rest of the stored result `id`: with the gateway's tool for an MCP host, or else with the CLI.
-pub fn head_and_tail(text: &str, budget: usize, id: &str, is_for_host: bool) -> String {
-    let how_to_read = if is_for_host {
-        format!("call the `result` tool with id \"{id}\" and grep, page or jq")
-    } else {
-        format!("mcp-on-demand result {id} with --grep REGEX, --lines A-B, --page N, --jq FILTER or --full")
-    };
+/// to read the rest.
+pub fn head_and_tail(text: &str, budget: usize, source: Source) -> String {
     let head = first_page(text, budget / 3);
     let last_bytes = &text[text.ceil_char_boundary(text.len().saturating_sub(budget / 6))..];
     let tail = match last_bytes.split_once('\n') {
@@ -28,12 +24,14 @@ pub fn head_and_tail(text: &str, budget: usize, id: &str, is_for_host: bool) -> 
     } else {
         format!("Line {first_omitted} is not shown in full.")
     };
-    format!(
-        "{}\n[… {omitted} The result has {} ({}). To read more: {how_to_read}]\n{tail}",
-        head.strip_suffix('\n').unwrap_or(head),
-        text::count(text.lines().count(), "line"),
-        Size(text.len() as u64),
-    )
+    let size = Size(text.len() as u64);
+    let summary = format!("{omitted} The result has {} ({size}).", text::count(text.lines().count(), "line"));
+    let note = source.note(
+        &summary,
+        "--grep REGEX, --lines A-B, --page N, --jq FILTER or --full",
+        "grep, page or jq",
+    );
+    format!("{}\n{note}\n{tail}", head.strip_suffix('\n').unwrap_or(head))
 }
 
 /// Splits `text` into pages of at most `budget` bytes. Concatenating the pages gives exactly `text`.
@@ -72,10 +70,13 @@ mod tests {
     #[test]
     fn the_note_names_the_lines_between_the_head_and_the_tail() {
         let text: String = (10..100).map(|number| format!("{number}\n")).collect();
-        let excerpt = head_and_tail(&text, 30, "7", false);
+        let excerpt = head_and_tail(&text, 30, Source { id: "7", is_for_host: false });
         assert!(excerpt.starts_with("10\n11\n12\n[… Lines 4-89 are not shown."), "{excerpt}");
         assert!(excerpt.contains("mcp-on-demand result 7 ") && excerpt.ends_with("]\n99\n"), "{excerpt}");
-        assert!(head_and_tail(&"x".repeat(100), 30, "7", true).contains("Line 1 is not shown in full."));
+        assert!(
+            head_and_tail(&"x".repeat(100), 30, Source { id: "7", is_for_host: true })
+                .contains("Line 1 is not shown in full.")
+        );
     }
 
     #[test]

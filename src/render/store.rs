@@ -16,7 +16,7 @@ const FORMAT_VERSION: u32 = 1;
 /// All the media of one result count as one result.
 const MAX_RESULTS: u64 = 2000;
 /// The length of an id. Ids consist of digits, which take fewer tokens than letters.
-const ID_LENGTH: usize = 9;
+pub const ID_LENGTH: usize = 9;
 /// How much of a result's file is read to find its caller and server, which come before its text.
 const HEADER_BYTES: u64 = 4096;
 
@@ -102,6 +102,11 @@ impl ResultStore {
             text: json::member(&members, "text")?,
             structured: members.get("structured").map(|&raw| raw.into()),
         })
+    }
+
+    /// Whether this caller has a result with the id `id`, which must consist of digits.
+    pub fn contains(&self, id: &str) -> bool {
+        read_consumer(self.folder.path(), id).is_some_and(|consumer| consumer.caller == self.caller)
     }
 
     pub fn delete_expired(&self) {

@@ -42,6 +42,7 @@ pub async fn run(
         timeout: request.options.timeout.or(workflow.batch.options.timeout),
         file_refs: true,
         file_base: Some(home.workflows()),
+        allow_excerpt: request.options.allow_excerpt,
     };
     batch::run(context, &Batch { options, params: Arc::new(params), ..workflow.batch.clone() }).await?;
 

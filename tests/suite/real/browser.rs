@@ -99,6 +99,30 @@ fn scripts_and_screenshots_work_and_stop_leaves_no_chromium() {
 
 #[test]
 #[ignore = "needs tests/real/run"]
+fn a_diff_of_snapshots_stays_small_when_a_reload_renumbers_every_element() {
+    let sandbox = Sandbox::new();
+    sandbox.configure(json!({"browser": config_entry()}));
+    let rows = |range: std::ops::Range<u32>| -> String {
+        range.map(|row| format!("<p><a href=#{row}>Item {row}</a> <button>Delete</button></p>")).collect()
+    };
+    let file = sandbox.write("page.html", rows(0..60));
+    let page = format!("pageId={}", open_page(&sandbox, &format!("file://{}", file.display())));
+    let snapshot = |flag| sandbox.run(&["call", "browser", "take_snapshot", &page, flag]).ok().stdout;
+    let whole = snapshot("--text");
+
+    sandbox.write("page.html", format!("{}<h2>Sale</h2>{}", rows(0..20), rows(20..60)));
+    sandbox.run(&["call", "browser", "navigate_page", &page, "type=reload"]).ok();
+    let diff = snapshot("--diff");
+    assert_contains(&diff, "The unchanged elements have new ids: uid=1_0..");
+    let changed: Vec<_> = diff.lines().filter(|line| line.starts_with(['+', '-'])).collect();
+    assert!(matches!(changed[..], [line] if line.contains("heading \"Sale\"")), "{diff}");
+    let (diff_tokens, whole_tokens) = (count_tokens(&diff), count_tokens(&whole));
+    println!("a diff after a reload: {diff_tokens} tokens; the snapshot: {whole_tokens}");
+    assert!(diff_tokens * 5 < whole_tokens, "{diff}");
+}
+
+#[test]
+#[ignore = "needs tests/real/run"]
 fn killing_the_daemon_leaves_no_chromium() {
     let sandbox = Sandbox::new();
     sandbox.configure(json!({"browser": config_entry()}));

@@ -6,6 +6,7 @@ use serde_json::Map;
 use serde_json::value::RawValue;
 
 use super::definitions::CALL_FIELDS;
+use super::flags;
 use crate::actions::ActionRouter;
 use crate::api::{Action, Code, Detach, Error, Format, JobCommand, Request, Response};
 use crate::call::{ClientPeer, RequestContext};
@@ -133,6 +134,12 @@ fn to_request(action: &str, command: Option<&str>, mut arguments: Params) -> Res
         return Err(Code::BadRequest
             .error(format!("Unknown field {key}. Nothing ran; put the tool's own arguments in args.")));
     }
+    let flags =
+        match arguments.take("flags").map(|flags| serde_json::from_str::<Option<String>>(flags.as_str())) {
+            Some(Err(_)) => return Err(Code::BadRequest.error("Invalid field flags: expected one string.")),
+            Some(Ok(flags)) => flags,
+            None => None,
+        };
     let mut fields = JsonText::empty_object().with("action", &action).with("command", &command);
     for (argument, field) in FIELDS {
         let value = arguments.take(argument).or_else(|| args_alias.take_if(|_| argument == "args"));
@@ -141,7 +148,12 @@ fn to_request(action: &str, command: Option<&str>, mut arguments: Params) -> Res
         }
     }
     match Request::from_members(json::members(fields.as_str()).unwrap_or_default()) {
-        Ok(request) => Ok(Request { format: Format::Text, ..request }),
+        Ok(mut request) => {
+            if let Some(flags) = flags {
+                flags::apply(&flags, &mut request.action)?;
+            }
+            Ok(Request { format: Format::Text, ..request })
+        }
         Err(Error { mut message, .. }) => {
             for (argument, field) in FIELDS {
                 message = message.replace(field, argument);

@@ -5,31 +5,33 @@ use serde_json::{Value, json};
 use crate::util::json::JsonText;
 
 /// The fields that `call` and `call_readonly` take.
-pub const CALL_FIELDS: [&str; 5] = ["server", "tool", "args", "jq", "answers"];
+pub const CALL_FIELDS: [&str; 7] = ["server", "tool", "args", "jq", "grep", "flags", "answers"];
 
 pub fn own_tools() -> Vec<JsonText> {
     let string = json!({"type": "string"});
     // Some hosts take an object that declares no properties for one that allows none.
     let open_object = json!({"type": "object", "additionalProperties": true});
     let strings = json!({"type": "array", "items": string});
-    let call_fields =
-        json!({"server": string, "tool": string, "args": open_object, "jq": string, "answers": strings});
+    let call_fields = json!({
+        "server": string, "tool": string, "args": open_object,
+        "jq": string, "grep": string, "flags": string, "answers": strings,
+    });
     let tools = [
         read_only(tool(
             "search",
-            "Find tools on the user's MCP servers by what they do. No query lists the servers.",
+            "Find tools on the user's MCP servers by purpose. No query lists the servers.",
             json!({"query": string}),
             &[],
         )),
         read_only(tool(
             "describe",
-            "Show a tool's arguments, or all tools of a server.",
+            "Show a tool's arguments, or a server's tools.",
             json!({"server": string, "tool": string}),
             &["server"],
         )),
         tool(
             "call",
-            "Call a tool that search found. jq filters its JSON result.",
+            "Call a tool that search found. flags: -C2 -i -c --lines --diff",
             call_fields.clone(),
             &["server", "tool"],
         ),
@@ -41,20 +43,20 @@ pub fn own_tools() -> Vec<JsonText> {
         )),
         read_only(tool(
             "read",
-            "Get a server's resource or prompt, or list them.",
+            "Get or list a server's resources or prompts.",
             json!({"server": string, "uri": string, "prompt": string, "args": open_object}),
             &["server"],
         )),
         read_only(tool(
             "result",
-            "Read more of a result that was cut short.",
-            json!({"id": string, "grep": string, "page": {"type": "integer"}, "jq": string}),
+            "Read more of a cut result.",
+            json!({"id": string, "grep": string, "flags": string, "page": {"type": "integer"}, "jq": string}),
             &["id"],
         )),
         tool(
             "job",
-            "Wait for a slow call's result, or cancel it.",
-            json!({"id": string, "cancel": {"type": "boolean"}}),
+            "Wait for or cancel a slow call.",
+            json!({"id": string, "flags": string, "cancel": {"type": "boolean"}}),
             &["id"],
         ),
     ];

@@ -3,6 +3,7 @@
 mod calls;
 mod definitions;
 mod direct;
+mod flags;
 mod instructions;
 mod service;
 
