@@ -1,6 +1,6 @@
 //! Reads the arguments of `npx` and of `npm exec`.
 
-use super::{Invocation, Options, own_registry, parse_source, unsupported};
+use super::invocation::{Invocation, Options, own_registry, parse_source, unsupported};
 use crate::config::package::{Registry, Source};
 use crate::util::text;
 

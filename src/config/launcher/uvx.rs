@@ -1,6 +1,6 @@
 //! Reads the arguments of `uvx` and of `uv tool run`.
 
-use super::{Invocation, Options, own_registry, parse_source, unsupported};
+use super::invocation::{Invocation, Options, own_registry, parse_source, unsupported};
 use crate::config::package::{Registry, Source};
 
 /// The switches that change only what uv prints or caches.

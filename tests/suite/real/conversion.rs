@@ -57,7 +57,7 @@ fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
 #[ignore = "needs tests/real/run"]
 fn the_packages_beside_the_server_are_pinned_and_stay_through_an_update() {
     let registry = Registry::start();
-    let sandbox = registry.sandbox();
+    let sandbox = registry.sandbox().with_uv();
     let publish = |package: &Package| {
         registry.publish_npm(package);
         registry.publish_pypi(package);
@@ -90,6 +90,8 @@ fn an_entry_stays_as_it_is_if_the_installed_server_does_not_start() {
     let sandbox = registry.sandbox();
     sandbox.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
     let before = read_config(&sandbox);
-    sandbox.run(&["install", "s"]).fails(3, "this version crashes");
+    let refused = sandbox.run(&["install", "s"]);
+    assert_eq!(refused.status, Some(3), "{refused:?}");
+    assert_contains(refused.stderr, "this version crashes");
     assert_eq!(read_config(&sandbox), before);
 }

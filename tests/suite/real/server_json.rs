@@ -55,7 +55,7 @@ fn an_older_file_installs_a_python_package_with_its_extra_and_program() {
         extra: Some("mcp"),
         ..Package::new("tiny", "1.0")
     });
-    let sandbox = registry.sandbox();
+    let sandbox = registry.sandbox().with_uv();
     let file = json!({"packages": [{
         "registry_name": "pypi", "name": "tiny", "version": "", "package_arguments": null,
         "runtime_arguments": [
