@@ -22,6 +22,15 @@ fn with_own_registries() -> Sandbox {
     sandbox
 }
 
+/// Runs a command that downloads, and returns its stdout. A registry may take longer than [`DEADLINE`], so only the
+/// command's own time limits apply.
+#[track_caller]
+fn download(sandbox: &Sandbox, args: &[&str]) -> String {
+    let output = sandbox.command(args).output().unwrap();
+    assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
 /// Returns the version in the pin of `s`, after checking that the server answers `call`.
 #[track_caller]
 fn working_version(sandbox: &Sandbox, call: &[&str], expected: &str) -> String {
@@ -39,7 +48,7 @@ fn working_version(sandbox: &Sandbox, call: &[&str], expected: &str) -> String {
 /// Takes the installed server `s` from the first of `versions` to the second, and back with no network.
 fn update_and_roll_back(sandbox: &Sandbox, [old, new]: [&str; 2], call: &[&str], expected: &str) {
     assert_eq!(working_version(sandbox, call, expected), old);
-    assert_contains(sandbox.run(&["update", "s", "--to", new]).ok().stdout, new);
+    assert_contains(download(sandbox, &["update", "s", "--to", new]), new);
     assert_eq!(working_version(sandbox, call, expected), new);
     sandbox.run(&["shutdown"]).ok();
 
@@ -71,7 +80,7 @@ fn a_server_from_npm_is_converted_updated_and_rolled_back_offline() {
     let note = sandbox.write("notes/note.txt", "héllo");
     let package = format!("@modelcontextprotocol/server-filesystem@{}", versions[0]);
     sandbox.configure(json!({"s": {"command": "npx", "args": ["-y", package, "~/notes"]}}));
-    sandbox.run(&["install", "s"]).ok();
+    download(&sandbox, &["install", "s"]);
     update_and_roll_back(
         &sandbox,
         versions,
@@ -85,6 +94,6 @@ fn a_server_from_npm_is_converted_updated_and_rolled_back_offline() {
 fn a_server_from_pypi_is_installed_updated_and_rolled_back_offline() {
     let versions = ["2026.10.10", "2026.10.19"];
     let sandbox = with_own_registries();
-    sandbox.run(&["install", "s", &format!("pypi:mcp-server-time=={}", versions[0])]).ok();
+    download(&sandbox, &["install", "s", &format!("pypi:mcp-server-time=={}", versions[0])]);
     update_and_roll_back(&sandbox, versions, &["get_current_time", "timezone=Asia/Tokyo"], "+09:00");
 }
