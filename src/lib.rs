@@ -18,6 +18,7 @@
 //! | `process` | What a server is started with, its stderr and its resource usage |
 //! | `catalog`, `schema`, `jq` | Cached tool lists and search; typing arguments; filters, in a helper process |
 //! | `render`, `upstream` | Compact text for tools and results, and the result store; the MCP client |
+//! | `embeddings` | The model for search by meaning: its download, its helper process and its vectors |
 //! | `session` | The supervisor, session actors, the pure lifecycle and leases |
 //! | `call` | The call pipeline |
 //! | `jobs`, `workflow` | Jobs and open calls, which outlive their request; batches and saved workflows |
@@ -39,6 +40,7 @@ mod client;
 mod config;
 mod daemon;
 mod demo;
+mod embeddings;
 #[cfg(feature = "test-support")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -68,6 +70,7 @@ pub fn run() -> ExitCode {
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
         Some(subprocess::SHIM) => platform::tree::run_shim(),
         Some(subprocess::TOKEN_COUNTER) => telemetry::savings::helper::run(),
+        Some(subprocess::EMBEDDINGS) => embeddings::helper::run(),
         Some(subprocess::JQ) => jq::helper::run(),
         Some(subprocess::GREP) => render::grep::run_helper(),
         Some(subprocess::DEMO) => demo::run(),

@@ -45,7 +45,7 @@ impl AuditSubject {
                 (Some(&approve.server), Some(&approved_tools).filter(|tools| !tools.is_empty()), true)
             }
             Action::Token(command) => (None, command.name(), command.name().is_some()),
-            Action::Shutdown => (None, None, true),
+            Action::Index(_) | Action::Shutdown => (None, None, true),
             Action::Doctor { .. }
             | Action::Skill(_)
             | Action::Run(None)

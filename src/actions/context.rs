@@ -21,6 +21,7 @@ use crate::catalog::Catalog;
 use crate::catalog::search::Index;
 use crate::config::servers::Entries;
 use crate::config::{Home, Scope, Server, Settings};
+use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::render::store::ResultStore;
 use crate::session::{SessionDeps, Status};
@@ -39,6 +40,7 @@ pub struct DaemonState {
     pub last_results: LastResults,
     /// The latest search indexes, newest first. Callers and projects each see different servers.
     pub search_indexes: tokio::sync::Mutex<VecDeque<Arc<Index>>>,
+    pub embeddings: Embeddings,
     /// The requests and jobs under way, which the daemon waits for before it exits.
     pub in_progress: TaskTracker,
     /// Once this fires, no action is accepted, and the daemon drains and exits.

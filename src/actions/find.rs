@@ -83,6 +83,34 @@ pub async fn describe(context: &ActionContext, name: &str, tool: &str) -> Result
 }
 
 pub async fn search(context: &ActionContext, search: Search) -> Result<Response, Error> {
+    let (discovered, index) = searchable_tools(context).await?;
+    let similarities =
+        context.daemon.embeddings.similarities(&index, &search.query).await.unwrap_or_else(|cause| {
+            context.add_notice(format!("Only words were matched, because {cause}"));
+            Vec::new()
+        });
+    let is_for_host = context.is_for_host();
+    let matches = compute::if_large(index.size(), move || {
+        summarized_matches(&index, &search, &similarities, is_for_host)
+    })
+    .await;
+    for found in &matches {
+        let credited =
+            discovered[&found.mcp_name].entry.as_ref().map_or(&found.mcp_name, |server| &server.name);
+        context.shared().savings.delivered(credited, found.summary.as_str().into());
+    }
+    let list_servers = how_to_list_servers(context);
+    let lines =
+        matches.iter().map(|found| format!("{} {}", text::shell_quote(&found.mcp_name), found.summary));
+    let text =
+        lines_or(lines, &format!("No tool matches. Try other words. {list_servers} to list the servers."));
+    Ok(context.respond(&data::Matches { matches }, text))
+}
+
+/// Returns the servers that the caller may use, and the index of the tools that they may see.
+pub async fn searchable_tools(
+    context: &ActionContext,
+) -> Result<(IndexMap<String, DiscoveredServer>, Arc<Index>), Error> {
     let discovered = discover(context).await?;
     let mut sources = Vec::new();
     let mut unlisted = Vec::new();
@@ -96,27 +124,19 @@ pub async fn search(context: &ActionContext, search: Search) -> Result<Response,
             Err(_) => unlisted.push(name.as_str()),
         }
     }
-    let list_servers =
-        if context.is_for_host() { "Call search without a query" } else { "Run `mcp-on-demand servers`" };
     if !unlisted.is_empty() {
         let names = text::printable_name(&unlisted.join(", "));
-        context.add_notice(format!("Not searched: {names}. {list_servers} to see each server's error."));
+        context.add_notice(format!(
+            "Not searched: {names}. {} to see each server's error.",
+            how_to_list_servers(context)
+        ));
     }
-
     let index = search_index(context, sources).await;
-    let is_for_host = context.is_for_host();
-    let matches =
-        compute::if_large(index.size(), move || summarized_matches(&index, &search, is_for_host)).await;
-    for found in &matches {
-        let credited =
-            discovered[&found.mcp_name].entry.as_ref().map_or(&found.mcp_name, |server| &server.name);
-        context.shared().savings.delivered(credited, found.summary.as_str().into());
-    }
-    let lines =
-        matches.iter().map(|found| format!("{} {}", text::shell_quote(&found.mcp_name), found.summary));
-    let text =
-        lines_or(lines, &format!("No tool matches. Try other words. {list_servers} to list the servers."));
-    Ok(context.respond(&data::Matches { matches }, text))
+    Ok((discovered, index))
+}
+
+fn how_to_list_servers(context: &ActionContext) -> &'static str {
+    if context.is_for_host() { "Call search without a query" } else { "Run `mcp-on-demand servers`" }
 }
 
 pub async fn skill(context: &ActionContext, wanted: Skill) -> Result<Response, Error> {
@@ -197,13 +217,18 @@ async fn catalog(context: &ActionContext, server: &Arc<Server>) -> Result<Arc<Ca
     Ok(catalogs.visible(server, all_tools))
 }
 
-fn summarized_matches(index: &Index, search: &Search, is_for_host: bool) -> Vec<SearchMatch> {
+fn summarized_matches(
+    index: &Index,
+    search: &Search,
+    similarities: &[f32],
+    is_for_host: bool,
+) -> Vec<SearchMatch> {
     let summarize = |(server, tool): (&str, Tool)| SearchMatch {
         mcp_name: server.to_owned(),
         tool_name: tool.name.to_owned(),
         summary: summary::tool_for_search(tool) + read_only_mark(is_for_host, tool),
     };
-    index.search(&search.query, search.limit.get()).into_iter().map(summarize).collect()
+    index.search(&search.query, similarities, search.limit.get()).into_iter().map(summarize).collect()
 }
 
 async fn search_index(context: &ActionContext, sources: Vec<Source>) -> Arc<Index> {

@@ -9,6 +9,7 @@ mod discovery;
 mod doctor;
 mod find;
 mod gateway;
+mod index;
 mod jobs;
 mod last_results;
 mod login;

@@ -17,12 +17,15 @@ use super::context::{ActionContext, DaemonState};
 use super::gateway::{self, KnownServer};
 use super::pass_through::{self, PassThroughRequest};
 use super::questions::ApiPeer;
-use super::{calls, doctor, find, jobs, login, logs, overview, pins, resources, results, sessions, tokens};
+use super::{
+    calls, doctor, find, index, jobs, login, logs, overview, pins, resources, results, sessions, tokens,
+};
 use crate::api::{Action, Answer, Error, Event, Format, Health, Principal, Request, Response, SessionState};
 use crate::auth::{self, Authenticator};
 use crate::call::{CallContext, CallDeps, ClientPeer, CurrentClient, Frontend, RequestContext};
 use crate::catalog::Catalog;
 use crate::config::{Home, Settings, Survey};
+use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::platform::peer::UserId;
 use crate::process::LaunchContext;
@@ -60,6 +63,7 @@ async fn route(context: &ActionContext, action: Action) -> Result<Response, Erro
             find::describe(context, &server, &tool).await
         }
         Action::Search(search) => find::search(context, search).await,
+        Action::Index(command) => index::index(context, command).await,
         Action::Run(None) => Ok(find::workflows(context).await),
         Action::Skill(skill) => find::skill(context, skill).await,
         Action::Start(start) => sessions::start(context, start).await,
@@ -79,7 +83,8 @@ async fn route(context: &ActionContext, action: Action) -> Result<Response, Erro
     }
 }
 
-/// Whether an action only waits for servers to start, so that a shutdown loses nothing by ending it at once.
+/// Whether an action only waits for servers to start or fills a cache, so that a shutdown loses nothing by ending it
+/// at once.
 fn only_waits_for_starts(action: &Action) -> bool {
     matches!(
         action,
@@ -89,6 +94,7 @@ fn only_waits_for_starts(action: &Action) -> bool {
             | Action::Tools { .. }
             | Action::Describe { .. }
             | Action::Search(_)
+            | Action::Index(_)
             | Action::Skill(_)
             | Action::Doctor { .. }
             | Action::Review(_)
@@ -151,6 +157,7 @@ impl ActionRouter {
             discovery: Default::default(),
             last_results: Default::default(),
             search_indexes: Default::default(),
+            embeddings: Embeddings::new(home, &settings),
             in_progress,
             shutdown: CancellationToken::new(),
             deps: Rc::new(CallDeps::start(settings, shared, results)),

@@ -20,6 +20,7 @@ pub enum Action {
     Run(Option<Call>),
     Job(JobCommand),
     Search(Search),
+    Index(IndexCommand),
     Servers,
     Tools {
         server: String,
@@ -101,6 +102,7 @@ impl Action {
             | Self::Restart { .. }
             | Self::Doctor { .. }
             | Self::Approve(_)
+            | Self::Index(_)
             | Self::Token(_)
             | Self::Shutdown => true,
         }
@@ -125,6 +127,7 @@ impl Action {
             | Self::Restart { .. }
             | Self::Doctor { .. }
             | Self::Review(_)
+            | Self::Index(_)
             | Self::Skill(_) => true,
             Self::Job(_)
             | Self::Result(_)
@@ -333,6 +336,16 @@ pub struct Approve {
     pub server: String,
     /// The tools to approve. An empty list approves every reviewed change.
     pub tools: Vec<String>,
+}
+
+/// Turns search by meaning on or off.
+#[derive(Debug)]
+pub enum IndexCommand {
+    On {
+        /// A model's name or absolute folder. `None` keeps the model in use, or else chooses the default.
+        model: Option<String>,
+    },
+    Off,
 }
 
 #[derive(Debug)]

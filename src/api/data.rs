@@ -61,6 +61,15 @@ pub struct Matches {
     pub matches: Vec<SearchMatch>,
 }
 
+/// The reply to `index`.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Indexed {
+    /// `None` means that search by meaning is off.
+    pub model: Option<String>,
+    pub tool_count: usize,
+}
+
 /// The reply to `start` and `restart`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

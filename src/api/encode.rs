@@ -3,7 +3,8 @@
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::action::{
-    Action, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Login, Shaping, Step, TokenCommand,
+    Action, Batch, Call, CallOptions, Detach, Excerpt, IndexCommand, JobCommand, Login, Shaping, Step,
+    TokenCommand,
 };
 use super::assignment::{Assigned, Assignment};
 use super::line_filter::LineFilter;
@@ -133,6 +134,8 @@ impl<M: SerializeMap> Fields<M> {
                 self.required("limit", &logs.limit)?;
                 self.flag("follow", logs.follow)
             }
+            Action::Index(IndexCommand::On { model }) => self.optional("model", model),
+            Action::Index(IndexCommand::Off) => self.flag("off", true),
             Action::Doctor { server } => self.optional("mcpName", server),
             Action::Review(review) => {
                 self.optional("mcpName", &review.server)?;
@@ -321,6 +324,8 @@ mod tests {
         r#"{"action":"list","stream":true,"format":"text","interactive":true,"confirm":true,"inlineMedia":true}"#,
         r#"{"action":"status"}"#,
         r#"{"action":"logs","mcpName":"s","limit":0,"follow":true,"stream":true}"#,
+        r#"{"action":"index","model":"m"}"#,
+        r#"{"action":"index","off":true}"#,
         r#"{"action":"doctor","mcpName":"s"}"#,
         r#"{"action":"review","mcpName":"s","showHeld":true}"#,
         r#"{"action":"approve","mcpName":"s","tools":["t"]}"#,

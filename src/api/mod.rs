@@ -25,8 +25,8 @@ mod stdio_host;
 pub mod units;
 
 pub use action::{
-    Action, Approve, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login, Logs, Read,
-    Review, Search, Shaping, Skill, Start, Step, TokenCommand,
+    Action, Approve, Batch, Call, CallOptions, Detach, Excerpt, IndexCommand, JobCommand, Listing, Login,
+    Logs, Read, Review, Search, Shaping, Skill, Start, Step, TokenCommand,
 };
 pub use assignment::{Assigned, Assignment};
 pub use check::{Check, CheckStatus};

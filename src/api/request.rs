@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use strum::VariantNames;
 
 use super::action::{
-    Action, Approve, Batch, Call, CallOptions, Detach, Excerpt, JobCommand, Listing, Login, Logs, Read,
-    Review, Search, Shaping, Skill, Start, Step, TokenCommand,
+    Action, Approve, Batch, Call, CallOptions, Detach, Excerpt, IndexCommand, JobCommand, Listing, Login,
+    Logs, Read, Review, Search, Shaping, Skill, Start, Step, TokenCommand,
 };
 use super::assignment::{Assigned, Assignment};
 use super::units::Limit;
@@ -173,6 +173,8 @@ impl<'a> Fields<'a> {
             "servers" => Action::Servers,
             "tools" => Action::Tools { server: server()? },
             "describe" => Action::Describe { server: server()?, tool: self.required("toolName")? },
+            "index" if self.flag("off")? => Action::Index(IndexCommand::Off),
+            "index" => Action::Index(IndexCommand::On { model: self.optional("model")? }),
             "search" => Action::Search(Search {
                 query: self.required("query")?,
                 limit: self.optional("limit")?.unwrap_or(Search::DEFAULT_LIMIT),

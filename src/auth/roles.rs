@@ -17,6 +17,7 @@ pub enum Permission {
     ReadDaemonLog,
     RunDoctor,
     ApproveChanges,
+    ManageSearch,
     ManageTokens,
     ShutDown,
     ActForOthers,
@@ -37,6 +38,7 @@ impl Permission {
             Self::ReadDaemonLog => (Role::Admin, "read the daemon's log"),
             Self::RunDoctor => (Role::Admin, "run doctor"),
             Self::ApproveChanges => (Role::Admin, "review or approve changed definitions"),
+            Self::ManageSearch => (Role::Admin, "turn search by meaning on or off"),
             Self::ManageTokens => (Role::Admin, "manage tokens"),
             Self::ShutDown => (Role::Admin, "shut the daemon down"),
             Self::ActForOthers => (Role::Admin, "act for another caller"),
@@ -44,7 +46,7 @@ impl Permission {
     }
 
     fn affects_every_server(self) -> bool {
-        matches!(self, Self::ReadDaemonLog | Self::ManageTokens | Self::ShutDown)
+        matches!(self, Self::ReadDaemonLog | Self::ManageSearch | Self::ManageTokens | Self::ShutDown)
     }
 
     fn needed_for(action: &Action) -> Self {
@@ -71,6 +73,7 @@ impl Permission {
             Action::Logs(Logs { server: None, .. }) => Self::ReadDaemonLog,
             Action::Doctor { .. } => Self::RunDoctor,
             Action::Review(_) | Action::Approve(_) => Self::ApproveChanges,
+            Action::Index(_) => Self::ManageSearch,
             Action::Token(_) => Self::ManageTokens,
             Action::Shutdown => Self::ShutDown,
         }

@@ -12,6 +12,7 @@ mod discover;
 mod doctor;
 mod edit;
 mod import;
+mod index;
 mod install;
 mod installing;
 mod job;
@@ -118,6 +119,8 @@ enum Command {
     Job(job::Job),
     /// Find tools on all servers
     Search(discover::Search),
+    /// Make search match meanings too, with a small model that this downloads
+    Index(index::Index),
     /// Show every configured server
     Servers,
     /// Show a server's tools, one line each
@@ -273,6 +276,7 @@ fn run_command(
         Command::Service(service) => service.run(&console()?.require_own_daemon("service")?),
         Command::Ui => ui::run(&console()?),
         Command::Search(search) => search.run(&console()?),
+        Command::Index(index) => index.run(&console()?),
         Command::Servers => console()?.run(Action::Servers, Format::Text),
         Command::Tools { name } => console()?.run(Action::Tools { server: name }, Format::Text),
         Command::Describe(describe) => describe.run(&console()?),

@@ -64,7 +64,7 @@ impl LaunchContext {
         }
     }
 
-    pub(super) fn variables(&self) -> BTreeMap<String, String> {
+    pub fn variables(&self) -> BTreeMap<String, String> {
         let layers = self
             .env
             .iter()

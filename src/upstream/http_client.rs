@@ -1,8 +1,9 @@
-//! Builds the HTTP client for a remote server and its OAuth issuer.
+//! Builds the HTTP client for a remote server and its OAuth issuer, and the one for downloads.
 //!
 //! Proxies and certificates come from the variables of the command that started the session, and not from the
 //! daemon's own environment. Every error here continues a sentence that begins with the server's name.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,35 +22,45 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Node and uvicorn close a connection after five idle seconds. A call that met the close half way
 /// could not be repeated, so an older connection is not used again.
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const DOWNLOAD_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 5;
 const MAX_BUNDLE_SIZE: u64 = 16 << 20;
 const CA_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
 pub async fn build(endpoint: &Endpoint) -> Result<Client, String> {
-    build_with(endpoint, |builder| builder).await
+    build_with(endpoint.variables.clone(), endpoint.ca_file.clone(), |builder| builder).await
 }
 
 pub async fn build_with_cookies(
     endpoint: &Endpoint,
     cookies: Arc<impl CookieStore + 'static>,
 ) -> Result<Client, String> {
-    build_with(endpoint, move |builder| builder.cookie_provider(cookies.clone())).await
+    let adjust = move |builder: ClientBuilder| builder.cookie_provider(cookies.clone());
+    build_with(endpoint.variables.clone(), endpoint.ca_file.clone(), adjust).await
+}
+
+/// Builds a client for public files whose hash the caller checks. It follows redirects to other origins.
+pub async fn download_client(variables: BTreeMap<String, String>) -> Result<Client, String> {
+    let adjust = |builder: ClientBuilder| {
+        builder.redirect(redirect::Policy::limited(MAX_REDIRECTS)).read_timeout(DOWNLOAD_STALL_TIMEOUT)
+    };
+    build_with(variables, None, adjust).await
 }
 
 async fn build_with(
-    endpoint: &Endpoint,
+    variables: BTreeMap<String, String>,
+    ca_file: Option<PathBuf>,
     adjust: impl Fn(ClientBuilder) -> ClientBuilder + Send + 'static,
 ) -> Result<Client, String> {
-    let endpoint = endpoint.clone();
     // Reading the system's certificates takes milliseconds.
     blocking::always(move || {
-        let certificates = extra_certificates(&endpoint)?;
-        if let Ok(client) = adjust(builder(&endpoint)?).tls_certs_merge(certificates.clone()).build() {
+        let certificates = extra_certificates(&variables, ca_file.as_deref())?;
+        if let Ok(client) = adjust(builder(&variables)?).tls_certs_merge(certificates.clone()).build() {
             return Ok(client);
         }
         // The system may have no certificates of its own.
-        let client = adjust(builder(&endpoint)?).tls_certs_only(certificates).build();
+        let client = adjust(builder(&variables)?).tls_certs_only(certificates).build();
         client.map_err(|cause| format!("has no HTTP client: {}", root_cause(&cause)))
     })
     .await
@@ -84,7 +95,7 @@ pub async fn read_body(response: &mut Response, limit: usize) -> Result<Option<V
     Ok(Some(body))
 }
 
-fn builder(endpoint: &Endpoint) -> Result<ClientBuilder, String> {
+fn builder(variables: &BTreeMap<String, String>) -> Result<ClientBuilder, String> {
     let mut builder = Client::builder()
         .user_agent(format!("mcp-on-demand/{}", api::version()))
         .connect_timeout(CONNECT_TIMEOUT)
@@ -92,7 +103,7 @@ fn builder(endpoint: &Endpoint) -> Result<ClientBuilder, String> {
         .redirect(redirect::Policy::custom(follow_within_origin))
         .referer(false)
         .no_proxy();
-    for proxy in proxies(endpoint)? {
+    for proxy in proxies(variables)? {
         builder = builder.proxy(proxy);
     }
     Ok(builder)
@@ -110,13 +121,13 @@ fn follow_within_origin(attempt: redirect::Attempt) -> redirect::Action {
     }
 }
 
-fn proxies(endpoint: &Endpoint) -> Result<Vec<Proxy>, String> {
+fn proxies(variables: &BTreeMap<String, String>) -> Result<Vec<Proxy>, String> {
     type Constructor = fn(String) -> reqwest::Result<Proxy>;
     // The lower-case spelling wins, as it does for curl.
     let variable = |name: &str| {
         [name.to_lowercase(), name.to_owned()]
             .iter()
-            .find_map(|name| endpoint.variables.get(name).filter(|value| !value.is_empty()))
+            .find_map(|name| variables.get(name).filter(|value| !value.is_empty()))
     };
     let exempt = variable("NO_PROXY").map_or("", String::as_str);
     if exempt.trim() == "*" {
@@ -137,17 +148,20 @@ fn proxies(endpoint: &Endpoint) -> Result<Vec<Proxy>, String> {
 }
 
 /// The certificate authorities to trust beside the system's.
-fn extra_certificates(endpoint: &Endpoint) -> Result<Vec<Certificate>, String> {
+fn extra_certificates(
+    variables: &BTreeMap<String, String>,
+    ca_file: Option<&Path>,
+) -> Result<Vec<Certificate>, String> {
     let mut paths: Vec<_> =
-        CA_VARIABLES.iter().filter_map(|name| endpoint.variables.get(*name)).map(PathBuf::from).collect();
-    for folder in endpoint.variables.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths) {
+        CA_VARIABLES.iter().filter_map(|name| variables.get(*name)).map(PathBuf::from).collect();
+    for folder in variables.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths) {
         if let Ok(entries) = folder.read_dir() {
             paths.extend(entries.flatten().map(|entry| entry.path()));
         }
     }
     // These variables are meant for other programs too, so a stale one is no error.
     let mut certificates: Vec<_> = paths.iter().filter_map(|path| read_bundle(path).ok()).flatten().collect();
-    if let Some(path) = &endpoint.ca_file {
+    if let Some(path) = ca_file {
         let bundle = read_bundle(path)
             .map_err(|cause| format!("cannot read its caFile {}: {cause}", path.display()))?;
         certificates.extend(bundle);

@@ -8,6 +8,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 pub const SHIM: &str = "__shim";
 pub const TOKEN_COUNTER: &str = "__tokens";
+pub const EMBEDDINGS: &str = "__embeddings";
 pub const JQ: &str = "__jq";
 pub const GREP: &str = "__grep";
 pub const DEMO: &str = "__demo";

@@ -15,9 +15,10 @@ mod large;
 mod replay;
 mod report;
 mod sandbox;
+mod search;
 mod system;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("cli", cli::measure),
     ("api", api::measure),
     ("peer-api", api::measure_peers),
@@ -26,6 +27,7 @@ const PARTS: [(&str, fn()); 10] = [
     ("scale", footprint::measure_many_servers),
     ("sandbox", sandbox::measure),
     ("installed", installed::measure),
+    ("search", search::measure),
     ("costly", costly::measure),
     ("growth", growth::measure),
 ];

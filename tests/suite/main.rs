@@ -71,6 +71,7 @@ mod sandbox_denials;
 mod sandbox_matrix;
 mod sandbox_relay;
 mod search;
+mod search_by_meaning;
 mod secrets;
 mod selection;
 mod server_json;

@@ -64,7 +64,7 @@ fn a_match_shows_its_server_and_enough_to_call_the_tool() {
 }
 
 /// `SEARCH_DATA` names a folder with `catalogs.json` (the tools of each server) and `tasks.json` (the `steps`
-/// of each task, and the `tools` that it needs).
+/// of each task, and the `tools` that it needs). With `SEARCH_MODEL`, search by meaning is measured instead of speed.
 #[test]
 #[ignore = "a measurement; docs/benchmark.md has the command"]
 fn measure_recall_and_speed() {
@@ -75,7 +75,7 @@ fn measure_recall_and_speed() {
     let strings = |list: &Value| {
         list.as_array().unwrap().iter().map(|item| item.as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_EMBEDDING_TIMEOUT", "50s");
     let configure = |copies: usize| {
         let names =
             |name: &String| (0..copies).map(|copy| name.clone() + &"-".repeat(copy)).collect::<Vec<_>>();
@@ -94,9 +94,24 @@ fn measure_recall_and_speed() {
         let needed = strings(&task["tools"]);
         needed.iter().filter(|tool| found.contains(*tool)).count() as f64 / needed.len() as f64
     };
-    let recall = tasks.iter().map(recall).sum::<f64>() / tasks.len() as f64;
-    println!("task recall at 5: {recall:.3}");
-    assert!(recall >= 0.66);
+    let mean_recall = |label: &str| {
+        let recalls: Vec<_> = tasks.iter().map(recall).collect();
+        let mean = |first: usize, step: usize| {
+            let chosen = recalls.iter().skip(first).step_by(step);
+            chosen.clone().sum::<f64>() / chosen.count() as f64
+        };
+        let (all, odd, even) = (mean(0, 1), mean(0, 2), mean(1, 2));
+        println!("task recall at 5, {label}: {all:.3} (odd tasks {odd:.3}, even tasks {even:.3})");
+        all
+    };
+    let by_words = mean_recall("by words");
+    if let Ok(model) = std::env::var("SEARCH_MODEL") {
+        // Indexing may take longer than a test waits for a command.
+        assert!(sandbox.command(&["index", "--model", &model]).status().unwrap().success());
+        assert!(mean_recall("by meaning too") >= by_words - 0.02);
+        return;
+    }
+    assert!(by_words >= 0.66);
 
     configure(10);
     let time = |step: String| {

@@ -1,11 +1,13 @@
 //! Ranks tools for a search query. The score is BM25F over several weighted fields, boosted by how much of
-//! the tool's name the query covers.
+//! the tool's name the query covers. With search by meaning, that score is combined with the similarity of embeddings.
 
 mod terms;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use heck::ToSnakeCase;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
@@ -28,6 +30,13 @@ const MAX_FUZZY_MATCHES: usize = 16;
 const MAX_FIELD_BYTES: usize = 8192;
 /// The most terms that one server adds to the index. Each costs far more memory than its text.
 const MAX_NEW_TERMS_PER_SERVER: usize = 200_000;
+/// A tool's score is its similarity plus its word score divided by the best word score and this. So words add less than
+/// 1, and add little if even their best match is weak.
+const WORD_SCORE_DAMPING: f32 = 10.0;
+/// A tool that shares no word with the query matches only if it is at least this similar.
+const MIN_SIMILARITY: f32 = 0.25;
+/// The embedding model reads less of a name or description than this.
+const MAX_EMBEDDED_BYTES: usize = 1024;
 
 /// The position of a term in [`Index::postings`].
 type TermId = usize;
@@ -42,6 +51,7 @@ pub struct Source {
 
 /// An inverted index with one document for each tool.
 pub struct Index {
+    id: u64,
     sources: Vec<Source>,
     documents: Vec<Document>,
     /// For each term, the documents that contain it and the term's weighted frequency in each.
@@ -90,7 +100,31 @@ impl Index {
                 postings[term].push((document, frequency));
             }
         }
-        Self { sources, documents, postings }
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), sources, documents, postings }
+    }
+
+    /// Returns a number that no other index of this process has.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn tool_count(&self) -> usize {
+        self.documents.len()
+    }
+
+    /// Returns the text that stands for each tool in search by meaning: the words of its name, and its description.
+    pub fn texts_to_embed(&self) -> Vec<String> {
+        let words = |name: &str| text::truncate(name, MAX_EMBEDDED_BYTES).to_snake_case().replace('_', " ");
+        let text_of = |(_, tool): (&str, Tool)| {
+            let definition = tool.definition();
+            let description = definition["description"].as_str().unwrap_or_default();
+            format!("{}: {}", words(tool.name), text::truncate(description, MAX_EMBEDDED_BYTES))
+        };
+        self.documents
+            .iter()
+            .map(|document| self.tool_of(document).map(text_of).unwrap_or_default())
+            .collect()
     }
 
     /// Returns whether this index was built from exactly these sources, and so can be reused for them.
@@ -110,9 +144,30 @@ impl Index {
 
     /// Returns the matching tools, best first, each with its server's name. A tool whose name is the whole
     /// query always comes first.
-    pub fn search(&self, query: &str, limit: usize) -> Vec<(&str, Tool<'_>)> {
+    ///
+    /// `similarities` says how similar each of [`Self::texts_to_embed`] is to the query. If it is empty, only words
+    /// count.
+    pub fn search(&self, query: &str, similarities: &[f32], limit: usize) -> Vec<(&str, Tool<'_>)> {
         let query = text::truncate(query.trim(), MAX_FIELD_BYTES);
-        let query_terms: IndexSet<_> = tokenize(&query).into_iter().collect();
+        let word_scores = self.word_scores(&query);
+        let best_word_score = word_scores.iter().copied().fold(0.0, f32::max);
+
+        let mut hits: Vec<(f32, usize)> = Vec::new();
+        for (index, (document, word_score)) in self.documents.iter().zip(word_scores).enumerate() {
+            let similarity = similarities.get(index).copied().unwrap_or_default();
+            if self.tool_of(document).is_some_and(|(_, tool)| tool.name.eq_ignore_ascii_case(&query)) {
+                hits.push((f32::MAX, index));
+            } else if word_score > 0.0 || similarity >= MIN_SIMILARITY {
+                hits.push((similarity + word_score / (best_word_score + WORD_SCORE_DAMPING), index));
+            }
+        }
+        hits.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+        hits.into_iter().take(limit).filter_map(|(_, index)| self.tool_of(&self.documents[index])).collect()
+    }
+
+    /// Returns each document's score for the words of `query`, which is 0 if none of them matches.
+    fn word_scores(&self, query: &str) -> Vec<f32> {
+        let query_terms: IndexSet<_> = tokenize(query).into_iter().collect();
         let mut scores = vec![0.0_f32; self.documents.len()];
         // In each document, only the best of one query term's expansions counts.
         let mut best_for_term = scores.clone();
@@ -134,16 +189,10 @@ impl Index {
             }
         }
 
-        let mut hits: Vec<(f32, usize)> = Vec::new();
-        for (index, (document, score)) in self.documents.iter().zip(scores).enumerate() {
-            if self.tool_of(document).is_some_and(|(_, tool)| tool.name.eq_ignore_ascii_case(&query)) {
-                hits.push((f32::MAX, index));
-            } else if score > 0.0 {
-                hits.push((score * (1.0 + self.name_coverage(document, &match_weights)), index));
-            }
+        for (document, score) in self.documents.iter().zip(&mut scores).filter(|(_, score)| **score > 0.0) {
+            *score *= 1.0 + self.name_coverage(document, &match_weights);
         }
-        hits.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-        hits.into_iter().take(limit).filter_map(|(_, index)| self.tool_of(&self.documents[index])).collect()
+        scores
     }
 
     /// Returns the indexed terms that match a query term, each with its weight: the term itself, its
@@ -219,16 +268,27 @@ mod tests {
     use crate::util::json::JsonText;
 
     fn ranked(tools: &[&str], query: &str) -> Vec<String> {
+        ranked_with(tools, query, &[])
+    }
+
+    fn ranked_with(tools: &[&str], query: &str, similarities: &[f32]) -> Vec<String> {
         let definitions = tools.iter().map(|&name| (name.to_owned(), JsonText::empty_object())).collect();
         let catalog = Arc::new(Catalog::new(ServerInfo::default(), definitions));
         let index = Index::build(vec![Source { server: "s".to_owned(), description: None, catalog }]);
-        index.search(query, 10).iter().map(|(_, tool)| tool.name.to_owned()).collect()
+        index.search(query, similarities, 10).iter().map(|(_, tool)| tool.name.to_owned()).collect()
     }
 
     #[test]
     fn a_fully_covered_name_ranks_first_and_unrelated_tools_are_left_out() {
         let tools = ["write_file_metadata", "ping", "write_file"];
         assert_eq!(ranked(&tools, "write a file"), ["write_file", "write_file_metadata"]);
+    }
+
+    #[test]
+    fn similarity_adds_tools_and_breaks_ties_but_never_beats_an_exact_name() {
+        let tools = ["send_mail", "read_mail", "inbox", "ping"];
+        assert_eq!(ranked_with(&tools, "mail", &[0.3, 0.4, 0.3, 0.1]), ["read_mail", "send_mail", "inbox"]);
+        assert_eq!(ranked_with(&tools, "ping", &[1.0, 0.0, 0.0, -1.0]), ["ping", "send_mail"]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod browser;
 mod conformance;
 mod conversion;
 mod disks;
+mod embeddings;
 mod hosts;
 mod packages;
 mod published;
