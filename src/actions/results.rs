@@ -18,10 +18,14 @@ pub async fn result(context: &ActionContext, wanted: Excerpt) -> Result<Response
     let selected = selection::choose_lines(context, stored.text, &wanted.lines).await?;
 
     let budget = if wanted.full { usize::MAX } else { context.settings().result_budget.bytes() };
-    let page = wanted.page.get();
+    let (page, store, id) = (wanted.page.get(), context.results(), wanted.id);
     let (text, pages) = blocking::if_large(selected.text.len(), move || {
         let all_pages = excerpt::pages(&selected.text, budget);
-        (all_pages.get(page - 1).copied().unwrap_or_default().to_owned(), all_pages.len())
+        let text = all_pages.get(page - 1).copied().unwrap_or_default();
+        if all_pages.len() > 1 {
+            store.record_page(&id, text);
+        }
+        (text.to_owned(), all_pages.len())
     })
     .await;
     if page > pages.max(1) {

@@ -6,6 +6,7 @@ pub mod flat;
 pub mod grep;
 pub mod note;
 mod result;
+pub mod served_pages;
 pub mod shape;
 pub mod signature;
 pub mod skill;

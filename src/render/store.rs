@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::served_pages::ServedPages;
 use crate::config::{Home, Settings};
 use crate::platform::files;
 use crate::util::bounded_folder::{BoundedFolder, InUse, Limits};
@@ -27,6 +28,7 @@ pub struct ResultStore {
     /// The caller whose results this handle stores and finds. Other callers' results are invisible to it.
     caller: Option<String>,
     in_use: InUse,
+    pages: Arc<ServedPages>,
 }
 
 /// Stores the media of one result as `ID.png`, `ID-2.png` and so on, which are kept and evicted together.
@@ -56,12 +58,17 @@ impl ResultStore {
             age: settings.result_max_age.0,
         };
         let folder = Arc::new(BoundedFolder::new(home.results(), limits, read_consumer));
-        Self { folder, caller: None, in_use: InUse::default() }
+        Self { folder, caller: None, in_use: InUse::default(), pages: Arc::default() }
     }
 
     /// Returns a handle to the same store for one request of `caller`.
     pub fn of(&self, caller: Option<&str>) -> Self {
-        Self { folder: self.folder.clone(), caller: caller.map(str::to_owned), in_use: InUse::default() }
+        Self {
+            folder: self.folder.clone(),
+            caller: caller.map(str::to_owned),
+            in_use: InUse::default(),
+            pages: self.pages.clone(),
+        }
     }
 
     /// Stores a result, and returns its id.
@@ -107,6 +114,16 @@ impl ResultStore {
     /// Whether this caller has a result with the id `id`, which must consist of digits.
     pub fn contains(&self, id: &str) -> bool {
         read_consumer(self.folder.path(), id).is_some_and(|consumer| consumer.caller == self.caller)
+    }
+
+    /// Records that this caller was given `page`, which is one of several pages of the result `id`. This does not block.
+    pub fn record_page(&self, id: &str, page: &str) {
+        self.pages.record(self.caller.as_deref(), id, page);
+    }
+
+    /// Returns the id of the result of which a string in `json` is a recorded page. This does not block.
+    pub fn find_page_in(&self, json: &str) -> Option<String> {
+        self.pages.find_in_json(self.caller.as_deref(), json)
     }
 
     pub fn delete_expired(&self) {

@@ -57,6 +57,8 @@ fn an_excerpt_is_refused_however_it_comes_back() {
     ] {
         sandbox.run(&["call", "s", "echo", &argument]).fails(2, &advice);
     }
+    let page = sandbox.run(&["result", result_id(&excerpt)]).ok().stdout;
+    sandbox.run(&["call", "s", "echo", &format!("a={}", page.trim_end())]).fails(2, &advice);
     let steps = json!([{"tool": "echo", "args": {"a": excerpt}}]).to_string();
     sandbox.run(&["batch", "s", &steps]).fails(2, &advice);
     // An unedited excerpt is still known when its result has expired.
@@ -74,7 +76,10 @@ fn text_that_only_talks_about_an_excerpt_is_sent() {
     let excerpt = lean(&sandbox, result_of(&log()), &[]).ok().stdout;
     let note = excerpt.lines().find(|line| line.starts_with("[…")).unwrap();
     let example = note.replace(result_id(&excerpt), "123456789");
+    // The whole result begins with a page that was printed.
+    sandbox.run(&["result", result_id(&excerpt)]).ok();
     for text in [
+        log(),
         include_str!("../../docs/tools.md").to_owned(),
         format!("It printed {note} and I read on."),
         format!("An example:\n```\n…\n{example}\n…\n```\n"),
