@@ -75,7 +75,7 @@ pub fn request(input: &[u8]) {
         .map(|request| request.action)
     {
         Ok(Action::Call(call)) => vec![call.step],
-        Ok(Action::Batch(batch)) => batch.steps,
+        Ok(Action::Batch(batch)) => batch.steps.into_iter().map(|step| step.call).collect(),
         Ok(_) => return,
         Err(error) => return assert!(error.message.len() < 2000, "an error must not echo a whole request"),
     };

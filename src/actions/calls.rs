@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use super::context::ActionContext;
-use super::target::{self, CallTarget};
+use super::target::{self, BatchReply, CallTarget};
 use super::{detach, selection, shaping};
 use crate::api::{Batch, Call, Code, Detach, Error, Read, Response, Shaping};
 use crate::call::{CallRequest, Method};
 use crate::util::json::JsonText;
 use crate::util::text;
+use crate::workflow;
 
 pub async fn call(context: &ActionContext, call: Call) -> Result<Response, Error> {
     let target = CallTarget::tool(context, call.step, call.options).await?;
@@ -44,14 +45,29 @@ pub async fn read(
     Ok(response)
 }
 
-pub async fn batch(context: &ActionContext, batch: Batch) -> Result<Response, Error> {
-    let is_full = batch.full;
-    let outcome = target::run(context, &Rc::new(CallTarget::Batch(batch))).await;
-    let response = match outcome.batch {
-        Some(results) => shaping::batch_response(context, results, is_full).await,
-        None => Response::default(),
+pub async fn batch(context: &ActionContext, mut batch: Batch) -> Result<Response, Error> {
+    context.call.history.add_notices(std::mem::take(&mut batch.notices));
+    let (batch, workflow) = match batch.resume.take() {
+        Some(resume) => {
+            workflow::find_earlier_run(&context.call, &context.daemon.runs, batch, resume).await?
+        }
+        None => (batch, None),
     };
-    Ok(Response { error: outcome.error, ..response })
+    let (shaping, detach) = (batch.shaping.clone(), batch.detach);
+    let reply = match workflow {
+        Some(workflow) => BatchReply::Workflow(workflow),
+        None if shaping.jq.is_some() => BatchReply::FilterInput,
+        None if shaping.implies_text() || context.is_for_host() => BatchReply::Listing,
+        None => {
+            let outcome = target::run(context, &Rc::new(CallTarget::Batch(batch, BatchReply::Steps))).await;
+            let response = match outcome.batch {
+                Some(results) => shaping::batch_response(context, results, shaping.full).await,
+                None => Response::default(),
+            };
+            return Ok(Response { error: outcome.error, ..response });
+        }
+    };
+    run_target(context, CallTarget::Batch(batch, reply), shaping, detach).await
 }
 
 async fn run_target(

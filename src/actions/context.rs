@@ -25,7 +25,7 @@ use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::render::store::ResultStore;
 use crate::session::{SessionDeps, Status};
-use crate::workflow::{WorkflowStore, Workflows};
+use crate::workflow::{RunStore, WorkflowStore, Workflows};
 
 pub struct DaemonState {
     pub deps: Rc<CallDeps>,
@@ -36,6 +36,7 @@ pub struct DaemonState {
     pub open_calls: Rc<OpenCalls>,
     pub questions: Rc<PendingQuestions>,
     pub workflows: WorkflowStore,
+    pub runs: Arc<RunStore>,
     pub discovery: Discovery,
     pub last_results: LastResults,
     /// The latest search indexes, newest first. Callers and projects each see different servers.

@@ -17,7 +17,7 @@ use crate::util::json::JsonText;
 use crate::util::{blocking, text};
 
 const OPTIONS: CallOptions =
-    CallOptions { timeout: None, file_refs: false, file_base: None, allow_excerpt: true };
+    CallOptions { timeout: None, file_refs: false, file_base: None, allow_excerpt: true, run_id: None };
 
 pub enum PassThroughRequest {
     List(List),

@@ -154,6 +154,7 @@ impl ActionRouter {
             open_calls: Rc::new(OpenCalls::load(home, &settings, results.clone(), writes.clone())),
             questions: Rc::default(),
             workflows: WorkflowStore::new(home.workflows()),
+            runs: crate::workflow::RunStore::new(home, &settings),
             discovery: Default::default(),
             last_results: Default::default(),
             search_indexes: Default::default(),

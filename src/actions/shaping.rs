@@ -171,17 +171,20 @@ fn flatten_steps(
     let mut full = String::new();
     let mut media = Vec::new();
     let mut blocks = Vec::new();
-    for (index, step) in steps.iter().enumerate() {
+    let calls = steps.iter().enumerate().flat_map(|(index, step)| {
+        step.labelled_calls(index, names_servers)
+            .into_iter()
+            .map(|(label, result)| (&step.server, label, result))
+    });
+    for (server, label, result) in calls {
+        let Some(result) = result else {
+            sections.push(label);
+            continue;
+        };
         let options = MediaOptions { blocks_before: blocks.len(), ..options };
-        let flat = flat::flatten(step.server.clone(), &step.result.json, store, None, options)?;
-        let name = if names_servers { format!("{} {}", step.server, step.tool) } else { step.tool.clone() };
-        let status = if step.result.is_error { " failed" } else { "" };
-        sections.push(format!(
-            "[{index}] {}{status}\n{}",
-            text::printable_name(&name),
-            flat.stored.text.trim_end()
-        ));
-        sections.extend(step.result.signature.clone());
+        let flat = flat::flatten(server.clone(), &result.json, store, None, options)?;
+        sections.push(format!("{label}\n{}", flat.stored.text.trim_end()));
+        sections.extend(result.signature);
         full += &flat.full;
         media.extend(flat.media);
         blocks.extend(flat.blocks);

@@ -10,25 +10,34 @@ use futures_util::FutureExt;
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
 use super::last_results::ResultKey;
-use super::{selection, shaping};
-use crate::api::{Batch, CallOptions, Error, Step, WORKFLOWS};
+use super::{batch_errors, selection, shaping};
+use crate::api::{Batch, BatchStep, CallOptions, Error, Step, WORKFLOWS};
 use crate::call::{
-    BatchResults, CallContext, CallError, CallOutcome, CallRequest, Method, find_tool, pipeline, policy,
+    BatchResults, CallContext, CallError, CallOutcome, CallRequest, CallResult, Method, find_tool, pipeline,
+    policy,
 };
 use crate::config::workflow::Workflow;
 use crate::jobs::{CallIdentity, Describe, Work};
-use crate::render::store::Stored;
 use crate::util::json::JsonText;
-use crate::util::{blocking, text};
-use crate::workflow::{self, batch};
-
-/// How much of a failed step's result a workflow's error quotes.
-const MAX_QUOTED_RESULT: usize = 2000;
+use crate::util::text;
+use crate::workflow::{self, RunStore, WorkflowOrigin, batch, output};
 
 pub enum CallTarget {
     Single(CallRequest),
-    Batch(Batch),
+    Batch(Batch, BatchReply),
     Workflow(Arc<Workflow>, CallRequest),
+}
+
+/// What the caller gets from a batch that runs to its end.
+pub enum BatchReply {
+    /// The list of the steps' results.
+    Steps,
+    /// One result with the content of every call.
+    Listing,
+    /// One result that holds the results as JSON, for the batch's own filter.
+    FilterInput,
+    /// The output of the workflow that the batch resumes.
+    Workflow(WorkflowOrigin),
 }
 
 impl CallTarget {
@@ -55,7 +64,7 @@ impl CallTarget {
     pub fn credited_server(&self, context: &CallContext) -> String {
         match self {
             Self::Single(request) => shaping::credited_server(context, &request.server),
-            Self::Batch(_) | Self::Workflow(..) => WORKFLOWS.to_owned(),
+            Self::Batch(..) | Self::Workflow(..) => WORKFLOWS.to_owned(),
         }
     }
 
@@ -65,7 +74,7 @@ impl CallTarget {
             Self::Single(request) | Self::Workflow(_, request) => {
                 Some(ResultKey::new(&context.caller, &request.server, &request.name))
             }
-            Self::Batch(_) => None,
+            Self::Batch(..) => None,
         }
     }
 
@@ -73,7 +82,7 @@ impl CallTarget {
     pub fn size(&self, context: &CallContext) -> usize {
         let arguments = match self {
             Self::Single(request) | Self::Workflow(_, request) => request.arguments.size(),
-            Self::Batch(batch) => batch.size(),
+            Self::Batch(batch, _) => batch.size(),
         };
         arguments + context.caller.env.as_deref().map_or(0, JsonText::size)
     }
@@ -83,9 +92,11 @@ impl CallTarget {
         async move {
             match &*self {
                 Self::Single(request) => pipeline::run(&context, request).await.map(Some),
-                Self::Batch(batch) => Box::pin(run_batch(&context, batch)).await.map(|()| None),
+                Self::Batch(batch, reply) => Box::pin(run_batch(&context, &daemon.runs, batch, reply)).await,
                 Self::Workflow(workflow, request) => {
-                    Box::pin(workflow::run(&context, &daemon.home, workflow, request)).await.map(Some)
+                    Box::pin(workflow::run(&context, &daemon.home, &daemon.runs, workflow, request))
+                        .await
+                        .map(Some)
                 }
             }
         }
@@ -93,9 +104,20 @@ impl CallTarget {
     }
 }
 
-async fn run_batch(context: &CallContext, batch: &Batch) -> Result<(), CallError> {
+async fn run_batch(
+    context: &CallContext,
+    runs: &Arc<RunStore>,
+    batch: &Batch,
+    reply: &BatchReply,
+) -> Result<Option<CallResult>, CallError> {
     batch::check_filters(context, batch).await?;
-    batch::run(context, batch).await
+    batch::run(context, runs, batch, None).await?;
+    Ok(match reply {
+        BatchReply::Steps => None,
+        BatchReply::Listing => Some(output::listing(context).await?),
+        BatchReply::FilterInput => Some(output::for_filter(context).await?),
+        BatchReply::Workflow(workflow) => Some(output::of_workflow(context, workflow).await?),
+    })
 }
 
 /// A target as one caller means it. The same name may be another server in another project.
@@ -108,7 +130,7 @@ impl CallIdentity for TargetIdentity<'_> {
             CallTarget::Single(request) | CallTarget::Workflow(_, request) => {
                 text::printable_name(&request.name)
             }
-            CallTarget::Batch(_) => "batch".to_owned(),
+            CallTarget::Batch(..) => "batch".to_owned(),
         }
     }
 
@@ -120,15 +142,21 @@ impl CallIdentity for TargetIdentity<'_> {
         };
         let (calls, last_part) = match self.1 {
             CallTarget::Single(request) => (vec![describe(request)], None),
-            CallTarget::Batch(batch) => {
-                let describe_step = |step: &Step| {
-                    describe(&CallRequest::from_step(Method::CallTool, step.clone(), batch.options.clone()))
+            CallTarget::Batch(batch, _) => {
+                let describe_step = |step: &BatchStep| {
+                    let request =
+                        CallRequest::from_step(Method::CallTool, step.call.clone(), batch.options.clone());
+                    let (mut call, arguments) = describe(&request);
+                    if step.filters().next().is_some() {
+                        call = JsonText::of(&(call, &step.condition, &step.for_each));
+                    }
+                    (call, arguments)
                 };
                 (batch.steps.iter().map(describe_step).collect(), Some(batch.params.clone()))
             }
             // A workflow stays the same call if its file is edited, but not if it is run in another project.
             CallTarget::Workflow(workflow, request) => {
-                let project_session = |step: &Step| {
+                let project_session = |BatchStep { call: step, .. }: &BatchStep| {
                     let server = self.0.resolve(&step.server).ok()?;
                     (server.name != step.server || server.tenant.directory.is_some())
                         .then(|| server.session_key())
@@ -180,7 +208,7 @@ pub async fn check_before_detaching(context: &ActionContext, target: &CallTarget
         match target {
             _ if context.daemon.open_calls.is_open(call, &TargetIdentity(call, target)).await => Ok(false),
             CallTarget::Single(request) => check_single(call, request).await,
-            CallTarget::Batch(batch) => batch::check(call, batch).await.map(|_| false),
+            CallTarget::Batch(batch, _) => batch::check(call, batch).await.map(|_| false),
             CallTarget::Workflow(workflow, _) => batch::check(call, &workflow.batch).await.map(|_| false),
         }
     };
@@ -218,42 +246,17 @@ async fn explain(
     error: CallError,
     batch: Option<&BatchResults>,
 ) -> Error {
-    match (target, batch) {
-        (CallTarget::Workflow(workflow, request), Some(results)) => {
-            explain_workflow(context, workflow, &request.name, error, results).await
+    match target {
+        CallTarget::Single(_) => Audience::of(&context.call).explain(error, Position::Alone),
+        CallTarget::Batch(_, BatchReply::Steps) => batch_errors::explain(context, error, batch),
+        CallTarget::Batch(steps, BatchReply::Workflow(WorkflowOrigin { name, .. })) => {
+            batch_errors::explain_without_results(context, steps, name, error, batch).await
         }
-        (CallTarget::Single(_), _) => Audience::of(&context.call).explain(error, Position::Alone),
-        _ => Audience::of(&context.call)
-            .explain(error, Position::After(batch.map_or(0, BatchResults::earlier_steps))),
+        CallTarget::Batch(steps, _) => {
+            batch_errors::explain_without_results(context, steps, "The batch", error, batch).await
+        }
+        CallTarget::Workflow(workflow, request) => {
+            batch_errors::explain_without_results(context, &workflow.batch, &request.name, error, batch).await
+        }
     }
-}
-
-/// A workflow's reply has no list of results, so its error names the step and stores the results so far.
-async fn explain_workflow(
-    context: &ActionContext,
-    workflow: &Workflow,
-    name: &str,
-    mut error: CallError,
-    results: &BatchResults,
-) -> Error {
-    let failed_step = results.current_step.and_then(|index| Some((index, workflow.batch.steps.get(index)?)));
-    if let (CallError::Other(error), Some(step)) =
-        (&mut error, results.current_step.and_then(|it| results.steps.get(it)))
-        && let Some(quoted) = shaping::text_of_step(context, step.clone()).await
-    {
-        error.message = text::truncate(quoted.trim_end(), MAX_QUOTED_RESULT).into_owned();
-    }
-    let mut error = Audience::of(&context.call).explain(error, Position::After(results.earlier_steps()));
-    if let Some((index, step)) = failed_step {
-        let (name, tool) = (text::printable_name(name), text::printable_name(&step.tool));
-        error.message = format!("{name} stopped at step {index} ({tool}): {}", error.message);
-    }
-    if !results.steps.is_empty() {
-        let results = results.clone();
-        let text = blocking::if_large(results.size(), move || results.to_filter_input().into_string()).await;
-        let kept =
-            selection::keep(context, Stored { server: WORKFLOWS.to_owned(), text, structured: None }).await;
-        error.message += &format!("\nThe finished steps are stored as one result; {kept}");
-    }
-    Error { rpc_error: None, ..error }
 }

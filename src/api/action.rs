@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::assignment::Assignment;
+use super::batch::Batch;
+use super::call::{Call, CallOptions, Shaping};
 use super::line_filter::LineFilter;
 use super::principal::Principal;
 use super::units::Limit;
@@ -151,23 +153,6 @@ pub struct Start {
     pub show_tools: bool,
 }
 
-#[derive(Debug)]
-pub struct Call {
-    pub step: Step,
-    pub options: CallOptions,
-    pub shaping: Shaping,
-    pub detach: Detach,
-}
-
-/// When a call becomes a job.
-#[derive(Clone, Copy, Debug)]
-pub enum Detach {
-    Never,
-    Now,
-    /// The call becomes a job if it takes longer than this. Only the gateway sets it; it has no wire form.
-    After(Duration),
-}
-
 #[derive(Debug, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase", prefix = "token ")]
 pub enum TokenCommand {
@@ -219,76 +204,6 @@ pub enum Login {
     Finish {
         redirect: String,
     },
-}
-
-#[derive(Clone, Debug)]
-pub struct Batch {
-    /// The server of each step that names none.
-    pub server: Option<String>,
-    pub steps: Vec<Step>,
-    /// A JSON object that the steps' jq filters can read.
-    pub params: Arc<JsonText>,
-    pub options: CallOptions,
-    pub stop_on_error: bool,
-    pub full: bool,
-}
-
-impl Batch {
-    /// Returns the number of bytes in the parameters and in the steps' arguments.
-    pub fn size(&self) -> usize {
-        let of_step =
-            |step: &Step| step.args.size() + step.assignments.iter().map(Assignment::size).sum::<usize>();
-        self.params.size() + self.steps.iter().map(of_step).sum::<usize>()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Step {
-    pub server: String,
-    pub tool: String,
-    /// The tool's arguments, as a JSON object.
-    pub args: Arc<JsonText>,
-    pub assignments: Vec<Assignment>,
-}
-
-#[derive(Clone, Debug)]
-pub struct CallOptions {
-    pub timeout: Option<Limit>,
-    /// Whether `file://` strings in the arguments are replaced with the files' text.
-    pub file_refs: bool,
-    /// The directory of relative `file://` references. `None` is the caller's. This field has no wire form.
-    pub file_base: Option<PathBuf>,
-    /// Whether an argument may hold a shortened result.
-    pub allow_excerpt: bool,
-}
-
-impl Default for CallOptions {
-    fn default() -> Self {
-        Self { timeout: None, file_refs: true, file_base: None, allow_excerpt: false }
-    }
-}
-
-/// How a result is filtered, saved and shortened.
-#[derive(Clone, Debug, Default)]
-pub struct Shaping {
-    pub jq: Option<String>,
-    /// Whether to show only what has changed since the caller's last result of the same tool.
-    pub diff: bool,
-    pub lines: LineFilter,
-    pub save: Option<PathBuf>,
-    pub full: bool,
-}
-
-impl Shaping {
-    /// Whether only a part of the result's text is wanted.
-    pub fn selects(&self) -> bool {
-        self.jq.is_some() || self.diff || !self.lines.is_empty()
-    }
-
-    /// Whether the reply is text, whichever format was asked for.
-    pub fn implies_text(&self) -> bool {
-        self.selects() || self.save.is_some()
-    }
 }
 
 #[derive(Debug)]

@@ -2,15 +2,15 @@
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::action::{
-    Action, Batch, Call, CallOptions, Detach, Excerpt, IndexCommand, JobCommand, Login, Shaping, Step,
-    TokenCommand,
-};
+use super::action::{Action, Excerpt, IndexCommand, JobCommand, Login, TokenCommand};
 use super::assignment::{Assigned, Assignment};
+use super::batch::{Batch, BatchStep};
+use super::call::{Call, CallOptions, Detach, Shaping, Step};
 use super::line_filter::LineFilter;
 use super::question::Answer;
 use super::request::{Format, Request};
 use super::units::Limit;
+use crate::util::json::JsonText;
 
 impl Serialize for Request {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -62,19 +62,40 @@ impl Serialize for Answer {
 }
 
 /// A step of a batch, which names its server only if that differs from the batch's.
-struct BatchStep<'a> {
-    step: &'a Step,
+struct StepInBatch<'a> {
+    step: &'a BatchStep,
     batch_server: Option<&'a String>,
 }
 
-impl Serialize for BatchStep<'_> {
+impl Serialize for StepInBatch<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let BatchStep { call, condition, for_each, concurrency } = self.step;
+        let mut fields = Fields(serializer.serialize_map(None)?);
+        if self.batch_server != Some(&call.server) {
+            fields.required("mcpName", &call.server)?;
+        }
+        fields.step(call, "tool")?;
+        fields.optional("if", condition)?;
+        fields.optional("forEach", for_each)?;
+        fields.optional("concurrency", &Some(concurrency).filter(|concurrency| concurrency.get() > 1))?;
+        fields.0.end()
+    }
+}
+
+impl Serialize for Batch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = Fields(serializer.serialize_map(None)?);
-        if self.batch_server != Some(&self.step.server) {
-            fields.required("mcpName", &self.step.server)?;
-        }
-        fields.step(self.step, "tool")?;
+        fields.batch(self)?;
         fields.0.end()
+    }
+}
+
+impl Batch {
+    /// Writes the steps alone, each with its server.
+    pub fn encode_steps(&self) -> JsonText {
+        JsonText::of(
+            &self.steps.iter().map(|step| StepInBatch { step, batch_server: None }).collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -170,15 +191,23 @@ impl<M: SerializeMap> Fields<M> {
 
     fn batch(&mut self, batch: &Batch) -> Result<(), M::Error> {
         let batch_server = batch.server.as_ref();
-        let steps: Vec<_> = batch.steps.iter().map(|step| BatchStep { step, batch_server }).collect();
+        let steps: Vec<_> = batch.steps.iter().map(|step| StepInBatch { step, batch_server }).collect();
         self.optional("mcpName", &batch.server)?;
-        self.required("toolCalls", &steps)?;
+        // A daemon of the first release would ignore these fields and make the calls. It refuses the key `steps`.
+        let needs_new_daemon = batch.resume.is_some()
+            || batch.shaping.selects()
+            || batch.steps.iter().any(|step| step.filters().next().is_some());
+        self.required(if needs_new_daemon { "steps" } else { "toolCalls" }, &steps)?;
+        if let Some(resume) = &batch.resume {
+            self.required("resume", &resume.id)?;
+            self.optional("unfinished", &resume.unfinished)?;
+        }
         if batch.params.as_str() != "{}" {
             self.required("params", &batch.params)?;
         }
         self.call_options(&batch.options)?;
         self.flag("stopOnError", batch.stop_on_error)?;
-        self.flag("full", batch.full)
+        self.shaping(&batch.shaping)
     }
 
     fn job(&mut self, command: &JobCommand) -> Result<(), M::Error> {
@@ -249,6 +278,7 @@ impl<M: SerializeMap> Fields<M> {
 
     fn call_options(&mut self, options: &CallOptions) -> Result<(), M::Error> {
         self.optional("timeout", &options.timeout)?;
+        self.optional("runId", &options.run_id)?;
         self.flag("allowExcerpt", options.allow_excerpt)?;
         if options.file_refs { Ok(()) } else { self.required("fileRefs", &false) }
     }

@@ -2,6 +2,8 @@
 
 mod action;
 mod assignment;
+mod batch;
+mod call;
 mod check;
 pub mod data;
 mod delivery;
@@ -25,10 +27,12 @@ mod stdio_host;
 pub mod units;
 
 pub use action::{
-    Action, Approve, Batch, Call, CallOptions, Detach, Excerpt, IndexCommand, JobCommand, Listing, Login,
-    Logs, Read, Review, Search, Shaping, Skill, Start, Step, TokenCommand,
+    Action, Approve, Excerpt, IndexCommand, JobCommand, Listing, Login, Logs, Read, Review, Search, Skill, Start,
+    TokenCommand,
 };
 pub use assignment::{Assigned, Assignment};
+pub use batch::{Batch, BatchStep, LAST_RUN, Resume, Unfinished};
+pub use call::{Call, CallOptions, Detach, Shaping, Step};
 pub use check::{Check, CheckStatus};
 pub use delivery::Delivery;
 pub use discovery::{SearchMatch, ServerSummary};

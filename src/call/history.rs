@@ -39,7 +39,7 @@ impl History {
 
     pub fn has_sent_anything(&self) -> bool {
         self.delivery.get().may_have_run()
-            || self.batch.borrow().as_ref().is_some_and(|batch| !batch.steps.is_empty())
+            || self.batch.borrow().as_ref().is_some_and(|batch| batch.finished_calls > 0)
     }
 
     pub fn take_notices(&self) -> Vec<String> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::api::{Code, Delivery, Error, Question, StepResponse};
 use crate::util::json::{self, JsonText};
+use crate::util::text;
 
 /// How a call, a batch or a workflow ended. A front end turns the [`CallError`] into an [`Error`] with advice.
 pub struct CallOutcome<E = CallError> {
@@ -40,6 +41,20 @@ impl CallResult {
             return None;
         }
         Some(Self { is_error: Self::is_error(&json), json, signature: None })
+    }
+
+    /// The result of a call that a batch has skipped, which is `null`.
+    pub fn skipped() -> Self {
+        Self { json: JsonText::of(&()), is_error: false, signature: None }
+    }
+
+    /// The result of a step with `forEach`, which is the list of its calls' results.
+    pub fn of_items(results: &[Option<Self>]) -> Self {
+        let skipped = Self::skipped();
+        let json = JsonText::array(results.iter().map(|result| &result.as_ref().unwrap_or(&skipped).json));
+        let mut made = results.iter().flatten();
+        let signature = made.clone().find_map(|result| result.signature.clone());
+        Self { json, is_error: made.any(|result| result.is_error), signature }
     }
 
     /// Whether `json` is the result of a tool that failed.
@@ -153,6 +168,12 @@ pub struct BatchResults {
     pub steps: Vec<Arc<StepResult>>,
     /// The index of the step that is running, or that failed or was refused in advance. `None` once all have finished.
     pub current_step: Option<usize>,
+    /// The item of the current step whose call failed.
+    pub current_item: Option<usize>,
+    /// How many calls have run without ending the batch, in this attempt or an earlier one.
+    pub finished_calls: usize,
+    /// The id by which the run can be resumed.
+    pub run_id: Option<String>,
     /// The values that filters read as `.params`.
     pub params: Arc<JsonText>,
     /// Whether any step names a server of its own, in which case each result names its server.
@@ -165,14 +186,43 @@ pub struct StepResult {
     pub result: CallResult,
 }
 
+impl StepResult {
+    pub fn is_skipped(&self) -> bool {
+        self.result.json.as_str() == "null"
+    }
+
+    pub fn has_items(&self) -> bool {
+        self.result.json.as_str().starts_with('[')
+    }
+
+    /// Returns the result of each call that the step made, with the line that names the call in text. A step that
+    /// made no call gives one line without a result.
+    pub fn labelled_calls(&self, index: usize, names_server: bool) -> Vec<(String, Option<CallResult>)> {
+        let name = if names_server { format!("{} {}", self.server, self.tool) } else { self.tool.clone() };
+        let name = text::printable_name(&name);
+        let labelled = |place: String, result: CallResult| {
+            let status = if result.is_error { " failed" } else { "" };
+            (format!("[{place}] {name}{status}"), Some(result))
+        };
+        if !self.is_skipped() && !self.has_items() {
+            return vec![labelled(index.to_string(), self.result.clone())];
+        }
+        let items = serde_json::from_str::<Vec<JsonText>>(self.result.json.as_str()).unwrap_or_default();
+        let mut signature = self.result.signature.clone();
+        let mut calls = Vec::new();
+        for (position, json) in items.into_iter().enumerate() {
+            if let Some(mut result) = CallResult::parse(json) {
+                result.signature = signature.take_if(|_| result.is_error);
+                calls.push(labelled(format!("{index}.{position}"), result));
+            }
+        }
+        if calls.is_empty() { vec![(format!("[{index}] {name} skipped"), None)] } else { calls }
+    }
+}
+
 impl BatchResults {
     pub fn size(&self) -> usize {
         self.steps.iter().map(|step| step.result.json.size()).sum()
-    }
-
-    /// How many steps finished before the current one began.
-    pub fn earlier_steps(&self) -> usize {
-        self.current_step.map_or(self.steps.len(), |current| current.min(self.steps.len()))
     }
 
     pub fn to_responses(&self) -> Vec<StepResponse> {

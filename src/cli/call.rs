@@ -1,5 +1,4 @@
-//! The commands that send requests to a server: `call`, `batch`, `run`, `read`, `prompt`, `resources` and
-//! `prompts`.
+//! The commands that send requests to a server: `call`, `read`, `prompt`, `resources` and `prompts`.
 
 use std::process::ExitCode;
 
@@ -7,7 +6,6 @@ use super::call_flags::{CallFlags, ResultFlags};
 use super::console::Console;
 use super::{arguments, completions, local_files};
 use crate::api::{self, Action, CallOptions, Detach, Error, Format, Step};
-use crate::util::json::JsonText;
 
 #[derive(clap::Args)]
 pub struct Call {
@@ -24,21 +22,6 @@ pub struct Call {
     #[command(flatten)]
     flags: CallFlags,
     /// Run the call as a background job, and print the job's id
-    #[arg(long)]
-    detach: bool,
-}
-
-#[derive(clap::Args)]
-pub struct Run {
-    /// The workflow's name; leave it out to list the workflows
-    workflow: Option<String>,
-    /// key=value, key:=json, key=@file; or a JSON object, or - to read one from stdin
-    args: Vec<String>,
-    #[command(flatten)]
-    result: ResultFlags,
-    #[command(flatten)]
-    flags: CallFlags,
-    /// Run the workflow as a background job, and print the job's id
     #[arg(long)]
     detach: bool,
 }
@@ -82,25 +65,6 @@ pub struct Listing {
 }
 
 #[derive(clap::Args)]
-#[command(allow_missing_positional = true)]
-pub struct Batch {
-    /// The server of each step that has no mcpName
-    #[arg(add = completions::servers())]
-    name: Option<String>,
-    /// The steps, as [{"tool":NAME,"args":{…}},…], or - to read them from stdin
-    #[arg(value_name = "JSON")]
-    steps: String,
-    /// End the batch at the first result with isError
-    #[arg(long)]
-    stop_on_error: bool,
-    /// Send file:// strings as they are, instead of the files' text
-    #[arg(long)]
-    no_file_refs: bool,
-    #[command(flatten)]
-    flags: CallFlags,
-}
-
-#[derive(clap::Args)]
 struct Arguments {
     /// key=value, key:=json, key=@file; or a JSON object, or - to read one from stdin
     args: Vec<String>,
@@ -111,14 +75,14 @@ struct Arguments {
 
 /// Who replaces the `file://` strings in a call's arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum FileReader {
+pub enum FileReader {
     Nobody,
     Cli,
     Daemon,
 }
 
 impl FileReader {
-    fn choose(console: &Console, no_file_refs: bool) -> Self {
+    pub fn choose(console: &Console, no_file_refs: bool) -> Self {
         if no_file_refs {
             Self::Nobody
         } else if console.client.is_remote() {
@@ -140,22 +104,6 @@ impl Call {
             detach,
         });
         self.result.run(console, self.flags.request(console, action, Format::Json)?)
-    }
-}
-
-impl Run {
-    pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let detach = self.result.detach(console, self.detach)?;
-        let action = match self.workflow {
-            Some(name) => Action::Run(Some(api::Call {
-                step: step(console, api::WORKFLOWS.to_owned(), name, &self.args, FileReader::Nobody)?,
-                options: self.flags.options(false),
-                shaping: self.result.shaping(console, self.flags.full),
-                detach,
-            })),
-            None => Action::Run(None),
-        };
-        self.result.run(console, self.flags.request(console, action, Format::Text)?)
     }
 }
 
@@ -192,25 +140,8 @@ impl Listing {
     }
 }
 
-impl Batch {
-    pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
-        let steps = arguments::json(&self.steps, console.client.settings.max_request_size)?;
-        let fields = JsonText::empty_object().with("mcpName", &self.name).with_json("toolCalls", &steps);
-        let reader = FileReader::choose(console, self.no_file_refs);
-        let fields =
-            if reader == FileReader::Cli { local_files::expand(&console.client, &fields)? } else { fields };
-        let action = Action::Batch(api::Batch {
-            options: self.flags.options(reader == FileReader::Daemon),
-            stop_on_error: self.stop_on_error,
-            full: self.flags.full,
-            ..api::Batch::read(&fields)?
-        });
-        console.run_request(self.flags.request(console, action, Format::Json)?)
-    }
-}
-
 /// Makes a step of the argument words on the command line.
-fn step(
+pub fn step(
     console: &Console,
     server: String,
     tool: String,

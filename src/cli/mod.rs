@@ -1,6 +1,7 @@
 //! The command line. Each command builds an [`Action`] for the daemon, or works on this user's files.
 
 mod arguments;
+mod batch;
 mod call;
 mod call_flags;
 mod completions;
@@ -111,9 +112,9 @@ enum Command {
     #[command(after_help = CALL_EXAMPLES)]
     Call(call::Call),
     /// Call several tools in order
-    Batch(call::Batch),
+    Batch(batch::Batch),
     /// Run a saved workflow
-    Run(call::Run),
+    Run(batch::Run),
     /// List, wait for, read or cancel the jobs that --detach started
     #[command(subcommand)]
     Job(job::Job),

@@ -53,7 +53,12 @@ impl Reply {
     }
 }
 
+/// The result of a step with `forEach` is a list of results.
 fn is_tool_error(result: &JsonText) -> bool {
+    if result.as_str().starts_with('[') {
+        return serde_json::from_str::<Vec<JsonText>>(result.as_str())
+            .is_ok_and(|items| items.iter().any(is_tool_error));
+    }
     json::members(result.as_str()).is_some_and(|fields| json::member(&fields, "isError") == Some(true))
 }
 

@@ -145,6 +145,11 @@ impl Home {
         self.state.join("jobs")
     }
 
+    /// The folder with the record of each batch and workflow run.
+    pub fn runs(&self) -> PathBuf {
+        self.state.join("runs")
+    }
+
     pub fn open_calls(&self) -> PathBuf {
         self.path().join("open-calls.json")
     }

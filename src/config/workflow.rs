@@ -14,7 +14,7 @@ use crate::util::text;
 const FORMAT_VERSION: u32 = 1;
 const KEYS: [&str; 8] =
     ["description", "parameters", "mcpName", "toolCalls", "output", "stopOnError", "timeout", "version"];
-const STEP_KEYS: [&str; 3] = ["mcpName", "tool", "args"];
+const STEP_KEYS: [&str; 6] = ["mcpName", "tool", "args", "if", "forEach", "concurrency"];
 const TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "array", "object"];
 
 pub struct Workflow {

@@ -287,7 +287,7 @@ impl OpenCalls {
             shown_at: seconds_since_1970(),
             questions,
             delivery: Delivery::MaybeRan,
-            steps_run: outcome.batch.as_ref().map_or(0, BatchResults::earlier_steps),
+            steps_run: outcome.batch.as_ref().map_or(0, |batch| batch.finished_calls),
             result_id: None,
             was_continued: false,
             is_reported: false,
@@ -341,7 +341,7 @@ impl OpenCalls {
             Some(error) if error.delivery() != Delivery::Ran => Delivery::MaybeRan,
             _ => Delivery::Ran,
         };
-        let steps_run = outcome.batch.as_ref().map_or(0, BatchResults::earlier_steps);
+        let steps_run = outcome.batch.as_ref().map_or(0, |batch| batch.finished_calls);
         let server = context.history.asking_server.take();
         let results = self.results.of(context.caller.principal.guest_name());
         let (result, batch) = (outcome.result, outcome.batch.filter(|batch| !batch.steps.is_empty()));

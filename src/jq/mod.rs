@@ -64,6 +64,14 @@ pub async fn value(filter: &str, input: &JsonText, timeout: Duration) -> Result<
     }
 }
 
+/// Runs the filter on exactly `input`, and returns its values as a list. A single value that is a list is that list.
+pub async fn items(filter: &str, input: &JsonText, timeout: Duration) -> Result<JsonText, Error> {
+    // The line break ends a comment that the filter may end with.
+    let collected =
+        format!(r#"[{filter}{}] | if length == 1 and (.[0] | type) == "array" then .[0] end"#, '\n');
+    Ok(value(&collected, input, timeout).await?.unwrap_or_else(|| JsonText::array([])))
+}
+
 async fn run_with_timeout(timeout: Duration, texts: [&str; 3], mode: Mode) -> Result<String, Error> {
     let busy = || Code::Busy.error("Too many jq filters are running.").temporary();
     let _permit =

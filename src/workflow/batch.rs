@@ -1,20 +1,22 @@
 //! Runs the steps of a batch in order. Their results go to the request's history as they come, so they are kept
 //! whatever ends the batch.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::journal::{RunStore, WorkflowOrigin};
+use super::recorder::Recorder;
 use super::references;
-use crate::api::{Batch, CallOptions, Code, Delivery, Error, Step};
+use super::step::{Ending, Run};
+use crate::api::{Batch, Code, Delivery, Error};
 use crate::call::observer::CallObserver;
 use crate::call::{
-    Arguments, BatchResults, CallContext, CallError, CallRequest, CallResult, Method, PinnedSessions,
-    StepResult, arguments, pipeline, policy,
+    BatchResults, CallContext, CallError, CallRequest, CallResult, Method, StepResult, policy,
 };
 use crate::config::Server;
-use crate::util::json::JsonText;
-use crate::util::{blocking, text};
+use crate::util::text;
 
 /// Compiles the filters of a batch that came with a request. A workflow's are compiled when its file is read.
 pub async fn check_filters(context: &CallContext, batch: &Batch) -> Result<(), Error> {
@@ -35,7 +37,7 @@ pub async fn check(context: &CallContext, batch: &Batch) -> Result<Vec<Arc<Serve
         context.resolve(name)?;
     }
     let mut servers = Vec::new();
-    for (index, step) in batch.steps.iter().enumerate() {
+    for (index, step) in batch.steps.iter().map(|step| &step.call).enumerate() {
         let server = context.resolve(&step.server)?;
         if let Err(refusal) = policy::check_ahead(context, &server, &step.tool).await {
             let request = CallRequest::from_step(Method::CallTool, step.clone(), batch.options.clone());
@@ -54,110 +56,60 @@ pub async fn check(context: &CallContext, batch: &Batch) -> Result<Vec<Arc<Serve
     Ok(servers)
 }
 
-pub async fn run(context: &CallContext, batch: &Batch) -> Result<(), CallError> {
+/// Runs the steps that are still to do. `workflow` is recorded, so that a resumed run has the same output.
+pub async fn run(
+    context: &CallContext,
+    runs: &Arc<RunStore>,
+    batch: &Batch,
+    workflow: Option<WorkflowOrigin>,
+) -> Result<(), CallError> {
     let servers = check(context, batch).await?;
+    let recorder = match &batch.resume {
+        Some(resume) => Recorder::resume(context, runs, batch, &servers, resume).await?,
+        None => Recorder::begin(context, runs, batch, &servers, workflow).await?,
+    };
+    context.history.batch.replace(Some(BatchResults { run_id: recorder.id(), ..no_results(batch) }));
+    let planned_calls = Cell::new(batch.steps.len());
+    let run =
+        Run { context, batch, recorder, pinned: Rc::default(), planned_calls, results_size: Cell::new(0) };
     let last_use: HashMap<_, _> =
         servers.iter().enumerate().map(|(index, server)| (&server.name, index)).collect();
-    let history = &context.history;
-    let pinned = Rc::new(PinnedSessions::default());
-    let mut results_size = 0;
-    history.batch.replace(Some(no_results(batch)));
-    for (index, step) in batch.steps.iter().enumerate() {
-        update_results(context, |results| results.current_step = Some(index));
-        history.delivery.set(Delivery::NotSent);
+    for (index, step) in batch.steps.iter().map(|step| &step.call).enumerate() {
+        run.update(|results| results.current_step = Some(index));
+        context.history.delivery.set(Delivery::NotSent);
         // If this step has to evict a server, one that a later step needs should be the last choice.
         for &last in last_use.values().filter(|&&last| last > index) {
             context.deps.sessions.touch(&servers[last]);
         }
 
-        check_results_size(context, results_size)?;
-        let (result, mut failure) = match run_step(context, step, &batch.options, &pinned).await {
-            Ok(result) => (Some(result), None),
-            Err(mut error) => (error.take_result(), Some(error)),
-        };
-        if let Some(result) = result {
-            if result.is_error && batch.stop_on_error && failure.is_none() {
-                let message = format!(
-                    "{} returned an error, so later calls did not run.",
-                    text::printable_name(&step.tool)
-                );
-                failure = Some(Code::ServerError.error(message).with_delivery(Delivery::Ran).into());
-            }
-            results_size += result.json.size();
+        let Ending { result, failure } = run.step(index).await;
+        run.update(|results| results.run_id = run.recorder.id());
+        if let Some(result) = result.or_else(|| failure.is_none().then(CallResult::skipped)) {
             let finished = StepResult { server: step.server.clone(), tool: step.tool.clone(), result };
-            update_results(context, |results| results.steps.push(Arc::new(finished)));
+            run.update(|results| results.steps.push(Arc::new(finished)));
         }
         if let Some(error) = failure {
             return Err(error);
         }
         if last_use[&servers[index].name] == index {
-            pinned.unpin(&servers[index]);
+            run.pinned.unpin(&servers[index]);
         }
     }
-    update_results(context, |results| results.current_step = None);
+    run.update(|results| results.current_step = None);
+    run.recorder.finish().await;
     Ok(())
-}
-
-fn update_results(context: &CallContext, update: impl FnOnce(&mut BatchResults)) {
-    if let Some(results) = context.history.batch.borrow_mut().as_mut() {
-        update(results);
-    }
 }
 
 fn no_results(batch: &Batch) -> BatchResults {
     BatchResults {
         steps: Vec::new(),
         current_step: None,
+        current_item: None,
+        finished_calls: 0,
+        run_id: None,
         params: batch.params.clone(),
-        names_servers: batch.steps.iter().any(|step| batch.server.as_ref() != Some(&step.server)),
+        names_servers: batch.steps.iter().any(|step| batch.server.as_ref() != Some(&step.call.server)),
     }
-}
-
-fn check_results_size(context: &CallContext, size: usize) -> Result<(), Error> {
-    let limit = context.deps.settings.max_message_size;
-    if size <= limit.bytes() {
-        return Ok(());
-    }
-    Err(Code::TooLarge.error(format!(
-        "The results so far exceed {limit} (the setting max_message_size). Send the remaining calls separately."
-    )))
-}
-
-async fn run_step(
-    context: &CallContext,
-    step: &Step,
-    options: &CallOptions,
-    pinned: &Rc<PinnedSessions>,
-) -> Result<CallResult, CallError> {
-    let mut request = CallRequest::from_step(Method::CallTool, step.clone(), options.clone());
-    request.pinned = Some(pinned.clone());
-    if references::are_in(&step.args).await {
-        fill_references(context, &step.server, &mut request.arguments, options).await?;
-        request.options.file_refs = false;
-    }
-    pipeline::run(context, &request).await
-}
-
-/// Reads the files first, so that nothing which a server returned is ever taken for a `file://` reference.
-async fn fill_references(
-    context: &CallContext,
-    server: &str,
-    arguments: &mut Arguments,
-    options: &CallOptions,
-) -> Result<(), Error> {
-    let written = arguments.json.clone();
-    let with_files = arguments::read_files(context, server, written.clone(), options).await?.json;
-    let earlier = context.history.batch.borrow().clone();
-    let size = earlier.as_ref().map_or(0, |earlier| earlier.size() + earlier.params.size());
-    let to_input =
-        move || earlier.as_ref().map_or_else(JsonText::empty_object, BatchResults::to_filter_input);
-    let input = blocking::if_large(size, to_input).await;
-    let timeout = context.deps.settings.jq_timeout.0;
-    arguments.json = context.run_filter(references::fill(&with_files, &input, timeout)).await?;
-    if !Arc::ptr_eq(&with_files, &written) {
-        arguments.before_files = Some(context.run_filter(references::fill(&written, &input, timeout)).await?);
-    }
-    Ok(())
 }
 
 /// A batch keeps each server from its first step to its last, so those must all fit at once.

@@ -2,9 +2,15 @@
 //! call pipeline.
 
 pub mod batch;
+mod journal;
+pub mod output;
+mod recorder;
 mod references;
 mod run;
+mod step;
 mod store;
 
+pub use journal::{RunStore, WorkflowOrigin};
+pub use recorder::find_earlier_run;
 pub use run::{check, run};
 pub use store::{WorkflowStore, Workflows, means_workflows};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{Code, Error, Step};
+use crate::api::{BatchStep, Code, Error};
 use crate::jq;
 use crate::util::blocking;
 use crate::util::json::{self, JsonText, Kind, Token};
@@ -61,14 +61,15 @@ pub async fn are_in(args: &Arc<JsonText>) -> bool {
 }
 
 /// Compiles every filter, so that a typo in the last step does not leave the work half done.
-pub async fn check(steps: &[Step], timeout: Duration) -> Result<(), Error> {
-    let all_args: Vec<_> = steps.iter().map(|step| step.args.clone()).collect();
-    let size = all_args.iter().map(|args| args.size()).sum();
+pub async fn check(steps: &[BatchStep], timeout: Duration) -> Result<(), Error> {
+    let steps = steps.to_vec();
+    let size = steps.iter().map(|step| step.call.args.size()).sum();
     let distinct_filters = move || {
         let mut seen = HashSet::new();
         let mut filters = Vec::new();
-        for (index, args) in all_args.iter().enumerate() {
-            let of_step = find(args).into_iter().map(|reference| (index, reference.filter));
+        for (index, step) in steps.iter().enumerate() {
+            let in_args = find(&step.call.args).into_iter().map(|reference| reference.filter);
+            let of_step = step.filters().cloned().chain(in_args).map(|filter| (index, filter));
             filters.extend(of_step.filter(|(_, filter)| seen.insert(filter.clone())));
         }
         filters

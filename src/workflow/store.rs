@@ -46,7 +46,7 @@ impl WorkflowStore {
     pub async fn visible_to(&self, principal: &Principal, settings: &Settings) -> Rc<Workflows> {
         let all = self.all(settings).await;
         let is_visible = |entry: &Entry| match entry {
-            Ok(workflow) => workflow.batch.steps.iter().all(|step| principal.may_use(&step.server)),
+            Ok(workflow) => workflow.batch.steps.iter().all(|step| principal.may_use(&step.call.server)),
             Err(_) => principal.may_use_all_servers(),
         };
         if all.entries.values().all(is_visible) {

@@ -9,6 +9,7 @@ mod arguments;
 mod attribution;
 mod audit;
 mod bad_input;
+mod batch_flow;
 mod changing_tools;
 mod chaos;
 mod config;

@@ -137,7 +137,7 @@ def check_host_entry(sandbox, text):
             print(json.dumps(request | {"params": params}), file=process.stdin)
             process.stdin.flush()
             reply = json.loads(process.stdout.readline())
-    assert len(reply["result"]["tools"]) == 7, reply
+    assert len(reply["result"]["tools"]) == 8, reply
 
 
 def has_fields(real, shown):

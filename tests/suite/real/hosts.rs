@@ -59,7 +59,7 @@ fn sdk_clients_find_and_call_tools_through_the_gateway() {
         call_step("call", json!({"server": "python", "tool": "work"})),
     ]);
     run_with_each_sdk_client(&sandbox, None, &steps, |report| {
-        assert_eq!(report["results"][0]["tools"].as_array().unwrap().len(), 7);
+        assert_eq!(report["results"][0]["tools"].as_array().unwrap().len(), 8);
         assert_contains(result_text(report, 1), "everything get-sum(");
         assert_eq!(result_text(report, 2), "[from everything]\nThe sum of 2 and 3 is 5.");
         assert_eq!(report["results"][3]["content"][1]["type"], "image");

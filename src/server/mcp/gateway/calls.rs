@@ -6,7 +6,7 @@ use serde_json::Map;
 use serde_json::value::RawValue;
 
 use super::definitions::CALL_FIELDS;
-use super::flags;
+use super::{flags, steps};
 use crate::actions::ActionRouter;
 use crate::api::{Action, Code, Detach, Error, Format, JobCommand, Request, Response};
 use crate::call::{ClientPeer, RequestContext};
@@ -16,7 +16,7 @@ use crate::util::text;
 
 /// The name of each argument at the gateway, and of its field in the action API. No other argument gets through, so
 /// a model cannot set `save`, `cwd` or `fileRefs`.
-const FIELDS: [(&str, &str); 13] = [
+const FIELDS: [(&str, &str); 16] = [
     ("server", "mcpName"),
     ("tool", "toolName"),
     ("prompt", "promptName"),
@@ -30,6 +30,9 @@ const FIELDS: [(&str, &str); 13] = [
     ("lines", "lines"),
     ("page", "page"),
     ("answers", "answers"),
+    ("steps", "steps"),
+    ("resume", "resume"),
+    ("unfinished", "unfinished"),
 ];
 
 pub struct ToolCall {
@@ -45,7 +48,7 @@ pub struct ToolCall {
 
 /// Whether `name` is one of the gateway's own tools, as opposed to a server's direct tool.
 pub fn is_own_tool(name: &str) -> bool {
-    matches!(name, "search" | "describe" | "call" | "call_readonly" | "read" | "result" | "job")
+    matches!(name, "search" | "describe" | "call" | "call_readonly" | "batch" | "read" | "result" | "job")
 }
 
 impl ToolCall {
@@ -63,6 +66,7 @@ impl ToolCall {
             "search" => (if has("query") { "search" } else { "servers" }, None),
             "describe" => (if has("tool") { "describe" } else { "tools" }, None),
             "call" | "call_readonly" => ("call", None),
+            "batch" => ("batch", None),
             "read" if has("uri") => ("read", None),
             "read" if has("prompt") => ("prompt", None),
             "read" => ("resources", None),
@@ -108,6 +112,11 @@ impl ToolCall {
             Action::Call(call) => {
                 call.options.file_refs = false;
                 call.detach = Detach::After(wait);
+            }
+            Action::Batch(batch) => {
+                batch.options.file_refs = false;
+                batch.stop_on_error = true;
+                batch.detach = Detach::After(wait);
             }
             Action::Prompt(prompt) => prompt.options.file_refs = false,
             Action::Job(JobCommand::Wait { timeout, .. }) => *timeout = Some(wait),
@@ -158,7 +167,7 @@ fn to_request(action: &str, command: Option<&str>, mut arguments: Params) -> Res
             for (argument, field) in FIELDS {
                 message = message.replace(field, argument);
             }
-            Err(Code::BadRequest.error(message))
+            Err(Code::BadRequest.error(message.replace("toolCalls", "steps")))
         }
     }
 }
@@ -170,7 +179,12 @@ fn normalize(argument: &str, value: JsonText) -> Option<JsonText> {
         ("args" | "page", Some(text)) => {
             Some(serde_json::from_str::<&RawValue>(&text).map_or(value, JsonText::from))
         }
-        ("id", None) => Some(JsonText::of(&value.as_str())),
+        ("steps", text) => {
+            let unquoted = text.and_then(|text| serde_json::from_str(&text).ok());
+            Some(steps::rename_servers(unquoted.unwrap_or(value)))
+        }
+        ("resume", None) if value.as_str() == "null" => None,
+        ("id" | "resume", None) => Some(JsonText::of(&value.as_str())),
         _ => Some(value),
     }
 }

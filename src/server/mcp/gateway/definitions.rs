@@ -41,6 +41,12 @@ pub fn own_tools() -> Vec<JsonText> {
             call_fields,
             &["server", "tool"],
         )),
+        tool(
+            "batch",
+            "Run calls in one turn. Step: {server,tool,args,if,forEach}. if, forEach, jq and any arg {$jq:F} are jq on .results[N].result and .item.",
+            json!({"steps": {"type": "array", "items": open_object}, "jq": string, "resume": string, "unfinished": string, "answers": strings}),
+            &[],
+        ),
         read_only(tool(
             "read",
             "Get or list a server's resources or prompts.",

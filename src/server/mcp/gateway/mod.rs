@@ -6,5 +6,6 @@ mod direct;
 mod flags;
 mod instructions;
 mod service;
+mod steps;
 
 pub use service::{Gateway, GatewayRequest};

@@ -1,0 +1,183 @@
+//! Batches with conditions and fan-out, and resuming a run, at the CLI and at the gateway.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+fn echo(tag: &str) -> Value {
+    json!({"tool": "echo", "args": {"tag": tag}})
+}
+
+/// Returns a step that waits until the test releases `tag`.
+fn held(sandbox: &Sandbox, tag: &str) -> Value {
+    json!({"tool": "wait", "args": {"tag": tag, "until": sandbox.path(tag)}})
+}
+
+fn batch(sandbox: &Sandbox, steps: &Value, flags: &[&str]) -> CommandOutput {
+    sandbox.run(&[&["batch", "s", &steps.to_string()], flags].concat())
+}
+
+fn resume_id(message: &str) -> String {
+    let after = message.split_once("--resume ").or_else(|| message.split_once("resume \"")).unwrap().1;
+    after.chars().take_while(char::is_ascii_digit).collect()
+}
+
+fn kill_daemon(sandbox: &Sandbox) {
+    let pid = sandbox.daemon_pid();
+    signal(pid, Signal::KILL);
+    wait_until("the daemon to die", || !is_alive(pid));
+}
+
+#[test]
+fn a_step_runs_for_each_item_whose_condition_holds() {
+    let sandbox = Sandbox::with_server(json!({}), json!({}));
+    let steps = json!([
+        {"tool": "echo", "args": {"names": ["a", "b", "c"]}},
+        {"tool": "echo", "forEach": ".results[0].result.structuredContent.names", "if": ".item != \"b\"",
+         "args": {"tag": {"$jq": ".item"}}, "concurency": 2},
+        {"tool": "echo", "if": ".results[1].result[1]", "args": {"tag": "never"}},
+        {"tool": "fail", "forEach": "empty"},
+    ]);
+    let output = batch(&sandbox, &steps, &[]).ok();
+    assert_contains(&output.stderr, "toolCalls[1].concurency");
+    let results = &output.json()["results"];
+    let tags: Vec<_> = (0..3).map(|item| &results[1]["result"][item]["structuredContent"]["tag"]).collect();
+    assert_eq!(tags, [&json!("a"), &Value::Null, &json!("c")]);
+    assert_eq!((&results[2]["result"], &results[3]["result"]), (&Value::Null, &json!([])));
+    assert_eq!(sandbox.recorded("s", "call "), ["call echo", "call echo a", "call echo c"]);
+
+    let text = batch(&sandbox, &steps, &["--text"]).ok().stdout;
+    let labels: Vec<_> = text.lines().filter(|line| line.starts_with('[')).collect();
+    assert_eq!(labels, ["[0] echo", "[1.0] echo", "[1.2] echo", "[2] echo skipped", "[3] fail skipped"]);
+    let filter = ".results[1].result[].structuredContent.tag // empty";
+    assert_eq!(batch(&sandbox, &steps, &["--jq", filter]).ok().stdout, "a\nc\n");
+    assert_eq!(batch(&sandbox, &json!([{"tool": "fail", "forEach": "1, 2"}]), &[]).status, Some(1));
+}
+
+#[test]
+fn a_mistake_in_a_step_or_too_many_items_stops_before_its_calls() {
+    let sandbox = Sandbox::with_server(json!({}), json!({"denyTools": ["fail"]}));
+    for (second, code) in [
+        (json!({"tool": "echo", "forEach": "[1"}), "bad_request"),
+        (json!({"tool": "echo", "if": "nosuch(1)"}), "bad_request"),
+        (json!({"tool": "echo", "for_each": "1"}), "bad_request"),
+        (json!({"tool": "echo", "forEach": "1", "concurrency": 17}), "bad_request"),
+        (json!({"tool": "fail", "forEach": "1"}), "denied"),
+    ] {
+        assert_eq!(batch(&sandbox, &json!([echo("first"), second]), &["--json"]).json()["code"], code);
+    }
+    let too_many = batch(&sandbox, &json!([{"tool": "echo", "forEach": "range(1001)"}]), &["--json"]);
+    assert_error(&too_many.json(), "too_large", "max_batch_calls");
+    assert_eq!(sandbox.recorded("s", "call "), [""; 0]);
+}
+
+#[test]
+fn concurrent_calls_are_bounded_and_their_results_keep_the_order_of_the_items() {
+    let sandbox = Sandbox::with_server(json!({}), json!({"maxConcurrency": 8}));
+    let items: Vec<_> = ["a", "b", "c"].map(|tag| held(&sandbox, tag)["args"].clone()).into();
+    let steps = json!([{"tool": "wait", "forEach": json!(items).to_string(), "concurrency": 2, "args": {"$jq": ".item"}}]);
+    let running = sandbox.spawn(&[
+        "batch",
+        "s",
+        &steps.to_string(),
+        "--jq",
+        ".results[0].result[].structuredContent.tag",
+    ]);
+    sandbox.wait_for_record("s", "call wait a");
+    sandbox.wait_for_record("s", "call wait b");
+    // A call that is sent later arrives later, so the third would be recorded by now if it had been sent.
+    sandbox.info("s");
+    assert_eq!(sandbox.recorded("s", "call wait").len(), 2);
+    sandbox.release("b");
+    sandbox.wait_for_record("s", "call wait c");
+    sandbox.release("c");
+    sandbox.wait_for_record("s", "answered c");
+    sandbox.release("a");
+    assert_eq!(running.finish().ok().stdout, "a\nb\nc\n");
+}
+
+#[test]
+fn a_kill_at_any_call_and_a_resume_repeat_nothing() {
+    let tags = ["a", "b", "c", "d"];
+    for killed_at in tags {
+        let sandbox = Sandbox::with_server(json!({}), json!({}));
+        tags.iter().filter(|tag| **tag != killed_at).for_each(|tag| sandbox.release(tag));
+        let items = json!([held(&sandbox, "b")["args"], held(&sandbox, "c")["args"]]).to_string();
+        let steps = json!([
+            held(&sandbox, "a"),
+            {"tool": "wait", "forEach": items, "args": {"$jq": ".item"}},
+            held(&sandbox, "d"),
+            {"tool": "echo", "args": {"seen": {"$jq": "[.. | .tag? // empty]"}}},
+        ]);
+        let running = sandbox.spawn(&["batch", "s", &steps.to_string()]);
+        sandbox.wait_for_record("s", &format!("call wait {killed_at}"));
+        kill_daemon(&sandbox);
+        let lost = running.finish();
+        assert_eq!(lost.status, Some(5));
+        let id = resume_id(&lost.stderr);
+        sandbox.release(killed_at);
+
+        let undecided = sandbox.run(&["batch", "--resume", &id, "--json"]);
+        assert_eq!((undecided.status, &undecided.json()["code"]), (Some(5), &json!("outcome_unknown")));
+        let others: Vec<_> = tags.into_iter().filter(|tag| *tag != killed_at).collect();
+        for flags in [&["--skip"][..], &[]] {
+            let resumed = sandbox.run(&[&["batch", "--resume", &id], flags].concat()).ok().json();
+            assert_eq!(resumed["results"][3]["result"]["structuredContent"]["seen"], json!(others));
+        }
+        assert_eq!(sandbox.recorded("s", "call wait"), tags.map(|tag| format!("call wait {tag}")));
+        assert_eq!(sandbox.recorded("s", "call echo").len(), 1);
+    }
+}
+
+#[test]
+fn a_workflow_is_resumed_with_its_parameters_and_its_output() {
+    let sandbox = Sandbox::with_server(json!({}), json!({}));
+    let workflow = json!({
+        "description": "Waits.", "mcpName": "s", "parameters": {"name": "string"},
+        "toolCalls": [echo("first"), held(&sandbox, "second")],
+        "output": "\"\\(.params.name) \\(.results[1].result.structuredContent.tag)\"",
+    });
+    sandbox.write_state("workflows/w.json", workflow.to_string());
+    let running = sandbox.spawn(&["run", "w", "name=the"]);
+    sandbox.wait_for_record("s", "call wait second");
+    assert_eq!(sandbox.run(&["run", "--resume", "last", "--rerun", "--json"]).json()["code"], "busy");
+    kill_daemon(&sandbox);
+    let id = resume_id(&running.finish().stderr);
+    sandbox.release("second");
+
+    let elsewhere = sandbox.run(&["run", "--resume", &id, "--rerun", "--instance", "other", "--json"]);
+    assert_error(&elsewhere.json(), "bad_request", "instance");
+    assert_eq!(sandbox.run(&["run", "--resume", "last", "--rerun"]).ok().stdout, "the second\n");
+    assert_eq!(sandbox.recorded("s", "call "), ["call echo first", "call wait second", "call wait second"]);
+    for id in ["last", "123"] {
+        assert_eq!(sandbox.run(&["run", "--resume", id, "--json"]).json()["code"], "no_session");
+    }
+}
+
+#[test]
+fn a_host_runs_a_batch_and_resumes_it_after_a_failure() {
+    let sandbox = Sandbox::with_server(json!({}), json!({}));
+    let secret = format!("file://{}", sandbox.write("secret", "hidden").display());
+    let host = Host::connect(&sandbox, None, "2025-11-25", json!({}));
+    let steps = json!([
+        {"server": "s", "tool": "echo", "forEach": "\"a\", \"b\"", "args": {"tag": {"$jq": ".item"}, "file": secret}},
+        {"server": "s", "tool": "fail"},
+        {"server": "s", "tool": "echo", "args": {"tag": "last"}},
+    ]);
+    let stopped = host.call("batch", json!({"steps": steps}));
+    assert_eq!(stopped["result"]["isError"], true);
+    assert_contains(text_of(&stopped), "step 1 (fail): it failed");
+    let id = resume_id(text_of(&stopped));
+    assert_contains(text_of(&host.call("batch", json!({"resume": id}))), "ran and failed");
+
+    let resumed = host.call("batch", json!({"resume": id, "unfinished": "skip"}));
+    for part in ["[0.1] s echo", &secret, "[1] s fail skipped", "last"] {
+        assert_contains(text_of(&resumed), part);
+    }
+    assert_eq!(sandbox.recorded("s", "call "), ["call echo a", "call echo b", "call fail", "call echo last"]);
+    let filter = "[.results[0].result[].structuredContent.tag] | add";
+    assert_eq!(
+        text_of(&host.call("batch", json!({"steps": json!([steps[0]]).to_string(), "jq": filter}))),
+        "ab"
+    );
+}
