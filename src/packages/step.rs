@@ -71,7 +71,9 @@ impl Step<'_> {
         let finished = run_to_end(program, STEP_TIMEOUT).await;
         match &finished.ending {
             Some(Ending::Status(0)) => Ok(()),
-            Some(Ending::NotStarted(cause)) if isolation.sandbox.is_some() => {
+            Some(Ending::SandboxRefused(cause) | Ending::NotStarted(cause))
+                if isolation.sandbox.is_some() =>
+            {
                 Err(Code::Denied.error(format!(
                     "{} could not be run in a sandbox: {}. To install without one, add --no-sandbox.",
                     self.name,

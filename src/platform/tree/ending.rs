@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum Ending {
     /// The program could not be run, for this reason.
     NotStarted(String),
+    /// The program was not run because its sandbox cannot be enforced, for this reason.
+    SandboxRefused(String),
     /// The process exited with this status.
     Status(i32),
     /// The process was killed by this signal.
@@ -20,7 +22,9 @@ pub enum Ending {
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::NotStarted(ref cause) => write!(f, "could not be run: {cause}"),
+            Self::NotStarted(ref cause) | Self::SandboxRefused(ref cause) => {
+                write!(f, "could not be run: {cause}")
+            }
             // Only Windows has negative statuses, and its documentation lists them in hex.
             Self::Status(status @ ..0) => write!(f, "exited with status {status:#X}"),
             Self::Status(status) => write!(f, "exited with status {status}"),

@@ -31,7 +31,7 @@ impl Server {
             None => Self::start_without_sandbox(program, command).map_err(StartError::Spawn),
         };
         started.map_err(|error| match error {
-            StartError::Refused(reason) => Ending::NotStarted(reason),
+            StartError::Refused(reason) => Ending::SandboxRefused(reason),
             StartError::Spawn(cause) => Ending::NotStarted(program.explain_spawn_error(&cause)),
         })
     }

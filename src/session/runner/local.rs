@@ -136,7 +136,7 @@ async fn start(
     startup: &StartupContext,
 ) -> Result<Arc<ReadySession>, End> {
     let pid = child.tree.start_server().await.map_err(|ending| {
-        let is_sandbox_refusal = startup.sandbox.is_some() && matches!(ending, Ending::NotStarted(_));
+        let is_sandbox_refusal = matches!(ending, Ending::SandboxRefused(_));
         End::Fault(Fault { is_sandbox_refusal, ..Fault::start_failed(ending) })
     })?;
     runner.report(RunnerEvent::Spawned {

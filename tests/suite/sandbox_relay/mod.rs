@@ -92,6 +92,9 @@ fn only_granted_names_resolve(user: &User) {
     assert_eq!(first.octets()[..2], [28, 18]);
     assert_ne!(first, second);
     assert_eq!(server.resolve("A.Granted.Invalid."), Ok(first));
+    // This asks for IPv4 alone, which glibc refuses unless the machine seems to have such an address.
+    let lookup = json!({"command": ["getent", "ahostsv4", "a.granted.invalid"]});
+    assert_contains(server.probe("run", lookup).unwrap(), &first.to_string());
 
     assert_contains(server.resolve("granted.invalid").unwrap_err(), "allow names net granted.invalid");
     let other_port = server.transfer("a.granted.invalid:80", "").unwrap_err();

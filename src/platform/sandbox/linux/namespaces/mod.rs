@@ -80,15 +80,28 @@ pub fn detach_from_host() -> io::Result<()> {
     bring_loopback_up()
 }
 
-#[expect(unsafe_code, reason = "no safe call sets the flags of a network interface")]
 fn bring_loopback_up() -> io::Result<()> {
-    let socket = UdpSocket::bind("0.0.0.0:0")?;
-    let mut name = [0; libc::IFNAMSIZ];
-    name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
     let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short };
-    let request = libc::ifreq { ifr_name: name, ifr_ifru: flags };
-    // SAFETY: This request reads one `ifreq`, which outlives the call.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) } {
+    configure_interface("lo", libc::SIOCSIFFLAGS, flags)?;
+    // With no address but 127.0.0.1, glibc tells a program that asks for IPv4 alone that no name exists.
+    let mut address = libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data: [0; 14] };
+    address.sa_data[2..6].copy_from_slice(&RESOLVER.ip().octets().map(|byte| byte as libc::c_char));
+    configure_interface("lo:0", libc::SIOCSIFADDR, libc::__c_anonymous_ifr_ifru { ifru_addr: address })
+}
+
+#[expect(unsafe_code, reason = "no safe call configures a network interface")]
+fn configure_interface(
+    name: &str,
+    request: libc::c_ulong,
+    value: libc::__c_anonymous_ifr_ifru,
+) -> io::Result<()> {
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    let mut settings = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: value };
+    for (place, byte) in settings.ifr_name.iter_mut().zip(name.bytes()) {
+        *place = byte as libc::c_char;
+    }
+    // SAFETY: Both requests read one `ifreq`, which outlives the call.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), request as libc::Ioctl, &raw const settings) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
