@@ -149,6 +149,24 @@ fn a_server_cannot_choose_its_grants_or_what_the_daemon_reads_for_it() {
 }
 
 #[test]
+fn a_grant_around_a_config_that_is_linked_out_of_its_folder_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("notes/a.txt", "");
+    sandbox.configure(json!({
+        "writer": entry(json!({"sandbox": {"write": ["~/dotfiles"]}})),
+        "reader": entry(json!({"sandbox": {"read": ["~/dotfiles"]}})),
+        "fine": entry(json!({"sandbox": {"write": ["~/notes"]}})),
+    }));
+    let (link, target) = (sandbox.home.join("mcp-configs.json"), sandbox.write("dotfiles/mcp.json", ""));
+    fs::rename(&link, &target).unwrap();
+    std::os::unix::fs::symlink(&target, &link).unwrap();
+    for server in ["writer", "reader"] {
+        sandbox.run(&["call", server, "info"]).fails(3, "cannot be kept hidden");
+    }
+    assert!(is_sandboxed(&sandbox, "fine"));
+}
+
+#[test]
 fn variables_that_point_outside_the_sandbox_are_not_inherited() {
     let names = ["SSH_AUTH_SOCK", "DISPLAY", "XDG_CONFIG_HOME", "DBUS_SESSION_BUS_ADDRESS"];
     let sandbox =

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use wildmatch::WildMatch;
 
-use super::grants;
+use super::{grants, links, readable};
 use crate::config::{Home, Server, Settings};
 use crate::platform::sandbox::Spec;
+use crate::platform::sandbox::links::is_inside_any;
 use crate::platform::variables;
-use crate::util::testing;
+use crate::util::{testing, text};
 
 /// Where the desktop and the system's message bus keep their sockets.
 const DESKTOP_PATHS: [&str; 5] =
@@ -37,6 +38,8 @@ pub struct SandboxBase {
     home: Home,
     /// The daemon's own files.
     hidden: Vec<PathBuf>,
+    /// The single files among those, which may lie outside the daemon's folders.
+    single_files: Vec<PathBuf>,
     daemon_port: Option<u16>,
     hides_processes: bool,
 }
@@ -45,9 +48,11 @@ impl SandboxBase {
     pub fn new(home: &Home, settings: &Settings, daemon_port: Option<u16>) -> Self {
         let mut hidden = vec![home.path().to_owned(), home.config().to_owned()];
         // Each of these may be a link that leads out of the config folder.
-        hidden.extend([home.servers(), home.settings(), home.workflows()]);
-        hidden.extend(settings.tls_key.iter().chain(&settings.socket).cloned());
-        Self { home: home.clone(), hidden, daemon_port, hides_processes: settings.shared }
+        let mut single_files = vec![home.servers(), home.settings(), home.package_lock()];
+        hidden.push(home.workflows());
+        single_files.extend(settings.tls_key.clone());
+        hidden.extend(single_files.iter().chain(&settings.socket).cloned());
+        Self { home: home.clone(), hidden, single_files, daemon_port, hides_processes: settings.shared }
     }
 
     /// Returns a sandbox without grants. `variables` are those of whoever starts the program, and name their
@@ -78,12 +83,32 @@ impl SandboxBase {
         variables: &BTreeMap<String, String>,
     ) -> Result<Option<Spec>, String> {
         let Some(sandbox) = &server.launch.sandbox else { return Ok(None) };
-        Ok(Some(Spec {
+        let spec = Spec {
             read: grants::expand_all(&sandbox.read, server, variables)?,
             write: grants::expand_all(&sandbox.write, server, variables)?,
             network: sandbox.network.clone(),
             ..self.empty_spec(server.private_home(&self.home), variables)
-        }))
+        };
+        self.check_single_files(&spec)?;
+        Ok(Some(spec))
+    }
+
+    /// Refuses a grant around one of the daemon's files, unless a hidden folder holds that file. A mount hides a
+    /// single file only until the file is replaced, as it is by every edit.
+    fn check_single_files(&self, spec: &Spec) -> Result<(), String> {
+        let granted = links::real_grants(spec);
+        for file in self.single_files.iter().map(|file| links::real_path(file)) {
+            if is_inside_any(&file, &granted)
+                && !file.parent().is_some_and(|folder| readable::is_hidden(spec, folder))
+            {
+                return Err(format!(
+                    "has a grant around the daemon's file {}, which cannot be kept hidden there; narrow the grant, \
+                     or move that file",
+                    text::printable_name(&file.to_string_lossy())
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Returns the variables that name an upstream proxy.
