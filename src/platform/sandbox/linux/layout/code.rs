@@ -1,7 +1,7 @@
 //! Finds a program's own code and its runtime, from its command line.
 //!
 //! A server may have written some of the links and files that lead there. So whatever is reached through one of
-//! them counts only if it is an executable file, or a part of the runtime around one.
+//! them counts only if it is an interpreter, or a part of the runtime around one.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -28,6 +28,16 @@ const DEDICATED_RUNTIME_PARTS: &[&str] = &["bin", "share", "ssl"];
 /// How many programs may lead to each other by `#!` lines and `env`.
 const MAX_DEPTH: u8 = 6;
 
+/// Who chose a program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ChosenBy {
+    User,
+    /// The `#!` line of a file that the server cannot change.
+    Script,
+    /// A file or a link that the server could have written.
+    Server,
+}
+
 pub struct CodeSearch<'a> {
     pub path_variable: &'a OsStr,
     pub directory: &'a Path,
@@ -41,13 +51,16 @@ pub struct CodeSearch<'a> {
 impl CodeSearch<'_> {
     /// Finds the code of a command line that the user wrote.
     pub fn add_command(&mut self, command: &OsStr, args: &[&OsStr]) {
-        self.add_program(command, args, true, MAX_DEPTH);
+        self.add_program(command, args, ChosenBy::User, MAX_DEPTH);
     }
 
-    /// `is_trusted` says that the user named this program, and no file did.
-    fn add_program(&mut self, command: &OsStr, args: &[&OsStr], is_trusted: bool, depth: u8) {
+    fn add_program(&mut self, command: &OsStr, args: &[&OsStr], chosen_by: ChosenBy, depth: u8) {
         let Some(path) = self.find_executable(command).filter(|_| depth > 0) else { return };
         let Ok(program) = links::resolve(&path) else { return };
+        if self.is_chosen_to_be_read(&path, &program, chosen_by) {
+            return;
+        }
+        let is_trusted = chosen_by == ChosenBy::User;
         let is_own_choice = is_trusted && program.link_inside(self.untrusted).is_none();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
 
@@ -61,7 +74,9 @@ impl CodeSearch<'_> {
             }
             let words: Vec<_> = line.split_whitespace().map(OsStr::new).collect();
             if let Some((interpreter, options)) = words.split_first() {
-                self.add_program(interpreter, options, false, depth - 1);
+                let is_writable = is_inside_any(&program.real, self.untrusted);
+                let chosen_by = if is_writable { ChosenBy::Server } else { ChosenBy::Script };
+                self.add_program(interpreter, options, chosen_by, depth - 1);
             }
         }
         self.keep(program, is_own_choice);
@@ -71,13 +86,23 @@ impl CodeSearch<'_> {
                 arg.as_encoded_bytes().starts_with(b"-") || arg.as_encoded_bytes().contains(&b'=')
             };
             if let Some(start) = args.iter().position(|arg| !is_option(arg)) {
-                self.add_program(args[start], &args[start + 1..], is_trusted, depth - 1);
+                self.add_program(args[start], &args[start + 1..], chosen_by, depth - 1);
             }
-        } else if is_trusted
-            && INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
-        {
+        } else if is_trusted && is_interpreter(&name) {
             self.add_script(args);
         }
+    }
+
+    /// Returns whether the server could have led the search to a program of the user's that is no interpreter.
+    fn is_chosen_to_be_read(&self, path: &Path, program: &Resolved, chosen_by: ChosenBy) -> bool {
+        let is_linked = program.link_inside(self.untrusted).is_some();
+        // The name of a link that the server made says nothing of its target.
+        let named = if is_linked { program.real.as_path() } else { path };
+        let name = named.file_name().unwrap_or_default().to_string_lossy();
+        (is_linked || chosen_by == ChosenBy::Server)
+            && !is_inside_any(&program.real, self.untrusted)
+            && name != "env"
+            && !is_interpreter(&name)
     }
 
     fn find_executable(&self, command: &OsStr) -> Option<PathBuf> {
@@ -167,6 +192,11 @@ impl CodeSearch<'_> {
             self.found.push(code);
         }
     }
+}
+
+fn is_interpreter(name: &str) -> bool {
+    let is_version = |rest: &str| rest.chars().next().is_none_or(|first| first.is_ascii_digit());
+    INTERPRETERS.iter().any(|known| name.strip_prefix(*known).is_some_and(is_version))
 }
 
 fn is_executable(path: &Path) -> bool {
@@ -268,6 +298,21 @@ mod tests {
         ]);
         let expected = [".local/bin/server", "base/bin", "base/bin/python3", "venv/bin", "venv/pyvenv.cfg"];
         assert_eq!(home.code_of("server"), expected);
+    }
+
+    #[test]
+    fn what_the_server_can_write_leads_to_an_interpreter_but_to_no_other_program() {
+        let home = Home::with(&[
+            ("base/bin/python3.13t", ""),
+            ("private/bin/deploy", ""),
+            ("private/lib/secrets.sh", ""),
+            ("work/script", "#!~/private/bin/deploy"),
+            ("work/python", "-> ~/private/bin/deploy"),
+            ("work/python3", "-> ~/base/bin/python3.13t"),
+        ]);
+        assert_eq!(home.code_of("work/script"), ["work/script"]);
+        assert_eq!(home.code_of("work/python"), [""; 0]);
+        assert_eq!(home.code_of("work/python3"), ["base/bin", "base/bin/python3.13t"]);
     }
 
     #[test]
