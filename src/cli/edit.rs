@@ -122,6 +122,9 @@ impl Add {
             warnings
                 .push("The entry that was replaced had a sandbox, and the new one asks for none.".to_owned());
         }
+        if !SandboxChoice::is_on_in(&entry) {
+            warnings.extend(sandbox::warn_of_misplaced_flag(&self.words));
+        }
         editor.set(&self.name, &entry);
         editor.save()?;
         warnings.iter().for_each(|warning| output::notice(warning));

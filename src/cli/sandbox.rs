@@ -68,6 +68,16 @@ impl SandboxFlags {
     }
 }
 
+/// Returns a warning if one of the sandbox's flags is among the words of a server's command.
+pub fn warn_of_misplaced_flag(words: &[String]) -> Option<String> {
+    const FLAGS: [&str; 4] = ["--sandbox", "--allow-read", "--allow-write", "--allow-net"];
+    let is_given = |flag: &&str| words.iter().any(|word| word.split('=').next() == Some(*flag));
+    let flag = FLAGS.into_iter().find(is_given)?;
+    Some(format!(
+        "{flag} follows the command, so it is passed to the server. For a sandbox, put it before the command."
+    ))
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Access {
     /// Read a file or folder

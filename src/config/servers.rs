@@ -120,7 +120,7 @@ const DEFINED_TWICE: &str =
     "The server is defined more than once. One entry starts it, and the restrictions of all apply.";
 
 const VSCODE_SANDBOX: &str = r#"VS Code's sandbox keys are ignored. For a sandbox here, write "sandbox": true, or grants of read, write and network."#;
-const FOREIGN_SANDBOX: &str = "The key sandbox has another client's form, so it is ignored.";
+const FOREIGN_SANDBOX: &str = "The key sandbox has another client's form, so it restricts nothing. Write lists under read, write and network.";
 
 fn repeated_key_warning(key: &str) -> String {
     let is_restriction = Restriction::of(key).is_some_and(|restriction| restriction != Restriction::RunAs);

@@ -43,6 +43,8 @@ fn the_flags_of_add_imply_a_sandbox_with_absolute_paths() {
         .fails(2, "no grant opens it");
     sandbox.run(&["add", "x", "--sandbox", "http://127.0.0.1:1/"]).fails(2, "a remote server runs elsewhere");
     assert_eq!(config_text(&sandbox), before);
+    let misplaced = sandbox.run(&["add", "late", "program", "--sandbox"]).ok();
+    assert_contains(misplaced.stderr, "--sandbox follows the command");
     assert_contains(sandbox.run(&["add", "s", "--force", "--", "program"]).ok().stderr, "had a sandbox");
 }
 

@@ -34,6 +34,7 @@ fn a_mistake_in_a_sandbox_refuses_only_its_entry() {
         (json!({"sandbox": {"write": [""]}}), "is not a path"),
         (json!({"sandbox": {"read": ["${cmd:echo /}"]}}), "may not choose a grant"),
         (json!({"sandbox": {"network": ["two words"]}}), "sandbox.network"),
+        (json!({"sandbox": {"network": {}}}), "sandbox.network: expected a list"),
         (json!({"sandbx": true}), "write sandbox"),
         (json!({"sandboxed": true}), "write sandbox"),
         (json!({"security": {"sandbox": true}}), "no effect inside security"),

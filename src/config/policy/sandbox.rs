@@ -176,7 +176,11 @@ pub fn is_foreign(value: &Value) -> bool {
         };
         value.as_object().is_some_and(|inner| inner.keys().all(|list| lists.contains(&list.as_str())))
     };
-    value.as_object().is_some_and(|members| !members.is_empty() && members.iter().all(is_foreign_member))
+    // Our form has the key `network` too, and an empty object there is a slip for an empty list.
+    *value != json!({"network": {}})
+        && value
+            .as_object()
+            .is_some_and(|members| !members.is_empty() && members.iter().all(is_foreign_member))
 }
 
 /// Whether `value` has one of our lists of grants.
