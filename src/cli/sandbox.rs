@@ -128,6 +128,12 @@ fn parse_path(typed: &str, client: &Client) -> Result<String, String> {
     let written = if begins_with_reference { typed } else { absolute(Path::new(&typed))? };
     if let Some(path) = without_references(&written) {
         let base = SandboxBase::new(&client.home, &client.settings, None);
+        if path.starts_with("/proc") || path == Path::new("/dev") {
+            return Err("cannot be granted, because each sandbox has its own view of it".to_owned());
+        }
+        if path.to_string_lossy().contains('*') && !path.exists() {
+            return Err("is a pattern, but a grant is one file or folder. Grant the folder".to_owned());
+        }
         if is_hidden(&base.empty_spec(PathBuf::new(), &variables::own()), &path) {
             return Err("belongs to the daemon or the desktop, and no grant opens it".to_owned());
         }

@@ -93,6 +93,8 @@ fn allow_keeps_comments_repeats_nothing_and_needs_a_sandbox() {
     sandbox.run(&["allow", "remote", "net", "a.test"]).fails(1, "is remote");
     sandbox.run(&["allow", "missing", "net", "a.test"]).fails(1, "Unknown MCP");
     sandbox.run(&["allow", "s", "net", "two words"]).fails(2, "two words");
+    sandbox.run(&["allow", "s", "read", "~/notes/*"]).fails(2, "is a pattern");
+    sandbox.run(&["allow", "s", "read", "/proc/cpuinfo"]).fails(2, "cannot be granted");
     assert_eq!(config_text(&sandbox), text);
 
     sandbox.write_state("settings.toml", "sandbox = true");
@@ -121,7 +123,7 @@ fn remove_deletes_the_private_homes_of_that_server_alone() {
 fn write_vscode_config(sandbox: &Sandbox) {
     let rules = json!({
         "filesystem": {
-            "allowWrite": ["${userHome}/out", "${userHome}/docs", "${userHome}/keys", "${workspaceFolder}"],
+            "allowWrite": ["${userHome}/out", "${userHome}/docs", "${userHome}/keys", "${workspaceFolder}", "/logs/*"],
             "denyWrite": ["${userHome}/docs/final"],
         },
         "network": {"allowedDomains": ["api.a.test", "*.b.test"]},
@@ -153,6 +155,7 @@ fn import_carries_a_vscode_sandbox_over_and_narrows_what_a_deny_list_touches() {
         "writing in ${userHome}/docs",
         "to ${userHome}/keys",
         "to ${workspaceFolder}",
+        "to /logs/*",
         "to *.b.test",
         "any file",
     ] {

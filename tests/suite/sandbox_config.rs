@@ -121,12 +121,14 @@ fn a_variable_that_is_unset_or_empty_grants_nothing() {
         paths.iter().enumerate().map(|(at, path)| (format!("s{at}"), with_path(path))).collect();
     servers["default"] = with_path("${UNSET:-/usr}");
     servers["workspace"] = with_path("${workspaceFolder}");
+    servers["relative"] = with_path(".");
     servers["plain"] = entry(json!({}));
     sandbox.configure(servers);
     for index in 0..paths.len() {
         sandbox.run(&["call", &format!("s{index}"), "info"]).fails(3, "is empty or not set");
     }
     sandbox.run(&["call", "workspace", "info"]).fails(3, "holds the whole home folder");
+    sandbox.run(&["call", "relative", "info"]).fails(3, "a relative path starts at the config folder");
     assert!(is_sandboxed(&sandbox, "default") && is_sandboxed(&sandbox, "plain"));
 }
 

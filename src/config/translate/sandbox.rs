@@ -43,7 +43,7 @@ fn carry_over_paths(rules: &Value, cwd: Option<&str>, ours: &mut Sandbox, losses
     for path in allowed(rules, "allowWrite", losses).into_iter().chain(cwd) {
         let is_denied_by = |list: &str| is_denied(&rules[list], |denied| paths_may_overlap(path, denied));
         let mut grant = Sandbox::default();
-        if Sandbox::parse_path(path).is_err() {
+        if Sandbox::parse_path(path).is_err() || path.contains('*') {
             losses.push(format!("access to {path} (not a path that can be granted)"));
         } else if is_denied_by("denyRead") {
             losses.push(format!("access to {path} (denyRead may cover a part of it)"));

@@ -19,10 +19,20 @@ pub fn expand_all(
     variables: &BTreeMap<String, String>,
 ) -> Result<Vec<PathBuf>, String> {
     let expand_path = |path: &String| match expand(path, server, variables, 0) {
+        Ok(expanded) if starts_in_config_folder(&expanded, server) => Err(format!(
+            "cannot be granted {}: a relative path starts at the config folder, which no grant opens; write an \
+             absolute one",
+            text::printable_name(path)
+        )),
         Ok(expanded) => Ok(server.launch.folder.join(expanded)),
         Err(why) => Err(format!("cannot be granted {}: {why}", text::printable_name(path))),
     };
     paths.iter().map(expand_path).collect()
+}
+
+fn starts_in_config_folder(path: &str, server: &Server) -> bool {
+    let path = Path::new(path);
+    !server.is_defined_by_project() && !path.has_root() && !path.starts_with("..")
 }
 
 fn expand(
