@@ -124,10 +124,12 @@ fn a_failed_start_names_the_host_or_the_path_or_the_way_to_install() {
     sandbox.configure(json!({
         "host": failing_at(json!(["connect", {"address": ungranted.address}])),
         "path": failing_at(json!(["read", {"path": file}])),
+        "module": {"command": "sh", "args": ["-c", "echo No module named app >&2; exit 1"], "sandbox": true},
         "package": {"command": launcher, "args": ["-y", "a-package"], "sandbox": true},
     }));
     sandbox.run(&["start", "host"]).fails(3, &ungranted.command("host"));
     sandbox.run(&["start", "path"]).fails(3, &format!("`mcp-on-demand allow path read {}`", file.display()));
+    sandbox.run(&["start", "module"]).fails(3, "`mcp-on-demand allow module read FOLDER`");
     sandbox.run(&["start", "package"]).fails(3, "`mcp-on-demand install package`").fails(3, "retries=0");
 }
 

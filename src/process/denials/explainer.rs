@@ -17,6 +17,9 @@ use crate::util::{blocking, clock, text};
 /// How long an error waits for the disk. After that it goes out without the hints about files.
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_FILE_HINTS: usize = 2;
+/// How runtimes say that code is missing, in lower case.
+const MISSING_CODE: [&str; 4] =
+    ["no module named", "cannot find module", "cannot find package", "no such file or directory"];
 
 /// Explains the failures of one sandboxed process.
 pub struct DenialExplainer {
@@ -54,7 +57,14 @@ impl DenialExplainer {
 
     /// Works like [`Self::explain`] for a process that did not get ready.
     pub async fn explain_start(&self, failure: &Failure) -> Vec<SandboxHint> {
-        let Some(launcher) = self.launcher else { return self.explain(failure).await };
+        let Some(launcher) = self.launcher else {
+            let hints = self.explain(failure).await;
+            return if hints.is_empty() {
+                self.missing_code_hint(failure).into_iter().collect()
+            } else {
+                hints
+            };
+        };
         let mut hints = vec![SandboxHint {
             fact: format!("{launcher} needs its registry at every start, but an installed package does not."),
             command: Some(format!("mcp-on-demand install {}", self.server)),
@@ -65,6 +75,16 @@ impl DenialExplainer {
             hints.extend(self.explain(failure).await);
         }
         hints
+    }
+
+    /// Returns a hint for a start that missed a module or a file, and did not say where it looked.
+    fn missing_code_hint(&self, failure: &Failure) -> Option<SandboxHint> {
+        let said = failure.text.to_ascii_lowercase();
+        MISSING_CODE.iter().any(|phrase| said.contains(*phrase)).then(|| SandboxHint {
+            fact: "The sandbox may be hiding the folder with its code.".to_owned(),
+            command: Some(format!("mcp-on-demand allow {} read FOLDER", self.server)),
+            is_for_admins: false,
+        })
     }
 
     /// Returns the few refusals that most likely caused `failure`.
