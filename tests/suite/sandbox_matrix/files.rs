@@ -43,6 +43,7 @@ fn grants_work(cell: &Cell) {
     cell.allows("files", "write", json!({"path": new, "text": "written"}));
     cell.allows("files", "chmod", json!({"path": new, "mode": 0o600}));
     cell.allows("files", "touch", json!({"path": new}));
+    cell.allows("files", "run", json!({"command": ["cp", "-p", new, cell.path("notes/out/copy")]}));
     cell.allows("files", "rename", json!({"path": new, "to": renamed}));
     cell.returns(UNCONFINED, "read", json!({"path": renamed}), "written");
     cell.allows("files", "remove", json!({"path": renamed}));

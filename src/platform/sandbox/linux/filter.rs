@@ -37,7 +37,12 @@ pub fn apply(isolation: Isolation) -> io::Result<OwnedFd> {
     let absent =
         with_x32_absent(absent(isolation).compile(SeccompAction::Errno(libc::ENOSYS.cast_unsigned()))?);
     let denied = denied(isolation).compile(SeccompAction::Errno(libc::EACCES.cast_unsigned()))?;
-    for program in [absent, denied] {
+    let mut programs = vec![absent, denied];
+    if matches!(isolation, Isolation::Landlock { .. }) {
+        let unsupported = SeccompAction::Errno(libc::EOPNOTSUPP.cast_unsigned());
+        programs.push(attribute_changes().compile(unsupported)?);
+    }
+    for program in programs {
         seccompiler::apply_filter(&program).map_err(io::Error::other)?;
     }
     Ok(listener)
@@ -107,13 +112,19 @@ fn denied(isolation: Isolation) -> Calls {
     }
     if let Isolation::Landlock { limits_signals } = isolation {
         deny_all_networking_but_tcp(&mut calls);
-        // An access control list is an extended attribute.
-        calls.always(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr]);
-        calls.always(&[libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr]);
         if !limits_signals {
             deny_signals_for_io(&mut calls);
         }
     }
+    calls
+}
+
+/// Returns the calls that change extended attributes, such as an access control list, which Landlock does not cover.
+/// They fail as on a file system without attributes, so that `cp -p` and `sed -i` fall back to `chmod`.
+fn attribute_changes() -> Calls {
+    let mut calls = Calls::default();
+    calls.always(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr]);
+    calls.always(&[libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr]);
     calls
 }
 
