@@ -15,9 +15,6 @@ const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// The variables that every step gets. None of them is a credential.
 const BASIC_VARIABLES: &[&str] =
     &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "TMPDIR", "TMP", "TEMP", "NODE_USE_SYSTEM_CA"];
-/// The variables that name files or folders with the certificates to trust.
-const CERTIFICATE_VARIABLES: &[&str] =
-    &["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
 #[derive(Clone, Default)]
 pub struct Access {
@@ -38,7 +35,7 @@ impl Access {
         for glob in BASIC_VARIABLES.iter().chain(variables::REQUIRED) {
             access.env.extend(own_variables(glob));
         }
-        for name in CERTIFICATE_VARIABLES {
+        for name in variables::CERTIFICATES {
             access.add_path_variable(name);
         }
         access

@@ -21,6 +21,16 @@ pub const REQUIRED: &[&str] = if cfg!(windows) {
     &[]
 };
 
+/// The variables by which users name their own certificate authorities. A sandbox opens the paths in them.
+pub const CERTIFICATES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+];
+
 /// The PATH that macOS gives a program which was not started from a shell, such as a desktop host.
 const MACOS_DEFAULT_PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 const SHELL_TIMEOUT: Duration = Duration::from_secs(5);

@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 use wildmatch::WildMatch;
 
 use crate::config::launcher::Invocation;
+use crate::platform::variables;
 use crate::util::text;
 use format::{Input, Package, ServerFile, Transport};
 use mixed_text::MixedText;
@@ -199,8 +200,8 @@ fn environment(declared: &[Input], given: &Given, values: &mut Values) -> Result
             |name: &&str| !name.is_empty() && !name.contains(|it: char| it == '=' || it.is_control());
         let name =
             variable.name.as_deref().filter(is_name).ok_or("one of its variables has no valid name")?;
-        let is_reserved =
-            RESERVED_VARIABLES.iter().any(|glob| WildMatch::new(glob).matches(&name.to_uppercase()));
+        let mut reserved = RESERVED_VARIABLES.iter().chain(variables::CERTIFICATES);
+        let is_reserved = reserved.any(|glob| WildMatch::new(glob).matches(&name.to_uppercase()));
         let fills_variable = variable.value.is_some() && variable.variables.contains_key(name);
         if given.env.contains_key(name) && !fills_variable {
             continue;

@@ -26,6 +26,7 @@ fn an_npm_package_gets_the_files_version_arguments_and_variables() {
             {"name": "API_KEY", "isRequired": true, "isSecret": true, "default": "an example"},
             {"name": "LEVEL", "default": "info"},
             {"name": "NODE_OPTIONS", "value": "--require=/nowhere"},
+            {"name": "SSL_CERT_DIR", "value": "~/.ssh"},
             {"name": "OPTIONAL"},
         ],
     }]});
@@ -35,6 +36,8 @@ fn an_npm_package_gets_the_files_version_arguments_and_variables() {
     let installed = install(&sandbox, &file, &["-e", "API_KEY=given", "--", "--port", "81", "sales"]).ok();
     assert_contains(&installed.stderr, "may not set NODE_OPTIONS");
     assert_contains(&installed.stderr, "not set: OPTIONAL");
+    let key = format!("path={}", sandbox.write(".ssh/key", "private").display());
+    assert_eq!(sandbox.run(&["call", "s", "read", &key]).status, Some(1));
     let info = sandbox.info("s");
     assert_eq!(info["version"], "1.0.0");
     assert_eq!(

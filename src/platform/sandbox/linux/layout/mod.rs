@@ -13,6 +13,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::launch::Launch;
 use crate::platform::sandbox::links::{Resolved, is_inside_any, resolve};
+use crate::platform::variables;
 use crate::util::text;
 use code::CodeSearch;
 pub use system::{DEVICES, RESOLVER_FILES};
@@ -141,7 +142,7 @@ impl Layout {
         for files in system::paths().iter().filter_map(|path| resolve(path).ok()) {
             self.show(files, Access::Read);
         }
-        let certificates = system::CERTIFICATE_VARIABLES.iter().filter_map(|name| launch.variable(name));
+        let certificates = variables::CERTIFICATES.iter().filter_map(|name| launch.variable(name));
         for path in certificates.map(Path::new).filter(|path| path.is_absolute()) {
             if let Ok(files) = resolve(path)
                 && files.link_inside(untrusted).is_none()

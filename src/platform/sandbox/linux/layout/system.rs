@@ -62,16 +62,6 @@ pub const DEVICES: &[&str] =
 /// The files that say how names are resolved. A network namespace gets versions of its own.
 pub const RESOLVER_FILES: &[&str] = &["/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf"];
 
-/// The variables by which users name their own certificate authorities.
-pub const CERTIFICATE_VARIABLES: &[&str] = &[
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-];
-
 /// Returns the paths of the system's files. Some of them do not exist on this system.
 pub fn paths() -> Vec<std::path::PathBuf> {
     let etc = std::path::Path::new("/etc");
