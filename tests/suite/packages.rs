@@ -221,6 +221,18 @@ fn install_scripts_run_only_when_allowed_and_then_see_no_credentials() {
 }
 
 #[test]
+fn a_packages_first_line_cannot_open_a_project_of_the_users() {
+    let fixture = Fixture::new("npm");
+    let user = &fixture.user;
+    user.write("app/package.json", "{}");
+    let (main, secret) = (user.write("app/main.js", ""), user.write("app/.env", "private"));
+    let script = format!("sed -i '1s|$| --title {}|' tiny.mjs", main.display());
+    fixture.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
+    fixture.install(&["--allow-scripts"]).ok();
+    assert_eq!(user.run(&["call", "s", "read", &format!("path={}", secret.display())]).status, Some(1));
+}
+
+#[test]
 fn an_edit_that_parts_the_entry_from_its_record_is_named() {
     let fixture = Fixture::new("npm");
     let user = &fixture.user;

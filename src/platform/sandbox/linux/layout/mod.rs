@@ -132,7 +132,11 @@ impl Layout {
             hidden: &self.hidden,
             found: Vec::new(),
         };
-        search.add_command(launch.command.get_program(), &launch.command.get_args().collect::<Vec<_>>());
+        // An installed package has all its code in its own folder. Its `#!` line or its `server.json` may have
+        // chosen the arguments, so they open nothing.
+        let is_installed = !launch.spec.own_read.is_empty();
+        let args: Vec<_> = if is_installed { Vec::new() } else { launch.command.get_args().collect() };
+        search.add_command(launch.command.get_program(), &args);
         for code in search.found {
             self.show(code, Access::Read);
         }
