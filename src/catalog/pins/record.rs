@@ -99,12 +99,14 @@ impl Record {
     }
 
     /// Makes the listing of the version `incoming` the owner's, and keeps that of `outgoing` approved for a rollback.
-    /// If `incoming` has never been listed, its first listing will count as approved.
+    /// If `incoming` has never been listed, nothing new is approved.
     pub fn switch_version(&mut self, outgoing: Option<&str>, incoming: &str) {
-        let Some(arriving) = self.listing_of(&format!("{VERSION_PREFIX}{incoming}")) else {
-            return self.pins.clear();
-        };
+        if self.approved().next().is_none() {
+            return;
+        }
         let leaving = self.usual_listing();
+        let arriving =
+            self.listing_of(&format!("{VERSION_PREFIX}{incoming}")).unwrap_or_else(|| leaving.clone());
         for pin in self.pins.values_mut() {
             pin.approved.retain_mut(|version| {
                 version.sources.retain(|source| !source.is_empty() && !source.starts_with(VERSION_PREFIX));
@@ -329,8 +331,19 @@ mod tests {
         record.switch_version(Some("v2"), "v3");
         record.switch_version(Some("v3"), "v2");
         assert_eq!((approved(&record), record.usual_listing()), ([false, true, true], listing("2")));
-        record.switch_version(Some("v2"), "never listed");
-        assert!(record.is_empty());
+    }
+
+    #[test]
+    fn a_switch_to_a_version_that_was_never_listed_approves_nothing() {
+        let mut record = first_seen("", "1");
+        record.compare("", &listing("2"));
+        for (outgoing, incoming) in [("v1", "never listed"), ("never listed", "v1")] {
+            record.switch_version(Some(outgoing), incoming);
+            assert_eq!(["1", "2"].map(|it| is_approved(&record, it)), [true, false]);
+        }
+        let mut damaged = Record::after_damage();
+        damaged.switch_version(Some("v1"), "never listed");
+        assert!(!damaged.is_empty());
     }
 
     #[test]
