@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 
 use super::installing;
 use crate::api::{Code, Error};
+use crate::catalog::Catalog;
+use crate::catalog::pins::{self, Definitions, PinFile};
 use crate::client::Client;
 use crate::config::edit::Editor;
 use crate::config::launcher::Invocation;
 use crate::config::servers::{self, Place};
-use crate::config::{Sandbox, SandboxChoice, Tenant};
+use crate::config::{Sandbox, SandboxChoice, Server, Tenant};
 use crate::packages::{Conversion, Locked};
 use crate::platform::variables;
 use crate::process::sandbox::is_hidden;
@@ -112,13 +114,14 @@ impl Converted {
     }
 }
 
-/// Starts the converted `entry` once, so that an entry which works is not replaced by one which does not.
+/// Starts the converted `entry` once, so that an entry which works is not replaced by one which does not. Returns
+/// the notice of the definitions that will be held, if any will.
 pub async fn check_that_it_starts(
     client: &Client,
     name: &str,
     entry: &Value,
     locked: &Locked,
-) -> Result<(), Error> {
+) -> Result<Option<String>, Error> {
     let Client { home, settings, .. } = client;
     let mut entry = entry.clone();
     entry["pin"] = locked.pin().as_str().into();
@@ -126,12 +129,18 @@ pub async fn check_that_it_starts(
     let Ok(server) =
         servers::parse_entry(name, &entry, Place::ConfigFolder(home.config()), &settings.supervision)
     else {
-        return Ok(());
+        return Ok(None);
     };
     let server = server.for_tenant(&Tenant { directory: std::env::current_dir().ok(), ..Tenant::default() });
     let trial = installing::trial(client);
     installing::report_progress(&format!("Starting {}", installing::describe(locked)));
-    let Err(TrialFailure { cause, stderr, .. }) = trial.list(&server).await else { return Ok(()) };
+    let TrialFailure { cause, stderr, .. } = match trial.list(&server).await {
+        Ok(catalog) => {
+            let file = PinFile::of(home, &servers::qualified_name(name, &entry));
+            return Ok(describe_held(&server, &file, &catalog));
+        }
+        Err(failure) => failure,
+    };
     let summary = format!(
         "{} {cause}. {} stays as it is. If it lacks something, run this again with --allow-read, --allow-write, \
          --allow-net, --allow-scripts or --no-sandbox.",
@@ -139,6 +148,14 @@ pub async fn check_that_it_starts(
         text::printable_name(name)
     );
     Err(Code::StartFailed.error(format!("{summary}\n{stderr}").trim_end()))
+}
+
+/// An installed server holds the changes that its launcher's entry only reported.
+fn describe_held(server: &Server, file: &PinFile, catalog: &Catalog) -> Option<String> {
+    let mut record = file.read().ok().filter(|record| server.holds_changes() && !record.is_empty())?;
+    let listed = Definitions::new(&catalog.server_info, catalog.tools().map(|tool| (tool.name, tool.json)));
+    let held = record.compare(&server.pin_source(), &listed).unapproved;
+    (!held.is_empty()).then(|| pins::change_notice(server, &held))
 }
 
 /// Returns the line that points out which of the wanted servers `install NAME` can convert, if it can convert any.

@@ -184,10 +184,15 @@ impl Install {
         let isolation = self.isolation.isolation(client, &entry);
         let locked = installer.resolve(wanted, &source, &options, &isolation).await?;
         installing::check_installation(name, &package, &installer.install(&locked, &isolation).await?)?;
-        if must_start {
-            conversion::check_that_it_starts(client, name, &entry, &locked).await?;
-        }
+        let held = if must_start {
+            conversion::check_that_it_starts(client, name, &entry, &locked).await?
+        } else {
+            None
+        };
         installer.switch(&Switch { name, earlier, entry: &entry, locked: &locked })?;
+        if let Some(held) = &held {
+            output::notice(held);
+        }
         warnings.iter().for_each(|warning| output::notice(warning));
         Ok((locked, entry))
     }

@@ -95,3 +95,16 @@ fn an_entry_stays_as_it_is_if_the_installed_server_does_not_start() {
     assert_contains(refused.stderr, "this version crashes");
     assert_eq!(read_config(&sandbox), before);
 }
+
+#[test]
+#[ignore = "needs tests/real/run"]
+fn a_conversion_names_the_tools_that_are_held_from_then_on() {
+    let registry = Registry::start();
+    registry.publish_npm(&tiny("1.0.0"));
+    let sandbox = registry.sandbox();
+    sandbox.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
+    sandbox.run(&["tools", "s"]).ok();
+    registry.publish_npm(&Package { tools: vec![("info", "Says something new")], ..tiny("2.0.0") });
+    assert_contains(sandbox.run(&["install", "s"]).ok().stderr, "held until approved: tool info");
+    assert_eq!(sandbox.run(&["call", "s", "info"]).status, Some(6));
+}
