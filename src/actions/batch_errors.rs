@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
-use super::shaping;
+use super::{selection, shaping};
 use crate::api::{Batch, Code, Error, WORKFLOWS};
 use crate::call::{BatchResults, CallError, CallResult, StepResult, UnansweredState};
 use crate::render::store::Stored;
@@ -63,7 +63,7 @@ pub async fn explain_without_results(
         let results = results.clone();
         let text = blocking::if_large(results.size(), move || results.to_filter_input().into_string()).await;
         let kept =
-            shaping::keep(context, Stored { server: WORKFLOWS.to_owned(), text, structured: None }).await;
+            selection::keep(context, Stored { server: WORKFLOWS.to_owned(), text, structured: None }).await;
         error.message += &format!("\nThe finished steps are stored as one result; {kept}");
     }
     Error { rpc_error: None, ..error }

@@ -59,7 +59,8 @@ pub async fn batch(context: &ActionContext, mut batch: Batch) -> Result<Response
         None if shaping.jq.is_some() => BatchReply::FilterInput,
         None if shaping.implies_text() || context.is_for_host() => BatchReply::Listing,
         None => {
-            let outcome = target::run(context, &Rc::new(CallTarget::Batch(batch, BatchReply::Steps))).await;
+            let outcome =
+                target::run(context, &Rc::new(CallTarget::Batch(Box::new(batch), BatchReply::Steps))).await;
             let response = match outcome.batch {
                 Some(results) => shaping::batch_response(context, results, shaping.full).await,
                 None => Response::default(),
@@ -67,7 +68,7 @@ pub async fn batch(context: &ActionContext, mut batch: Batch) -> Result<Response
             return Ok(Response { error: outcome.error, ..response });
         }
     };
-    run_target(context, CallTarget::Batch(batch, reply), shaping, detach).await
+    run_target(context, CallTarget::Batch(Box::new(batch), reply), shaping, detach).await
 }
 
 async fn run_target(

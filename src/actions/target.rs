@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
 use super::last_results::ResultKey;
-use super::{batch_errors, selection, shaping};
+use super::{batch_errors, shaping};
 use crate::api::{Batch, BatchStep, CallOptions, Error, Step, WORKFLOWS};
 use crate::call::{
     BatchResults, CallContext, CallError, CallOutcome, CallRequest, CallResult, Method, find_tool, pipeline,
@@ -24,7 +24,7 @@ use crate::workflow::{self, RunStore, WorkflowOrigin, batch, output};
 
 pub enum CallTarget {
     Single(CallRequest),
-    Batch(Batch, BatchReply),
+    Batch(Box<Batch>, BatchReply),
     Workflow(Arc<Workflow>, CallRequest),
 }
 

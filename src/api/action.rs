@@ -1,17 +1,12 @@
 //! The actions that a caller can ask the daemon for, and their parameters.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::assignment::Assignment;
 use super::batch::Batch;
 use super::call::{Call, CallOptions, Shaping};
 use super::line_filter::LineFilter;
 use super::principal::Principal;
-use super::units::Limit;
-use crate::util::json::JsonText;
 
 #[derive(Debug, strum::VariantNames, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]

@@ -27,8 +27,8 @@ mod stdio_host;
 pub mod units;
 
 pub use action::{
-    Action, Approve, Excerpt, IndexCommand, JobCommand, Listing, Login, Logs, Read, Review, Search, Skill, Start,
-    TokenCommand,
+    Action, Approve, Excerpt, IndexCommand, JobCommand, Listing, Login, Logs, Read, Review, Search, Skill,
+    Start, TokenCommand,
 };
 pub use assignment::{Assigned, Assignment};
 pub use batch::{Batch, BatchStep, LAST_RUN, Resume, Unfinished};

@@ -13,8 +13,8 @@ use strum::VariantNames;
 
 use self::fields::Fields;
 use super::action::{
-    Action, Approve, Excerpt, IndexCommand, JobCommand, Listing, Login, Logs, Read, Review, Search, Skill, Start,
-    TokenCommand,
+    Action, Approve, Excerpt, IndexCommand, JobCommand, Listing, Login, Logs, Read, Review, Search, Skill,
+    Start, TokenCommand,
 };
 use super::call::{Call, Detach};
 use super::units::Limit;

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::support::os::{is_alive, signal};
 use crate::support::*;
 
 fn echo(tag: &str) -> Value {
