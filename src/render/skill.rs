@@ -4,15 +4,20 @@
 use crate::util::json::JsonText;
 use crate::util::text;
 
-const CALL_INSTRUCTIONS: &str = "\
-`call` starts the server, and it stops by itself when idle. Values are typed by the tool's schema. Use `key:='[1,2]'` \
-for JSON and `key=@path` for a file's text; a `file://` value is read too, unless its key is a URL's or you add `--no-file-refs`. Images are saved, and their paths printed.
+const CALL_INSTRUCTIONS: &str = r#"Servers start and stop by themselves. Use `key:='[1,2]'` for JSON and `key=@path` for a file's text; a `file://` value is read too, unless its key is a URL's or you add `--no-file-refs`. Images are saved to files.
 
-A large result is shortened and gets an id; read more with `mcp-on-demand result ID --grep REGEX` or `--page N`. For JSON, \
-add `--jq FILTER` to the call.
+Select in the call: `--grep REGEX` (with `-i`, `-A`, `-B`, `-C`, `--count`), `--lines A-B`, `--jq FILTER`, or `--diff` for what changed since that tool's last result. A large result is cut, with a warning, and large JSON shows only its shape: filter it with `mcp-on-demand result ID`. Add `--full` before you pipe or save output.
 
-Errors say what to do next. After exit 4 or 5 the call may have run: check before you repeat it.
-";
+A batch runs calls in one turn, and passes data between them. A step's `mcpName` names another server.
+
+```sh
+mcp-on-demand batch SERVER '[{"tool":"TOOL","args":{"key":"[1,2]"}},{"tool":"TOOL","forEach":".results[0].result.content[0].text|fromjson[]","if":".item>1","concurrency":4,"args":{"key":{"$jq":".item|tostring"}}}]' --jq '.results[1].result[1].content[0].text'
+```
+
+`batch --resume ID` continues a stopped batch, and repeats no finished call.
+
+Errors say what to do next. After exit 4 or 5 the call may have run: check before you repeat it. Only the user runs `allow` and `approve`. If searches miss, suggest `index`, which downloads a model to search by meaning.
+"#;
 
 pub struct Skill {
     /// The name of the skill's folder, or of the command's file.

@@ -10,7 +10,7 @@ fn the_general_skill_is_small_and_its_commands_work_as_written() {
     sandbox.run(&["skill"]).ok();
     let skill = read_to_string(sandbox.path(".claude/skills/mcp-on-demand/SKILL.md")).unwrap();
     assert!(skill.starts_with("---\nname: mcp-on-demand\ndescription: \""), "{skill}");
-    assert!(count_tokens(&skill) <= 400, "{} tokens", count_tokens(&skill));
+    assert!(count_tokens(&skill) < 550, "{} tokens", count_tokens(&skill));
 
     let commands: Vec<_> =
         skill.lines().filter_map(|line| line.strip_prefix("mcp-on-demand ")?.split("  #").next()).collect();
@@ -19,13 +19,18 @@ fn the_general_skill_is_small_and_its_commands_work_as_written() {
             .replace("what you want to do", "sum two numbers")
             .replace("SERVER TOOL", "demo add")
             .replace("key=value", "a=1 b=2")
+            .replace("batch SERVER", "batch demo")
+            .replace(r#""TOOL","#, r#""echo","#)
+            .replace(r#""key":"#, r#""message":"#)
     };
     let outputs: Vec<_> = commands
         .into_iter()
-        .map(|command| sandbox.run(&filled(command).split(' ').collect::<Vec<_>>()).ok().stdout)
+        .map(|command| shlex::split(&filled(command)).unwrap())
+        .map(|words| sandbox.run(&words.iter().map(String::as_str).collect::<Vec<_>>()).ok().stdout)
         .collect();
     assert!(outputs[0].starts_with("demo add(a:number, b:number)"), "{outputs:?}");
     assert_eq!(outputs[2], "3\n");
+    assert_eq!(outputs[4], "2\n");
 }
 
 #[test]
