@@ -243,20 +243,13 @@ fn read_header(folder: &Path, id: &str) -> Option<Header> {
 
 /// Returns the entries after the header, and the length of the record without a last entry that was cut short.
 fn parse_entries(record: &[u8]) -> io::Result<(Progress, usize)> {
-    let mut values = serde_json::Deserializer::from_slice(record).into_iter::<&serde_json::value::RawValue>();
-    values.next().transpose()?;
+    let complete = memchr::memrchr(b'\n', record).map_or(0, |last| last + 1);
     let mut progress = Progress::new();
-    loop {
-        let complete = values.byte_offset();
-        match values.next() {
-            None => return Ok((progress, record.len())),
-            Some(Err(cut_short)) if cut_short.is_eof() => return Ok((progress, complete)),
-            Some(value) => {
-                let entry: Entry = serde_json::from_str(value?.get())?;
-                progress.insert(entry.at, entry);
-            }
-        }
+    for line in record[..complete].split_inclusive(|&byte| byte == b'\n').skip(1) {
+        let entry: Entry = serde_json::from_slice(line)?;
+        progress.insert(entry.at, entry);
     }
+    Ok((progress, complete))
 }
 
 #[cfg(test)]
@@ -269,12 +262,12 @@ mod tests {
         let started = r#"{"at":{"step":0},"event":"started"}"#;
         let finished = r#"{"at":{"step":0},"event":"finished","json":{"content":[1.5,true,"é\u00e9"]}}"#;
         let record = format!("{header}{started}\n{finished}\n");
-        for length in header.len() + started.len()..=record.len() {
+        for length in header.len() + started.len() + 1..=record.len() {
             let cut = &record.as_bytes()[..length];
             let (progress, size) = parse_entries(cut).unwrap();
-            let expected = if length >= record.len() - 1 { Event::Finished } else { Event::Started };
+            let expected = if length == record.len() { Event::Finished } else { Event::Started };
             assert_eq!(progress[&Place { step: 0, item: None }].event, expected);
-            assert!(cut[..size].trim_ascii_end().ends_with(b"}"));
+            assert!(cut[..size].ends_with(b"}\n"));
         }
         assert!(parse_entries(record.replace("started\"", "started").as_bytes()).is_err());
     }

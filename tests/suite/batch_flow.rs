@@ -138,7 +138,7 @@ fn a_workflow_is_resumed_with_its_parameters_and_its_output() {
         "toolCalls": [echo("first"), held(&sandbox, "second")],
         "output": "\"\\(.params.name) \\(.results[1].result.structuredContent.tag)\"",
     });
-    sandbox.write_state("workflows/w.json", workflow.to_string());
+    sandbox.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
     let running = sandbox.spawn(&["run", "w", "name=the"]);
     sandbox.wait_for_record("s", "call wait second");
     assert_eq!(sandbox.run(&["run", "--resume", "last", "--rerun", "--json"]).json()["code"], "busy");
@@ -179,6 +179,6 @@ fn a_host_runs_a_batch_and_resumes_it_after_a_failure() {
     let filter = "[.results[0].result[].structuredContent.tag] | add";
     assert_eq!(
         text_of(&host.call("batch", json!({"steps": json!([steps[0]]).to_string(), "jq": filter}))),
-        "ab"
+        "ab\n"
     );
 }

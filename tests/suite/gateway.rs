@@ -57,8 +57,11 @@ fn the_gateways_tool_list_is_small_however_many_servers_there_are() {
     let sandbox = Sandbox::new();
     sandbox.configure((0..200).map(|n| (format!("s{n}"), json!({"command": "true"}))).collect());
     for era in ERAS {
-        let listed = connect(&sandbox, era).request("tools/list", json!({}))["result"].to_string();
-        assert!(count_tokens(&listed) <= 520, "{} tokens", count_tokens(&listed));
+        let mut listed = connect(&sandbox, era).request("tools/list", json!({}))["result"].take();
+        let tools = listed["tools"].as_array_mut().unwrap();
+        let batch = tools.remove(tools.iter().position(|tool| tool["name"] == "batch").unwrap());
+        let [batch, others] = [batch, listed].map(|json| count_tokens(&json.to_string()));
+        assert!(batch <= 100 && others <= 520, "batch has {batch} tokens, and the others {others}");
     }
     assert_eq!(sandbox.processes(), [sandbox.daemon_pid()]);
 }

@@ -6,7 +6,7 @@ const INTRODUCTION: &str = "These tools search and call the user's MCP servers";
 /// Codex shows its model only the first line, and at most this much of it.
 const FIRST_LINE_BYTES: usize = 250;
 /// The size of the first line and the list of servers. Together with the gateway's tools, it stays under 900 tokens.
-const LIST_BYTES: usize = 1100;
+const LIST_BYTES: usize = 930;
 /// A purpose that would have to be shorter than this says nothing, and is left out.
 const MIN_PURPOSE_BYTES: usize = 16;
 

@@ -303,7 +303,7 @@ mod tests {
     #[test]
     fn what_the_server_can_write_leads_to_an_interpreter_but_to_no_other_program() {
         let home = Home::with(&[
-            ("base/bin/python3.13t", ""),
+            ("base/bin/python3.13t", "#!"),
             ("private/bin/deploy", ""),
             ("private/lib/secrets.sh", ""),
             ("work/script", "#!~/private/bin/deploy"),
