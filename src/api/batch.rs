@@ -9,7 +9,7 @@ use super::assignment::Assignment;
 use super::call::{CallOptions, Detach, Shaping, Step};
 use crate::util::json::JsonText;
 
-/// What `resume` takes in place of an id, for the caller's latest unfinished run in the same directory.
+/// What `resume` takes in place of an id, for the caller's latest run in the same directory, if it is unfinished.
 pub const LAST_RUN: &str = "last";
 
 #[derive(Clone, Debug)]

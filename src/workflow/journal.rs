@@ -87,6 +87,12 @@ pub enum OpenError {
     Unreadable(io::Error),
 }
 
+pub struct UnfinishedRun {
+    pub id: String,
+    /// Whether the caller has finished no run in the same directory since.
+    pub is_latest: bool,
+}
+
 pub struct RunStore {
     folder: BoundedFolder,
     active: Mutex<HashSet<String>>,
@@ -155,14 +161,16 @@ impl RunStore {
         Ok((journal, header, progress))
     }
 
-    /// Returns the id of the latest run of `caller` in `directory` that did not get to its end. This blocks.
-    pub fn latest_unfinished(&self, caller: Option<&str>, directory: &Path) -> Option<String> {
+    /// Returns the latest run of `caller` in `directory` that did not get to its end. This blocks.
+    pub fn latest_unfinished(&self, caller: Option<&str>, directory: &Path) -> Option<UnfinishedRun> {
         let folder = self.folder.path();
         let mut ids = self.folder.list();
-        ids.retain(|id| !folder.join(format!("{id}.done")).exists());
         ids.sort_by_cached_key(|id| record_path(folder, id).metadata().and_then(|file| file.modified()).ok());
         let is_callers = |header: Header| header.caller.as_deref() == caller && header.directory == directory;
-        ids.into_iter().rfind(|id| read_header(folder, id).is_some_and(is_callers))
+        let newest_first = ids.into_iter().rev().filter(|id| read_header(folder, id).is_some_and(is_callers));
+        let (later_runs, id) =
+            newest_first.enumerate().find(|(_, id)| !folder.join(format!("{id}.done")).exists())?;
+        Some(UnfinishedRun { id, is_latest: later_runs == 0 })
     }
 
     fn claim(self: &Arc<Self>, id: &str, consumer: Consumer) -> Option<Journal> {

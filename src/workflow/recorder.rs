@@ -164,7 +164,16 @@ async fn latest_unfinished(context: &CallContext, runs: &Arc<RunStore>) -> Resul
     let (runs, caller, directory) =
         (runs.clone(), caller(context), context.launch_context.directory().to_owned());
     let latest = blocking::always(move || runs.latest_unfinished(caller.as_deref(), &directory)).await;
-    latest.ok_or_else(|| Code::NoSession.error("You have no unfinished batch or workflow in this directory."))
+    match latest {
+        Some(run) if run.is_latest => Ok(run.id),
+        // The finished run may have been a retry of the unfinished one, whose calls a resume would then repeat.
+        Some(run) => Err(Code::NoSession.error(format!(
+            "Your latest run in this directory got to its end. The earlier run {} did not; resume it by that id \
+             only if no later run has done its work.",
+            run.id
+        ))),
+        None => Err(Code::NoSession.error("You have no unfinished batch or workflow in this directory.")),
+    }
 }
 
 async fn open(

@@ -156,6 +156,18 @@ fn a_workflow_is_resumed_with_its_parameters_and_its_output() {
 }
 
 #[test]
+fn last_does_not_reach_back_to_a_run_that_a_retry_has_replaced() {
+    let sandbox = Sandbox::with_server(json!({}), json!({}));
+    let file = format!("file://{}", sandbox.path("input").display());
+    let steps = json!([{"tool": "echo", "args": {"tag": "once", "text": file}}]);
+    assert_ne!(batch(&sandbox, &steps, &[]).status, Some(0));
+    sandbox.write("input", "text");
+    batch(&sandbox, &steps, &[]).ok();
+    assert_eq!(sandbox.run(&["batch", "--resume", "last", "--json"]).json()["code"], "no_session");
+    assert_eq!(sandbox.recorded("s", "call "), ["call echo once"]);
+}
+
+#[test]
 fn a_host_runs_a_batch_and_resumes_it_after_a_failure() {
     let sandbox = Sandbox::with_server(json!({}), json!({}));
     let secret = format!("file://{}", sandbox.write("secret", "hidden").display());
