@@ -154,7 +154,8 @@ pub async fn find_earlier_run(
             ..earlier.options
         };
         let shaping = Shaping { jq: request.shaping.jq.or(earlier.shaping.jq), ..request.shaping };
-        let batch = Batch { options, shaping, detach: request.detach, resume, ..earlier };
+        let stop_on_error = request.stop_on_error || earlier.stop_on_error;
+        let batch = Batch { options, shaping, stop_on_error, detach: request.detach, resume, ..earlier };
         Ok((batch, header.workflow))
     };
     blocking::always(combine).await

@@ -168,6 +168,15 @@ fn last_does_not_reach_back_to_a_run_that_a_retry_has_replaced() {
 }
 
 #[test]
+fn a_resume_takes_stop_on_error() {
+    let sandbox = Sandbox::with_server(json!({}), json!({}));
+    let steps = json!([echo("first"), {"tool": "reject"}, {"tool": "fail"}, echo("never")]);
+    let id = resume_id(&batch(&sandbox, &steps, &["--text"]).stderr);
+    assert_eq!(sandbox.run(&["batch", "--resume", &id, "--skip", "--stop-on-error"]).status, Some(1));
+    assert_eq!(sandbox.recorded("s", "call "), ["call echo first", "call reject", "call fail"]);
+}
+
+#[test]
 fn a_host_runs_a_batch_and_resumes_it_after_a_failure() {
     let sandbox = Sandbox::with_server(json!({}), json!({}));
     let secret = format!("file://{}", sandbox.write("secret", "hidden").display());
