@@ -86,8 +86,13 @@ async fn run_target(
         Detach::Never => {
             let outcome = target::run(context, &target).await;
             let server = || target.credited_server(&context.call);
-            Ok(shaping::call_response(context, server, target.result_key(&context.call), outcome, &shaping)
-                .await)
+            // The input of a batch's filter is never an error, because an error would not be filtered.
+            let has_failed_step = matches!(&*target, CallTarget::Batch(_, BatchReply::FilterInput))
+                && outcome.batch.iter().flat_map(|batch| &batch.steps).any(|step| step.result.is_error);
+            let key = target.result_key(&context.call);
+            let mut response = shaping::call_response(context, server, key, outcome, &shaping).await;
+            response.is_error |= has_failed_step;
+            Ok(response)
         }
         Detach::Now => Box::pin(detach::at_once(context, target, shaping)).await,
         Detach::After(timeout) => Box::pin(detach::if_slow(context, target, shaping, timeout)).await,

@@ -53,6 +53,8 @@ fn a_step_runs_for_each_item_whose_condition_holds() {
     let filter = ".results[1].result[].structuredContent.tag // empty";
     assert_eq!(batch(&sandbox, &steps, &["--jq", filter]).ok().stdout, "a\nc\n");
     assert_eq!(batch(&sandbox, &json!([{"tool": "fail", "forEach": "1, 2"}]), &[]).status, Some(1));
+    let filtered = batch(&sandbox, &json!([{"tool": "fail"}]), &["--jq", ".results | length"]);
+    assert_eq!((filtered.status, filtered.stdout.as_str()), (Some(1), "1\n"));
 }
 
 #[test]
