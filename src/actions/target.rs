@@ -246,6 +246,14 @@ async fn explain(
     error: CallError,
     batch: Option<&BatchResults>,
 ) -> Error {
+    // The advice "Nothing ran" counts only the calls that this request has come to.
+    if matches!(target, CallTarget::Batch(steps, _) if steps.resume.is_some())
+        && !error.delivery().may_have_run()
+        && batch.is_none_or(|results| results.finished_calls == 0)
+    {
+        let notice = "The error is about this resume only. Earlier calls of the run may have had effects.";
+        context.call.history.add_notice(notice.to_owned());
+    }
     match target {
         CallTarget::Single(_) => Audience::of(&context.call).explain(error, Position::Alone),
         CallTarget::Batch(_, BatchReply::Steps) => batch_errors::explain(context, error, batch),

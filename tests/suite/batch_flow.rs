@@ -150,6 +150,7 @@ fn a_workflow_is_resumed_with_its_parameters_and_its_output() {
 
     let elsewhere = sandbox.run(&["run", "--resume", &id, "--rerun", "--instance", "other", "--json"]);
     assert_error(&elsewhere.json(), "bad_request", "instance");
+    assert_contains(&elsewhere.stdout, "Earlier calls of the run may have had effects.");
     assert_eq!(sandbox.run(&["run", "--resume", "last", "--rerun"]).ok().stdout, "the second\n");
     assert_eq!(sandbox.recorded("s", "call "), ["call echo first", "call wait second", "call wait second"]);
     for id in ["last", "123"] {
