@@ -26,7 +26,9 @@ pub fn explain(context: &ActionContext, error: CallError, results: Option<&Batch
     let is_open =
         matches!(&error, CallError::Unanswered(it) if matches!(it.state, UnansweredState::Open { .. }));
     let mut error = audience.explain(error, Position::After(results.finished_calls));
-    let could_go_on = results.current_step.is_some() && error.code != Code::TooLarge && !is_open;
+    // A resumed run has the same steps, so a broken filter or a limit would stop it again.
+    let would_recur = matches!(error.code, Code::TooLarge | Code::BadRequest);
+    let could_go_on = results.current_step.is_some() && !would_recur && !is_open;
     if let Some(id) = results.run_id.as_deref().filter(|_| could_go_on && results.finished_calls > 0) {
         error.message += &if context.is_for_host() {
             format!("\nTo go on without repeating a call, use batch with resume \"{id}\".")

@@ -235,14 +235,17 @@ fn list_changes_reach_every_host_and_log_messages_follow_each_hosts_level() {
             json!({"io.modelcontextprotocol/logLevel": "warning"}),
         );
     }
+    let mut change_notices = 0;
     for host in [legacy, modern] {
-        let logged: Vec<_> = host
-            .received("notifications/message")
+        let messages = host.received("notifications/message");
+        let (notices, logged): (Vec<_>, Vec<_>) = messages
             .iter()
-            .map(|message| message["params"]["data"].clone())
-            .collect();
+            .map(|message| message["params"]["data"].as_str().unwrap())
+            .partition(|text| text.contains("mcp-on-demand review s"));
         assert_eq!(logged, ["error"]);
+        change_notices += notices.len();
     }
+    assert_eq!(change_notices, 1, "the added tool is a changed definition, which is said once");
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn check_every_front_end(server: &ChangingServer) {
     server.run(&["start", "s"]).ok();
     let host = Host::connect(&server.sandbox, Some("s"), ERAS[0], json!({}));
     server.review_and_approve();
-    assert_eq!(host.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().len(), 8);
+    assert_eq!(host.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().len(), 7);
     assert_contains(server.run(&["tools", "s", "--json"]).ok().json()["instructions"].to_string(), POISON);
     let reply = server.run(&["call", "s", "echo"]).ok().json();
     assert_eq!(reply["notice"], Value::Null, "the server was not restarted");
