@@ -30,6 +30,9 @@ before(async () => {
     steady: scriptedServer(),
     confined: scriptedServer({}, { sandbox: { network: ["api.example.com:443", `${LONG_NAME}.example.org`] } }),
     victim: scriptedServer({ holdWhile: daemon.path("hold") }, { restart }),
+    changing: scriptedServer({
+      catalog: daemon.write("changing.json", [{ name: "plain", inputSchema: { type: "object" } }]),
+    }),
     markup: scriptedServer({ catalog }, { description: HTML }),
     [LONG_NAME]: scriptedServer({ failWhile: daemon.write("fail", "") }, { restart: { ...restart, attempts: 1 } }),
   });
@@ -92,14 +95,14 @@ test("a killed server is seen going down and coming back", async (t) => {
 });
 
 test("a changed definition is shown until it is approved", async () => {
-  await daemon.post({ action: "tools", mcpName: "markup" });
-  const [tool] = JSON.parse(readFileSync(daemon.path("catalog.json")));
-  daemon.write("catalog.json", [{ ...tool, title: "Changed" }]);
-  await daemon.post({ action: "review", mcpName: "markup" });
-  await waitForText(page, "h1", /markup has changed its definitions/);
-  await waitForText(page, card("markup"), /1 change in use and not approved\. Run\s+mcp-on-demand review markup/);
+  await daemon.post({ action: "tools", mcpName: "changing" });
+  const [tool] = JSON.parse(readFileSync(daemon.path("changing.json")));
+  daemon.write("changing.json", [{ ...tool, title: "Changed" }]);
+  await daemon.post({ action: "review", mcpName: "changing" });
+  await waitForText(page, "h1", /changing has changed its definitions/);
+  await waitForText(page, card("changing"), /1 change in use and not approved\. Run\s+mcp-on-demand review changing/);
 
-  await daemon.post({ action: "approve", mcpName: "markup" });
+  await daemon.post({ action: "approve", mcpName: "changing" });
   await waitForText(page, "h1", /All servers are healthy/);
 });
 
