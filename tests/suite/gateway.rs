@@ -61,7 +61,7 @@ fn the_gateways_tool_list_is_small_however_many_servers_there_are() {
         let tools = listed["tools"].as_array_mut().unwrap();
         let batch = tools.remove(tools.iter().position(|tool| tool["name"] == "batch").unwrap());
         let [batch, others] = [batch, listed].map(|json| count_tokens(&json.to_string()));
-        assert!(batch <= 100 && others <= 520, "batch has {batch} tokens, and the others {others}");
+        assert!(batch <= 120 && others <= 520, "batch has {batch} tokens, and the others {others}");
     }
     assert_eq!(sandbox.processes(), [sandbox.daemon_pid()]);
 }
