@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::api::{Action, Code};
+use crate::api::{Action, Code, Principal};
 use crate::call::observer::{audit_entry, refusal_for};
 use crate::call::{CallContext, Frontend};
 use crate::session::SessionDeps;
@@ -52,6 +52,7 @@ impl AuditSubject {
             | Action::Job(_)
             | Action::Answer { .. }
             | Action::Search(_)
+            | Action::Whoami
             | Action::Servers
             | Action::Result(_)
             | Action::List
@@ -124,7 +125,7 @@ impl AnonymousAuditLimiter {
         &self,
         shared: &SessionDeps,
         frontend: Frontend,
-        caller: Option<&str>,
+        caller: Option<&Principal>,
         refusal: Refusal,
     ) {
         shared.metrics.refused(refusal);
@@ -132,7 +133,8 @@ impl AnonymousAuditLimiter {
             return shared.audit.skip();
         }
         shared.audit.record(Entry {
-            caller: caller.map(str::to_owned),
+            caller: caller.map(Principal::unique_name),
+            caller_kind: caller.map(Principal::kind),
             door: frontend.into(),
             action: "request",
             outcome: refusal.into(),

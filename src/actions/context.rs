@@ -25,7 +25,7 @@ use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::render::store::ResultStore;
 use crate::session::{SessionDeps, Status};
-use crate::workflow::{RunStore, WorkflowStore, Workflows};
+use crate::workflow::{self, RunStore, WorkflowStore, Workflows};
 
 pub struct DaemonState {
     pub deps: Rc<CallDeps>,
@@ -87,7 +87,11 @@ impl ActionContext {
 
     /// The workflows that this caller may run.
     pub async fn workflows(&self) -> Rc<Workflows> {
-        self.daemon.workflows.visible_to(self.principal(), self.settings()).await
+        let workflows = self.daemon.workflows.visible_to(self.principal(), self.settings()).await;
+        if self.principal().tool_limits.is_empty() {
+            return workflows;
+        }
+        Box::pin(workflow::within_tool_limits(&self.call, workflows)).await
     }
 
     /// The entries of the servers that this caller may use, broken and disabled ones too.
@@ -95,7 +99,9 @@ impl ActionContext {
         let all = self.shared().servers.lock().all(self.call.caller.cwd.as_deref())?;
         let tenant = self.call.caller.tenant();
         let allowed = all.into_iter().filter(|(name, _)| self.principal().may_use(name));
-        Ok(allowed.map(|(name, entry)| (name, entry.map(|server| server.for_tenant(&tenant)))).collect())
+        let for_caller =
+            |server: Arc<Server>| self.call.deps.limit_tools(self.principal(), server.for_tenant(&tenant));
+        Ok(allowed.map(|(name, entry)| (name, entry.map(for_caller))).collect())
     }
 
     /// The sessions that this caller may see, each under the name that they know it by.
@@ -129,7 +135,7 @@ impl ActionContext {
     /// Tells the caller of a change that nobody has been told of, or else of what `catalog` lacks because it is held.
     pub fn mention_changes(&self, server: &Server, catalog: &Catalog) {
         let unannounced = self.shared().catalogs.screen.take_notice(server);
-        self.call.history.add_notices(unannounced.or_else(|| catalog.held_notice().map(str::to_owned)));
+        self.call.history.add_notices(unannounced.or_else(|| catalog.held_notice(server)));
     }
 
     /// Replies with `data` or with `text`, whichever the caller asked for.

@@ -27,6 +27,7 @@ mod sessions;
 mod shaping;
 mod target;
 mod tokens;
+mod whoami;
 
 pub use gateway::KnownServer;
 pub use pass_through::PassThroughRequest;

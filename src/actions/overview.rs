@@ -68,9 +68,10 @@ pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
     };
     let servers = blocking::if_large(if with_tools { usize::MAX } else { 0 }, describe_servers).await;
 
+    let caller = principal.unique_name();
     let history = metrics.history.lock();
     let is_visible = |call: &&history::RecentCall| {
-        principal.may_use(&call.server) && (principal.role >= Role::Admin || call.caller == principal.name)
+        principal.may_use(&call.server) && (principal.role >= Role::Admin || call.caller == caller)
     };
     let recent = history.recent.iter().filter(is_visible).take(RECENT_CALLS).map(|call| RecentCall {
         time: clock::format_rfc3339(call.time),
@@ -90,7 +91,7 @@ pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
         version: api::version(),
         uptime: context.daemon.started.elapsed().as_secs(),
         now: history::now(),
-        caller: principal.name.clone(),
+        caller: caller.clone(),
         role: principal.role,
         tokens_saved: metrics.tokens_saved(),
         problems: context.config_problems(),
@@ -109,7 +110,9 @@ pub async fn server_health(context: &ActionContext) -> Vec<(ServerHealth, Option
     }
     let mut entries = context.servers().unwrap_or_default();
     for status in statuses.iter().filter(|status| status.detail.state != SessionState::Stopped) {
-        entries.entry(status.detail.name.clone()).or_insert_with(|| Ok(status.server.clone()));
+        entries
+            .entry(status.detail.name.clone())
+            .or_insert_with(|| Ok(context.call.deps.limit_tools(context.principal(), status.server.clone())));
     }
     let (_, traffic) = context.shared().metrics.history.lock().totals(|_| true);
 

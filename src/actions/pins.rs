@@ -28,7 +28,7 @@ pub async fn review(context: &ActionContext, request: Review) -> Result<Response
     for server in servers {
         // Loading the catalog pins one that an earlier release cached.
         context.shared().catalogs.get(&server).await;
-        let (file, reviewer) = (pin_file(context, &server), context.principal().name.clone());
+        let (file, reviewer) = (pin_file(context, &server), context.principal().unique_name());
         let reviewer = (request.shows_held || !server.holds_changes()).then_some(reviewer);
         let review =
             compute::turn().await.run(move || review_server(&server, &file, reviewer.as_deref())).await;
@@ -42,7 +42,7 @@ pub async fn review(context: &ActionContext, request: Review) -> Result<Response
 
 pub async fn approve(context: &ActionContext, request: Approve) -> Result<Response, Error> {
     let server = context.call.resolve(&request.server)?;
-    let (file, reviewer) = (pin_file(context, &server), context.principal().name.clone());
+    let (file, reviewer) = (pin_file(context, &server), context.principal().unique_name());
     let edit = move || {
         file.edit(|record| approve_reviewed(record, &reviewer, &request)).unwrap_or_else(|cause| {
             Err(Code::Unavailable.error(format!("Nothing was approved. {}", unusable(&file, &cause))))

@@ -19,9 +19,10 @@ use super::pass_through::{self, PassThroughRequest};
 use super::questions::ApiPeer;
 use super::{
     calls, doctor, find, index, jobs, login, logs, overview, pins, resources, results, sessions, tokens,
+    whoami,
 };
 use crate::api::{Action, Answer, Error, Event, Format, Health, Principal, Request, Response, SessionState};
-use crate::auth::{self, Authenticator};
+use crate::auth::{self, Authenticator, CallerNames};
 use crate::call::{CallContext, CallDeps, ClientPeer, CurrentClient, Frontend, RequestContext};
 use crate::catalog::Catalog;
 use crate::config::{Home, Settings, Survey};
@@ -78,6 +79,7 @@ async fn route(context: &ActionContext, action: Action) -> Result<Response, Erro
         Action::Approve(approve) => pins::approve(context, approve).await,
         Action::Login { server, login } => login::login(context, &server, login).await,
         Action::Logout { server } => login::logout(context, &server).await,
+        Action::Whoami => Ok(whoami::whoami(context)),
         Action::Token(command) => tokens::token(context, command).await,
         Action::Shutdown => Ok(shut_down(context)),
     }
@@ -108,7 +110,7 @@ fn answer(context: &ActionContext, id: &str) -> Result<Response, Error> {
 }
 
 fn shut_down(context: &ActionContext) -> Response {
-    tracing::info!(caller = context.principal().name, "asked to shut down");
+    tracing::info!(caller = context.principal().unique_name(), "asked to shut down");
     context.daemon.shutdown.cancel();
     context.respond_with_message("Shutting down".to_owned())
 }
@@ -128,6 +130,7 @@ pub struct ActionRouter {
     daemon: Rc<DaemonState>,
     authenticator: Authenticator,
     anonymous_audit: AnonymousAuditLimiter,
+    caller_names: CallerNames,
     launch_directory: Arc<Path>,
     scratch_directory: Arc<Path>,
     /// The environment that the owner last called from, for servers that a request without one starts.
@@ -146,6 +149,7 @@ impl ActionRouter {
         let in_progress = TaskTracker::new();
         let results = ResultStore::new(home, &settings);
         let writes = &shared.pending_writes;
+        let caller_names = CallerNames::load(home, &settings.callers, writes.clone());
         let daemon = DaemonState {
             home: home.clone(),
             address,
@@ -167,6 +171,7 @@ impl ActionRouter {
             daemon: Rc::new(daemon),
             authenticator,
             anonymous_audit: AnonymousAuditLimiter::default(),
+            caller_names,
             launch_directory: launch_directory.into(),
             scratch_directory: home.scratch().into(),
             owner_env: RefCell::default(),
@@ -342,7 +347,8 @@ impl ActionRouter {
     }
 
     pub async fn principal_with_token(&self, token: &str) -> Option<Rc<Principal>> {
-        self.authenticator.by_token(token).await
+        let principal = self.authenticator.by_token(token).await?;
+        Some(self.caller_names.distinguish(principal, &self.settings().callers).await)
     }
 
     pub async fn principal_of_user(&self, user: UserId) -> Option<Rc<Principal>> {
@@ -350,11 +356,12 @@ impl ActionRouter {
             self.daemon.deps.reload_config(None).await;
             self.daemon.deps.shared.servers.lock().run_as_users()
         };
-        self.authenticator.by_user(user, server_users).await
+        let principal = self.authenticator.by_user(user, server_users).await?;
+        Some(self.caller_names.distinguish(principal, &self.settings().callers).await)
     }
 
     /// Records a request that a front end rejected before it became an action.
-    pub fn record_rejection(&self, frontend: Frontend, caller: Option<&str>, refusal: Refusal) {
+    pub fn record_rejection(&self, frontend: Frontend, caller: Option<&Principal>, refusal: Refusal) {
         self.anonymous_audit.record_rejection(&self.daemon.deps.shared, frontend, caller, refusal);
     }
 

@@ -55,8 +55,7 @@ impl CallTarget {
     }
 
     pub async fn workflow(context: &ActionContext, step: Step, options: CallOptions) -> Result<Self, Error> {
-        let workflow =
-            context.daemon.workflows.find(&step.tool, context.principal(), context.settings()).await?;
+        let workflow = context.daemon.workflows.find(&step.tool, &*context.workflows().await)?;
         Ok(Self::Workflow(workflow, CallRequest::from_step(Method::CallTool, step, options)))
     }
 

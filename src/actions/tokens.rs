@@ -4,9 +4,9 @@
 use std::time::{Duration, SystemTime};
 
 use super::context::{ActionContext, lines_or};
-use crate::api::{Code, Error, Principal, Response, TokenCommand, data};
-use crate::config::Home;
+use crate::api::{Code, Error, Principal, Response, TokenCommand, ToolLimits, data, pattern_list};
 use crate::config::grants::{self, Token};
+use crate::config::{Home, caller_policy};
 use crate::util::{blocking, clock, text};
 
 const TOKEN_PREFIX: &str = "modc1_";
@@ -15,6 +15,7 @@ pub async fn token(context: &ActionContext, command: TokenCommand) -> Result<Res
     match command {
         TokenCommand::List => Ok(list(context, with_tokens(context, |_, tokens| Ok(tokens)).await?)),
         TokenCommand::Create { caller, lifetime } => {
+            check_limits(context, &caller.tool_limits)?;
             let created =
                 with_tokens(context, move |home, tokens| create(home, tokens, caller, lifetime)).await?;
             Ok(context.respond(&created, created.token.clone()))
@@ -25,6 +26,19 @@ pub async fn token(context: &ActionContext, command: TokenCommand) -> Result<Res
             Ok(context.respond_with_message(message))
         }
     }
+}
+
+/// A pattern for an unknown server gets only a notice, since that server may be added later.
+fn check_limits(context: &ActionContext, limits: &ToolLimits) -> Result<(), Error> {
+    caller_policy::check(limits)
+        .map_err(|cause| Code::BadRequest.error(format!("No token was made: {cause}.")))?;
+    for pattern in caller_policy::patterns_without_server(limits, &context.call.deps.server_names()) {
+        context.add_notice(format!(
+            "The tool pattern {} names no configured server.",
+            text::printable_name(pattern)
+        ));
+    }
+    Ok(())
 }
 
 /// Runs `work` on the stored tokens, off the serving thread.
@@ -94,10 +108,10 @@ fn revoke(home: &Home, mut tokens: Vec<Token>, name: &str) -> Result<(), Error> 
 }
 
 fn describe(token: &Token) -> String {
-    let Principal { name, role, servers, .. } = &token.caller;
-    let servers =
-        servers.as_ref().map_or("all servers".to_owned(), |globs| text::printable_name(&globs.join(",")));
+    let Principal { name, role, servers, tool_limits, .. } = &token.caller;
+    let servers = servers.as_deref().map_or("all servers".to_owned(), pattern_list);
+    let limits = if tool_limits.is_empty() { String::new() } else { format!("; {tool_limits}") };
     let verb = if token.has_expired() { "expired" } else { "expires" };
     let expiry = token.expires.as_ref().map(|time| format!(", {verb} {time}")).unwrap_or_default();
-    format!("{name} ({role}) {servers}{expiry}")
+    format!("{name} ({role}) {servers}{limits}{expiry}")
 }

@@ -61,6 +61,7 @@ pub enum Action {
         with_tools: bool,
     },
     Token(TokenCommand),
+    Whoami,
     Shutdown,
 }
 
@@ -71,6 +72,7 @@ impl Action {
             Self::Run(None)
             | Self::Job(JobCommand::List)
             | Self::Token(TokenCommand::List)
+            | Self::Whoami
             | Self::Search(_)
             | Self::Servers
             | Self::Tools { .. }
@@ -128,6 +130,7 @@ impl Action {
             | Self::Skill(_) => true,
             Self::Job(_)
             | Self::Result(_)
+            | Self::Whoami
             | Self::Answer { .. }
             | Self::Logout { .. }
             | Self::Stop { .. }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobSummary, LogRecord, Principal, SearchMatch, ServerSummary, SessionDetail};
+use super::{
+    JobSummary, KnownBy, LogRecord, Principal, Role, SearchMatch, ServerSummary, SessionDetail, ToolLimits,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Message {
@@ -105,6 +107,19 @@ pub struct Jobs {
 #[derive(Debug, Serialize)]
 pub struct LogLines {
     pub lines: Vec<LogRecord>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Whoami {
+    pub name: String,
+    /// The name in sessions and the audit log, which no other caller has.
+    pub caller: String,
+    pub role: Role,
+    pub servers: Option<Vec<String>>,
+    pub tool_limits: ToolLimits,
+    #[serde(flatten)]
+    pub known_by: KnownBy,
 }
 
 #[derive(Debug, Serialize)]

@@ -172,6 +172,7 @@ impl<M: SerializeMap> Fields<M> {
             }
             Action::Overview { with_tools } => self.flag("tools", *with_tools),
             Action::Token(command) => self.token(command),
+            Action::Whoami => Ok(()),
             Action::Run(None) | Action::Servers | Action::List | Action::Status | Action::Shutdown => Ok(()),
         }
     }
@@ -239,6 +240,9 @@ impl<M: SerializeMap> Fields<M> {
                 self.required("name", &caller.name)?;
                 self.required("role", &caller.role)?;
                 self.optional("servers", &caller.servers)?;
+                if !caller.tool_limits.is_empty() {
+                    self.required("toolLimits", &caller.tool_limits)?;
+                }
                 self.optional("expires", &lifetime.map(|lifetime| Limit(Some(lifetime))))
             }
             TokenCommand::Revoke { name } => {
@@ -362,6 +366,8 @@ mod tests {
         r#"{"action":"skill","mcpName":"s","command":true}"#,
         r#"{"action":"overview","tools":true}"#,
         r#"{"action":"token","command":"create","name":"n","role":"viewer","servers":[],"expires":"30days"}"#,
+        r#"{"action":"token","command":"create","name":"n","role":"caller","toolLimits":{"allowTools":["s:*"],"denyTools":["t"],"readOnly":true}}"#,
+        r#"{"action":"whoami"}"#,
         r#"{"action":"token","command":"list"}"#,
         r#"{"action":"token","command":"revoke","name":"n"}"#,
         r#"{"action":"shutdown"}"#,

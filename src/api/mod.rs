@@ -24,6 +24,7 @@ pub mod review;
 mod sandbox;
 mod status;
 mod stdio_host;
+mod tool_limits;
 pub mod units;
 
 pub use action::{
@@ -40,13 +41,14 @@ pub use error::{Code, Error, Evidence};
 pub use event::{Event, LogRecord, Progress};
 pub use job::{JobState, JobSummary};
 pub use line_filter::{LineFilter, LineRange};
-pub use principal::{PLAIN_NAME, Principal, Role, is_plain_name};
+pub use principal::{CallerKind, KnownBy, PLAIN_NAME, Principal, Role, is_plain_name};
 pub use question::{Answer, Question};
 pub use request::{Format, Request};
 pub use response::{Response, StepResponse};
 pub use sandbox::{SandboxGrants, SandboxHint, SandboxStatus};
 pub use status::{DaemonStatus, Health, ServerHealth, SessionDetail, SessionState, TokensSaved, Traffic};
 pub use stdio_host::StdioHost;
+pub use tool_limits::{ToolLimits, pattern_list};
 
 /// Each side names its version in this header. The Node daemon sends none.
 pub const VERSION_HEADER: &str = "mcp-on-demand-version";

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::{Code, Error};
+use super::{Code, Error, ToolLimits};
 use crate::util::text;
 
 /// Each role may do all that the roles before it may.
@@ -19,8 +19,48 @@ pub enum Role {
     Owner,
 }
 
+/// How the daemon recognized a caller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "knownBy", rename_all = "snake_case")]
+pub enum KnownBy {
+    /// The Unix user, who owns the daemon or has an entry in the settings.
+    User,
+    /// The Unix user, whose group has an entry in the settings.
+    Group {
+        group: String,
+    },
+    /// A token that `token create` made.
+    Token {
+        expires: Option<String>,
+    },
+    SettingsToken,
+    OwnerToken,
+    /// The setting `trust_loopback`.
+    Loopback,
+}
+
+impl Default for KnownBy {
+    fn default() -> Self {
+        Self::Token { expires: None }
+    }
+}
+
+/// Callers of different kinds are different callers, even if they have the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum CallerKind {
+    Owner,
+    User,
+    Token,
+}
+
+const OWNER: &str = "owner";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Principal {
+    /// A token and a Unix user may have the same name, so nothing is stored under it. See [`Self::guest_name`].
     pub name: String,
     pub role: Role,
     /// Glob patterns of the servers that this caller may use. `None` allows all.
@@ -28,20 +68,62 @@ pub struct Principal {
     /// Glob patterns by which a host has narrowed `servers` further, with `mcp --servers`.
     #[serde(skip)]
     pub selected_servers: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "ToolLimits::is_empty")]
+    pub tool_limits: ToolLimits,
+    #[serde(skip)]
+    pub known_by: KnownBy,
+    /// `token:NAME` or `user:NAME`, if a caller of the other kind holds the plain name.
+    #[serde(skip)]
+    pub qualified_name: Option<String>,
 }
 
 impl Principal {
     pub fn new(name: String, role: Role, servers: Option<Vec<String>>) -> Self {
-        Self { name, role, servers, selected_servers: None }
+        Self {
+            name,
+            role,
+            servers,
+            selected_servers: None,
+            tool_limits: ToolLimits::default(),
+            known_by: KnownBy::default(),
+            qualified_name: None,
+        }
     }
 
     pub fn owner() -> Self {
-        Self::new("owner".to_owned(), Role::Owner, None)
+        Self { known_by: KnownBy::User, ..Self::new(OWNER.to_owned(), Role::Owner, None) }
     }
 
-    /// Returns the name under which a guest's sessions, jobs and results are kept, or `None` for the owner.
+    pub fn kind(&self) -> CallerKind {
+        match self.known_by {
+            _ if self.role == Role::Owner => CallerKind::Owner,
+            KnownBy::User | KnownBy::Group { .. } | KnownBy::Loopback => CallerKind::User,
+            KnownBy::Token { .. } | KnownBy::SettingsToken | KnownBy::OwnerToken => CallerKind::Token,
+        }
+    }
+
+    /// Neither a token's name nor a Unix user's can have a colon, so the new name is nobody else's.
+    #[must_use]
+    pub fn with_qualified_name(self) -> Self {
+        Self { qualified_name: Some(self.name_with_kind()), ..self }
+    }
+
+    fn name_with_kind(&self) -> String {
+        format!("{}:{}", self.kind(), self.name)
+    }
+
+    /// Returns the name under which a guest's sessions, jobs and results are kept, or `None` for the owner. No two
+    /// guests have the same.
     pub fn guest_name(&self) -> Option<&str> {
-        (self.role != Role::Owner).then_some(&self.name)
+        (self.role != Role::Owner).then(|| self.qualified_name.as_deref().unwrap_or(&self.name))
+    }
+
+    /// Returns the name that tells this caller from all others, the owner included, as in the audit log.
+    pub fn unique_name(&self) -> String {
+        match self.guest_name() {
+            Some(OWNER) => self.name_with_kind(),
+            name => name.unwrap_or(OWNER).to_owned(),
+        }
     }
 
     pub fn may_use(&self, server: &str) -> bool {

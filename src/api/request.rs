@@ -18,7 +18,7 @@ use super::action::{
 };
 use super::call::{Call, Detach};
 use super::units::Limit;
-use super::{Answer, Code, Error, PLAIN_NAME, Principal, Role, is_plain_name};
+use super::{Answer, Code, Error, PLAIN_NAME, Principal, Role, ToolLimits, is_plain_name};
 use crate::util::json::{self, JsonText, Members};
 use crate::util::text;
 
@@ -158,6 +158,7 @@ impl Fields<'_> {
             "skill" => {
                 Action::Skill(Skill { server: self.optional("mcpName")?, command: self.flag("command")? })
             }
+            "whoami" => Action::Whoami,
             "list" => Action::List,
             "status" => Action::Status,
             "logs" => Action::Logs(self.logs()?),
@@ -202,19 +203,29 @@ impl Fields<'_> {
             None | Some("list") => TokenCommand::List,
             Some("create") => {
                 let name = self.plain_name("name")?.ok_or_else(|| self.missing("name"))?;
-                let caller = Principal::new(
-                    name,
-                    self.optional("role")?.unwrap_or(Role::Caller),
-                    self.optional("servers")?,
-                );
+                let role = self.optional("role")?.unwrap_or(Role::Caller);
+                let caller = Principal::new(name, role, self.optional("servers")?);
                 TokenCommand::Create {
-                    caller,
+                    caller: Principal { tool_limits: self.tool_limits()?, ..caller },
                     lifetime: self.optional::<Limit>("expires")?.and_then(|limit| limit.0),
                 }
             }
             Some("revoke") => TokenCommand::Revoke { name: self.required("name")? },
             Some(_) => return Err(self.invalid("command", "expected create, list or revoke")),
         })
+    }
+
+    /// Other unknown fields are ignored, but one that may be meant as a limit would leave the token too wide.
+    fn tool_limits(&self) -> Result<ToolLimits, Error> {
+        const KEY: &str = "toolLimits";
+        for key in self.members.keys().filter(|key| **key != KEY) {
+            let lower_case = key.to_lowercase();
+            if ["tool", "limit", "allow", "deny", "only"].iter().any(|word| lower_case.contains(word)) {
+                let advice = "put allowTools, denyTools and readOnly in the object toolLimits";
+                return Err(self.invalid(&text::printable_name(key), advice));
+            }
+        }
+        Ok(self.optional(KEY)?.unwrap_or_default())
     }
 
     fn plain_name(&self, key: &str) -> Result<Option<String>, Error> {

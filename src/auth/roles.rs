@@ -49,6 +49,11 @@ impl Permission {
         matches!(self, Self::ReadDaemonLog | Self::ManageSearch | Self::ManageTokens | Self::ShutDown)
     }
 
+    /// Whether the permission would show a caller the tools beyond their limits, or let them grant those.
+    fn needs_every_tool(self) -> bool {
+        self.affects_every_server() || matches!(self, Self::RunDoctor | Self::ApproveChanges)
+    }
+
     fn needed_for(action: &Action) -> Self {
         match action {
             Action::Servers
@@ -56,6 +61,7 @@ impl Permission {
             | Action::Describe { .. }
             | Action::Search(_)
             | Action::Skill(_)
+            | Action::Whoami
             | Action::List
             | Action::Status
             | Action::Overview { .. }
@@ -85,6 +91,9 @@ pub fn authorize(principal: &Principal, permission: Permission) -> Result<(), Er
     require_role(principal, role, activity)?;
     if permission.affects_every_server() && !principal.may_use_all_servers() {
         return Err(principal.refusal(&format!("{activity} while limited to some servers")));
+    }
+    if permission.needs_every_tool() && !principal.tool_limits.is_empty() {
+        return Err(principal.refusal(&format!("{activity} while limited to some tools")));
     }
     Ok(())
 }

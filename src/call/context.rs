@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use super::client::CurrentClient;
 use super::history::History;
 use super::request::{Frontend, RequestContext};
-use crate::api::{Code, Delivery, Error};
+use crate::api::{Code, Delivery, Error, Principal, WORKFLOWS};
 use crate::auth::CallerQuotas;
-use crate::config::{self, Server, Settings, Survey};
+use crate::config::{self, Server, Settings, Survey, ToolPolicy, caller_policy};
 use crate::process::LaunchContext;
 use crate::render::store::ResultStore;
 use crate::session::{SessionDeps, Sessions};
@@ -76,7 +76,7 @@ impl CallDeps {
         let found =
             self.shared.servers.lock().get(name, request.cwd.as_deref(), request.surroundings.as_deref());
         match found {
-            Ok(server) => Ok(server.for_tenant(&request.tenant())),
+            Ok(server) => Ok(self.limit_tools(principal, server.for_tenant(&request.tenant()))),
             // The usual message suggests other servers, which this caller may not know of.
             Err(error) if error.code == Code::UnknownServer && !principal.may_use_all_servers() => {
                 let name = text::printable_name(name);
@@ -89,6 +89,27 @@ impl CallDeps {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Adds the tool limits of `principal` to the policy of `server`. Lists and calls then obey both.
+    pub fn limit_tools(&self, principal: &Principal, server: Arc<Server>) -> Arc<Server> {
+        if principal.tool_limits.is_empty() {
+            return server;
+        }
+        let rules = self.caller_rules(principal, server.unqualified_name());
+        server.with_caller_rules(Some(rules))
+    }
+
+    /// Returns the rules that the tool limits of `principal` make for the server `name`.
+    pub fn caller_rules(&self, principal: &Principal, name: &str) -> ToolPolicy {
+        caller_policy::rules_for(&principal.tool_limits, name, || self.server_names())
+    }
+
+    /// Returns every name that a tool pattern may have as its server.
+    pub fn server_names(&self) -> Vec<String> {
+        let servers = self.shared.servers.lock().all_known_servers();
+        let names = servers.iter().map(|server| server.unqualified_name());
+        names.chain([WORKFLOWS]).map(str::to_owned).collect()
     }
 }
 

@@ -97,7 +97,8 @@ impl Drop for CallObserver<'_> {
 /// Begins a line of the audit log with the facts about its caller.
 pub fn audit_entry(request: &RequestContext, action: &'static str) -> Entry {
     Entry {
-        caller: Some(request.principal.name.clone()),
+        caller: Some(request.principal.unique_name()),
+        caller_kind: Some(request.principal.kind()),
         door: request.frontend.into(),
         action,
         acting_for: request.acting_for.as_deref().map(text::printable_name),

@@ -40,6 +40,14 @@ pub fn decide(
     let requirement = match policy.decide(tool, definition) {
         PolicyDecision::Allow => Requirement::Nothing,
         PolicyDecision::Confirm => Requirement::Confirmation,
+        PolicyDecision::Deny if policy.is_denied_to_caller(tool, definition) => {
+            return Err(caller.principal.refusal(&format!(
+                "call {} of {} ({})",
+                text::printable_name(tool),
+                text::printable_name(server.unqualified_name()),
+                policy.deciding_rule(tool, definition)
+            )));
+        }
         PolicyDecision::Deny => {
             return Err(Code::Denied.error(format!(
                 "The config of {} forbids {} ({}). Use another tool.",
@@ -50,7 +58,7 @@ pub fn decide(
         }
     };
     if let Some(catalog) = catalog {
-        catalog.check_approved(tool)?;
+        catalog.check_approved(server, tool)?;
         policy.check_names(tool, catalog.names().chain(catalog.held_names()))?;
     }
     if caller.is_read_only && definition.is_some_and(|json| !Tool { name: tool, json }.is_read_only()) {

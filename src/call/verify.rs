@@ -187,7 +187,7 @@ async fn apply_current_policy(
 }
 
 pub fn find_tool<'a>(server: &Server, catalog: &'a Catalog, name: &str) -> Result<Tool<'a>, Error> {
-    catalog.check_approved(name)?;
+    catalog.check_approved(server, name)?;
     catalog.get(name).ok_or_else(|| {
         let others = text::suggest_or_list(name, catalog.tools().map(|tool| tool.name));
         Code::UnknownTool.error(format!(

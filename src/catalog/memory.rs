@@ -8,6 +8,9 @@ use std::time::SystemTime;
 use super::Catalog;
 use crate::config::ToolPolicy;
 
+/// How many filtered copies of one catalog are kept. The callers of a shared server may each have other limits.
+const MAX_FILTERED: usize = 8;
+
 /// Catalogs by [`crate::config::Server::log_name`].
 pub struct MemoryCache {
     max_bytes: usize,
@@ -23,7 +26,8 @@ struct Entry {
     /// When the server last gave this list.
     listed_at: SystemTime,
     catalog_size: usize,
-    filtered: Option<FilteredCatalog>,
+    /// The newest copy comes first.
+    filtered: Vec<FilteredCatalog>,
     last_use: u64,
 }
 
@@ -37,7 +41,7 @@ struct FilteredCatalog {
 
 impl Entry {
     fn size(&self) -> usize {
-        self.catalog_size + self.filtered.as_ref().map_or(0, |filtered| filtered.size)
+        self.catalog_size + self.filtered.iter().map(|filtered| filtered.size).sum::<usize>()
     }
 }
 
@@ -60,7 +64,7 @@ impl MemoryCache {
             catalog_size: catalog.size(),
             catalog,
             listed_at,
-            filtered: None,
+            filtered: Vec::new(),
             last_use: self.uses,
         };
         self.entries.insert(name.to_owned(), entry);
@@ -77,11 +81,11 @@ impl MemoryCache {
         }
     }
 
-    /// Returns what `policy` shows of `full`, if that was the last thing that [`Self::set_filtered`] was told.
+    /// Returns what `policy` shows of `full`, if [`Self::set_filtered`] was told that lately.
     pub fn filtered(&self, name: &str, full: &Arc<Catalog>, policy: &ToolPolicy) -> Option<Arc<Catalog>> {
-        let filtered = self.entries.get(name)?.filtered.as_ref()?;
-        (filtered.full.as_ptr() == Arc::as_ptr(full) && filtered.policy == *policy)
-            .then(|| filtered.visible.clone())
+        let mut copies = self.entries.get(name)?.filtered.iter();
+        let copy = copies.find(|copy| copy.full.as_ptr() == Arc::as_ptr(full) && copy.policy == *policy)?;
+        Some(copy.visible.clone())
     }
 
     pub fn set_filtered(
@@ -93,8 +97,13 @@ impl MemoryCache {
     ) {
         let Some(entry) = self.entries.get_mut(name) else { return };
         let size = visible.size();
-        entry.filtered =
-            Some(FilteredCatalog { full: Arc::downgrade(full), policy: policy.clone(), visible, size });
+        let copy = FilteredCatalog { full: Arc::downgrade(full), policy: policy.clone(), visible, size };
+        entry.filtered.retain(|other| other.full.ptr_eq(&copy.full));
+        entry.filtered.insert(0, copy);
+        entry.filtered.truncate(MAX_FILTERED);
+        while entry.size() > self.max_bytes && entry.filtered.len() > 1 {
+            entry.filtered.pop();
+        }
         self.make_room_for(name);
     }
 

@@ -16,6 +16,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::api::{Code, Error};
+use crate::config::Server;
 use crate::protocol::{List, ServerInfo};
 use crate::util::json::{self, JsonText};
 use crate::util::{blocking, compute, text};
@@ -100,18 +101,17 @@ impl Catalog {
     }
 
     /// Says what is held, if anything is.
-    pub fn held_notice(&self) -> Option<&str> {
-        self.held.as_ref().map(|held| held.notice.as_str())
+    pub fn held_notice(&self, server: &Server) -> Option<String> {
+        self.held.as_ref().map(|held| pins::notice_for_caller(server, &held.notice))
     }
 
     /// Fails if `tool` is held.
-    pub fn check_approved(&self, tool: &str) -> Result<(), Error> {
-        match self.held_notice().filter(|_| self.is_held(tool)) {
-            Some(notice) => {
-                Err(Code::Denied.error(format!("{} is not approved. {notice}", text::printable_name(tool))))
-            }
-            None => Ok(()),
+    pub fn check_approved(&self, server: &Server, tool: &str) -> Result<(), Error> {
+        if !self.is_held(tool) {
+            return Ok(());
         }
+        let notice = self.held_notice(server).unwrap_or_default();
+        Err(Code::Denied.error(format!("{} is not approved. {notice}", text::printable_name(tool))))
     }
 
     /// Returns the tools and the server's own text as they were listed, with whatever is held.

@@ -80,7 +80,10 @@ impl Screen {
     /// Returns the notice of a change, the first time that it is asked for.
     pub fn take_notice(&self, server: &Server) -> Option<String> {
         let mut notices = self.notices.lock();
-        if notices.is_empty() { None } else { notices.remove(&server.log_name()) }
+        if notices.is_empty() {
+            return None;
+        }
+        notices.remove(&server.log_name()).map(|notice| pins::notice_for_caller(server, &notice))
     }
 
     /// Counts the definitions of `server` that wait for approval, whichever caller was listed them.

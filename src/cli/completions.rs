@@ -1,14 +1,19 @@
-//! Shell completions. Names come from the config and the catalog cache, so completing starts no process.
+//! Shell completions. Names come from the config and the catalog cache, so completing starts no process. With the
+//! setting `url`, they come from that daemon's overview, which has only what this caller may use.
 
 use std::process::ExitCode;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use clap_complete::env::Shells;
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
+use serde::Deserialize;
 
 use super::output;
-use crate::api::{Code, Error};
+use crate::api::units::Period;
+use crate::api::{Action, Code, Error, Request};
 use crate::catalog;
+use crate::client::Client;
 use crate::config::servers::Entries;
 use crate::config::{Home, Overrides, ServerStore, Settings};
 use crate::protocol::apps;
@@ -17,7 +22,27 @@ use crate::util::text;
 const VARIABLE: &str = "MCP_ON_DEMAND_COMPLETE";
 const PROGRAM: &str = "mcp-on-demand";
 
+/// The shell waits while a remote daemon is asked.
+const REMOTE_TIMEOUT: Period = Period(Duration::from_secs(2));
+
 static SHELL: OnceLock<String> = OnceLock::new();
+
+/// The part of the reply to `overview` that completion needs.
+#[derive(Deserialize)]
+struct RemoteOverview {
+    servers: Vec<RemoteServer>,
+}
+
+#[derive(Deserialize)]
+struct RemoteServer {
+    name: String,
+    tools: Option<Vec<RemoteTool>>,
+}
+
+#[derive(Deserialize)]
+struct RemoteTool {
+    name: String,
+}
 
 /// If a shell started this process to ask for completions, prints them and exits.
 pub fn complete_if_asked(command: fn() -> clap::Command) {
@@ -45,6 +70,9 @@ pub fn script(shell: &str) -> Result<ExitCode, Error> {
 
 pub fn servers() -> ArgValueCandidates {
     ArgValueCandidates::new(|| {
+        if let Some(servers) = remote_servers(false) {
+            return candidates(servers.iter().map(|server| server.name.as_str()));
+        }
         let Some((_, entries)) = load_servers() else { return Vec::new() };
         candidates(entries.keys().map(String::as_str))
     })
@@ -55,17 +83,40 @@ pub fn tools() -> ArgValueCandidates {
 }
 
 fn cached_tools() -> Option<Vec<CompletionCandidate>> {
+    if let Some(servers) = remote_servers(true) {
+        let server =
+            words_after_command().find_map(|word| servers.iter().find(|server| server.name == word))?;
+        return Some(tool_candidates(server.tools.iter().flatten().map(|tool| tool.name.as_str())));
+    }
     let (home, entries) = load_servers()?;
-    // The shell passes the whole line, in which the server's name comes after the command.
-    let mut words = std::env::args_os().skip_while(|word| word != "call" && word != "describe").skip(1);
-    let server =
-        words.find_map(|word| entries.get(word.to_str()?.trim_matches(['\'', '"']))?.clone().ok())?;
+    let server = words_after_command().find_map(|word| entries.get(&word)?.clone().ok())?;
     let catalog = catalog::cached(&home, &server)?;
     let tools = catalog
         .tools()
         .filter(|tool| server.tool_policy.is_visible(tool.name, tool.json) && !apps::is_app_only(tool.json));
-    // A server chooses these names, so only those that need no quoting may reach a command line.
-    Some(candidates(tools.map(|tool| tool.name).filter(|name| text::shell_quote(name) == *name)))
+    Some(tool_candidates(tools.map(|tool| tool.name)))
+}
+
+/// The shell passes the whole line, in which the server's name comes after the command.
+fn words_after_command() -> impl Iterator<Item = String> {
+    let words = std::env::args_os().skip_while(|word| word != "call" && word != "describe").skip(1);
+    words.filter_map(|word| Some(word.to_str()?.trim_matches(['\'', '"']).to_owned()))
+}
+
+/// A server chooses these names, so only those that need no quoting may reach a command line.
+fn tool_candidates<'a>(names: impl Iterator<Item = &'a str>) -> Vec<CompletionCandidate> {
+    candidates(names.filter(|name| text::shell_quote(name) == *name))
+}
+
+/// Returns `None` if commands go to this user's own daemon. A remote daemon that does not answer has no servers.
+fn remote_servers(with_tools: bool) -> Option<Vec<RemoteServer>> {
+    let home = Home::locate().ok()?;
+    let settings =
+        Settings::load(&home, &Overrides::default()).ok().filter(|settings| settings.url.is_some())?;
+    let client = Client::new(home, Settings { client_timeout: REMOTE_TIMEOUT, ..settings });
+    let reply = client.send_if_running(Request::new(Action::Overview { with_tools })).ok();
+    let overview = reply.and_then(|reply| reply.data::<RemoteOverview>().ok());
+    Some(overview.map(|overview| overview.servers).unwrap_or_default())
 }
 
 fn candidates<'a>(names: impl Iterator<Item = &'a str>) -> Vec<CompletionCandidate> {

@@ -224,6 +224,8 @@ enum Command {
     },
     /// Open the status page
     Ui,
+    /// Show who the daemon takes you for, and what you may use
+    Whoami,
     /// Create, list or revoke the tokens of other callers
     #[command(subcommand)]
     Token(token::Token),
@@ -273,6 +275,7 @@ fn run_command(
             stdio_proxy::run(console()?.client, &endpoint, output::mcp_message);
             Ok(ExitCode::SUCCESS)
         }
+        Command::Whoami => console()?.run(Action::Whoami, Format::Text),
         Command::Token(token) => token.run(&console()?),
         Command::Service(service) => service.run(&console()?.require_own_daemon("service")?),
         Command::Ui => ui::run(&console()?),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::console::Console;
 use crate::api::units::Limit;
-use crate::api::{Action, Error, Format, Principal, Role, TokenCommand};
+use crate::api::{Action, Code, Error, Format, Principal, Role, TokenCommand, ToolLimits};
 
 #[derive(clap::Subcommand)]
 pub enum Token {
@@ -18,11 +18,20 @@ pub enum Token {
         /// The servers that the caller may use, as globs [default: all]
         #[arg(long, value_delimiter = ',', value_name = "NAMES")]
         servers: Option<Vec<String>>,
+        /// The tools that the caller may use, as globs such as files:read_* [default: all]
+        #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
+        allow_tools: Option<Vec<String>>,
+        /// The tools that the caller may not use, as globs such as delete_*
+        #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
+        deny_tools: Vec<String>,
+        /// Allow only the tools that their server marks as read-only
+        #[arg(long)]
+        read_only: bool,
         /// How long the token is valid, such as 30d [default: never expires]
         #[arg(long, value_name = "DURATION", value_parser = parse_duration_with_unit)]
         expires: Option<Limit>,
     },
-    /// Show each token's name, role and expiry
+    /// Show each token's name, role, limits and expiry
     List,
     /// Revoke a token
     Revoke {
@@ -52,14 +61,33 @@ impl From<GrantedRole> for Role {
 impl Token {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
         let command = match self {
-            Self::Create { name, role, servers, expires } => TokenCommand::Create {
-                caller: Principal::new(name, role.into(), servers),
-                lifetime: expires.and_then(|limit| limit.0),
-            },
+            Self::Create { name, role, servers, allow_tools, deny_tools, read_only, expires } => {
+                let tool_limits = ToolLimits { allow_tools, deny_tools, read_only };
+                if !tool_limits.is_empty() {
+                    require_support_for_limits(console)?;
+                }
+                TokenCommand::Create {
+                    caller: Principal { tool_limits, ..Principal::new(name, role.into(), servers) },
+                    lifetime: expires.and_then(|limit| limit.0),
+                }
+            }
             Self::List => TokenCommand::List,
             Self::Revoke { name } => TokenCommand::Revoke { name },
         };
         console.run(Action::Token(command), Format::Text)
+    }
+}
+
+/// An older daemon would ignore the limits, and make a token for every tool. Such a daemon lacks `whoami` too.
+fn require_support_for_limits(console: &Console) -> Result<(), Error> {
+    let reply = console.send(console.request(Action::Whoami, Format::Json))?;
+    match reply.response.error {
+        Some(error) if error.code == Code::BadRequest => Err(Code::BadRequest.error(format!(
+            "No token was made: the daemon (version {}) is too old to limit a token's tools. Upgrade and restart it.",
+            reply.daemon_version
+        ))),
+        Some(error) => Err(error),
+        None => Ok(()),
     }
 }
 

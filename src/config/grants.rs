@@ -5,15 +5,20 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::policy::caller;
 use super::{Home, document};
 use crate::api::units::Size;
-use crate::api::{self, Code, Error, Principal, Role};
+use crate::api::{self, Code, Error, KnownBy, Principal, Role, ToolLimits};
+use crate::platform::accounts::Account;
 use crate::platform::files;
 use crate::util::json::JsonText;
 
 /// This is enough for tens of thousands of tokens.
 const MAX_FILE_SIZE: Size = Size::mebibytes(16);
-const FORMAT_VERSION: u32 = 1;
+/// The version of a file in which no token has tool limits. Every release reads it.
+const PLAIN_VERSION: u32 = 1;
+/// A release that would ignore tool limits refuses a file of this version.
+const TOOL_LIMITS_VERSION: u32 = 2;
 
 /// One `[[callers]]` table of the settings.
 #[derive(Clone, Debug, Deserialize)]
@@ -25,10 +30,17 @@ pub struct Grant {
     pub token_sha256: Option<String>,
     pub role: Role,
     pub servers: Option<Vec<String>>,
+    #[serde(alias = "allowTools")]
+    pub allow_tools: Option<Vec<String>>,
+    #[serde(default, alias = "denyTools")]
+    pub deny_tools: Vec<String>,
+    #[serde(default, alias = "readOnly")]
+    pub read_only: bool,
 }
 
 impl Grant {
     pub fn check(&self) -> Result<(), String> {
+        caller::check(&self.tool_limits())?;
         let is_hash = |hash: &str| hex::decode(hash).is_ok_and(|bytes| bytes.len() == 32);
         match (&self.user, &self.group, &self.name, &self.token_sha256) {
             (Some(_), None, None, None) | (None, Some(_), None, None) => Ok(()),
@@ -45,7 +57,27 @@ impl Grant {
 
     /// Returns the principal that this grant makes of the caller `name`.
     pub fn principal_for(&self, name: &str) -> Principal {
-        Principal::new(name.to_owned(), self.role, self.servers.clone())
+        let known_by = match (&self.user, &self.group) {
+            (Some(_), _) => KnownBy::User,
+            (_, Some(group)) => KnownBy::Group { group: group.clone() },
+            (None, None) => KnownBy::SettingsToken,
+        };
+        let principal = Principal::new(name.to_owned(), self.role, self.servers.clone());
+        Principal { tool_limits: self.tool_limits(), known_by, ..principal }
+    }
+
+    /// Whether this grant names the user or one of their groups. This reads the system's group database.
+    pub fn admits(&self, account: &Account) -> bool {
+        self.user.as_ref() == Some(&account.name)
+            || self.group.as_ref().is_some_and(|group| account.is_in_group(group))
+    }
+
+    pub fn tool_limits(&self) -> ToolLimits {
+        ToolLimits {
+            allow_tools: self.allow_tools.clone(),
+            deny_tools: self.deny_tools.clone(),
+            read_only: self.read_only,
+        }
     }
 }
 
@@ -89,14 +121,22 @@ pub fn load_tokens(home: &Home) -> Result<Vec<Token>, Error> {
     else {
         return Ok(Vec::new());
     };
-    match serde_json::from_slice::<TokensFile>(&content).map_err(|cause| unreadable(&cause))? {
-        TokensFile { version: FORMAT_VERSION, tokens } => Ok(tokens),
-        _ => Err(unreadable(&"it is from a newer version")),
+    let TokensFile { version, mut tokens } =
+        serde_json::from_slice(&content).map_err(|cause| unreadable(&cause))?;
+    if !(PLAIN_VERSION..=TOOL_LIMITS_VERSION).contains(&version) {
+        return Err(unreadable(&"it is from a newer version"));
     }
+    for token in &mut tokens {
+        caller::check(&token.caller.tool_limits).map_err(|cause| unreadable(&cause))?;
+        token.caller.known_by = KnownBy::Token { expires: token.expires.clone() };
+    }
+    Ok(tokens)
 }
 
 pub fn save_tokens(home: &Home, tokens: Vec<Token>) -> Result<(), Error> {
-    let content = JsonText::of(&TokensFile { version: FORMAT_VERSION, tokens });
+    let has_limits = tokens.iter().any(|token| !token.caller.tool_limits.is_empty());
+    let version = if has_limits { TOOL_LIMITS_VERSION } else { PLAIN_VERSION };
+    let content = JsonText::of(&TokensFile { version, tokens });
     files::write_atomically(&home.tokens(), content.as_str().as_bytes())
         .map_err(|cause| home.write_error(&cause))
 }

@@ -58,6 +58,11 @@ impl Home {
         &self.state
     }
 
+    /// The record of whether a token or a Unix user holds each caller's name.
+    pub fn caller_names(&self) -> PathBuf {
+        self.state.join("caller-names.json")
+    }
+
     pub fn tokens(&self) -> PathBuf {
         self.state.join("tokens.json")
     }

@@ -42,6 +42,7 @@ mod user_file;
 pub mod workflow;
 
 pub use home::{Home, SessionFile};
+pub use policy::caller as caller_policy;
 pub use policy::sandbox::{Sandbox, SandboxChoice};
 pub use policy::{PolicyDecision, ToolPolicy, read_only_hint};
 pub use references::required_variables;

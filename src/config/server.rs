@@ -192,6 +192,14 @@ impl Server {
         if tenant == self.tenant { self } else { Arc::new(Self { tenant, ..(*self).clone() }) }
     }
 
+    /// Returns the same definition with the tool limits of one caller, or of none.
+    pub fn with_caller_rules(mut self: Arc<Self>, rules: Option<ToolPolicy>) -> Arc<Self> {
+        if rules.is_some() || self.tool_policy.has_caller_rules() {
+            Arc::make_mut(&mut self).tool_policy.set_caller_rules(rules);
+        }
+        self
+    }
+
     /// Returns the name that commands take, which has no project suffix.
     pub fn unqualified_name(&self) -> &str {
         match self.name.rsplit_once('@') {

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::call_key::{self, CallIdentity};
 use super::capacity::{Capacity, Reservation};
 use super::open_call_store::{OpenCallRecord, OpenCallStore, seconds_since_1970};
-use crate::api::{Code, Delivery};
+use crate::api::{Code, Delivery, ToolLimits};
 use crate::call::{
     BatchResults, CallContext, CallError, CallOutcome, CallResult, Unanswered, question_digest,
 };
@@ -43,6 +43,8 @@ pub struct OpenCalls {
 struct WaitingCall {
     label: String,
     caller: Option<String>,
+    /// The limits of the request that began the call, under which it goes on.
+    tool_limits: ToolLimits,
     shown_question: String,
     /// Asks the call's task to hand the call over.
     claim: oneshot::Sender<oneshot::Sender<RunningCall>>,
@@ -199,6 +201,14 @@ impl OpenCalls {
                 Code::Busy.error("Another request has continued the same call, which is still running.");
             return Err(error.with_delivery(Delivery::MaybeRan).into());
         }
+        let limits = &context.caller.principal.tool_limits;
+        if !limits.is_empty()
+            && self.waiting.borrow().get(key).is_some_and(|open| open.tool_limits != *limits)
+        {
+            let error = Code::Denied
+                .error("The same call is open, but was begun under other tool limits than yours.");
+            return Err(error.with_delivery(Delivery::MaybeRan).into());
+        }
         let waiting = self.waiting.borrow_mut().remove(key);
         if let Some(WaitingCall { shown_question, claim, .. }) = waiting {
             self.continuing.borrow_mut().insert(key.to_owned());
@@ -295,7 +305,9 @@ impl OpenCalls {
         self.store.records().insert(key.clone(), record);
 
         let (claim, claimed) = oneshot::channel();
-        self.waiting.borrow_mut().insert(key.clone(), WaitingCall { label, caller, shown_question, claim });
+        let tool_limits = call.context.caller.principal.tool_limits.clone();
+        let waiting = WaitingCall { label, caller, tool_limits, shown_question, claim };
+        self.waiting.borrow_mut().insert(key.clone(), waiting);
         tokio::task::spawn_local(self.clone().wait_for_claim(key, call, claimed, reservation));
         self.store
             .evict(|key| self.waiting.borrow().contains_key(key) || self.continuing.borrow().contains(key));

@@ -7,7 +7,7 @@ use actix_web::http::header::{AUTHORIZATION, HOST, HeaderMap, ORIGIN};
 use subtle::ConstantTimeEq;
 
 use crate::actions::ActionRouter;
-use crate::api::{Code, Error, Principal};
+use crate::api::{Code, Error, KnownBy, Principal};
 use crate::config::Settings;
 use crate::platform::peer::{self, UserId};
 use crate::util::text;
@@ -87,7 +87,7 @@ impl AccessRules {
             scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
         });
         let guest = match (peer, token) {
-            _ if self.is_owner(peer, token) => return Ok(self.owner.clone()),
+            _ if self.is_owner(peer, token) => return Ok(self.owner_for(peer, token)),
             (_, Some(token)) => router.principal_with_token(token).await,
             (ConnectionSource::Local(Some(user)) | ConnectionSource::Loopback(Some(user)), None) => {
                 Box::pin(router.principal_of_user(user)).await
@@ -109,6 +109,16 @@ impl AccessRules {
                                   or send the owner's token as `Authorization: Bearer`.",
             })
         })
+    }
+
+    /// Returns the owner, who is known by whatever made [`Self::is_owner`] accept them.
+    fn owner_for(&self, peer: ConnectionSource, token: Option<&str>) -> Rc<Principal> {
+        let known_by = match (peer, token) {
+            (_, Some(_)) => KnownBy::OwnerToken,
+            (ConnectionSource::Loopback(None), None) => KnownBy::Loopback,
+            (_, None) => return self.owner.clone(),
+        };
+        Rc::new(Principal { known_by, ..Principal::owner() })
     }
 
     fn is_owner(&self, peer: ConnectionSource, token: Option<&str>) -> bool {

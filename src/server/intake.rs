@@ -51,7 +51,7 @@ pub fn source(http: &HttpRequest) -> ConnectionSource {
 /// Records a request that never became an action.
 pub fn record_rejection(state: &ServerState, path: &str, principal: Option<&Principal>, refusal: Refusal) {
     let frontend = if path.starts_with("/mcp") { Frontend::Mcp } else { Frontend::Api };
-    state.router.record_rejection(frontend, principal.map(|principal| principal.name.as_str()), refusal);
+    state.router.record_rejection(frontend, principal, refusal);
 }
 
 pub async fn authenticate(

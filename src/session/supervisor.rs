@@ -74,6 +74,8 @@ impl Supervisor {
         context: &Context<Self>,
     ) -> Entry {
         let key = server.session_key();
+        // A session may outlast its first caller's limits, and may serve other callers.
+        let server = server.with_caller_rules(None);
         let (shared, last_stop) = match self.registry.get(&key) {
             Some(entry) if entry.actor.connected() => return entry,
             Some(entry) => {

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::sync::oneshot;
 
+use crate::api::CallerKind;
 use crate::config::{Home, Settings};
 use crate::telemetry::logs::LogFile;
 use crate::telemetry::metrics::Metrics;
@@ -30,6 +31,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Entry {
     /// `None` if the caller was not authenticated, or if a sandbox's denial is in a session of no guest.
     pub caller: Option<String>,
+    pub caller_kind: Option<CallerKind>,
     pub acting_for: Option<String>,
     pub instance: Option<String>,
     /// The front end that received the request, or `daemon` for what the daemon noticed by itself.
@@ -194,6 +196,9 @@ fn encode(time: SystemTime, entry: &Entry) -> JsonText {
         .with("tool", &entry.tool)
         .with("outcome", &entry.outcome)
         .with("durationMs", &(entry.duration.as_micros() as f64 / 1000.0));
+    if let Some(kind) = &entry.caller_kind {
+        line = line.with("callerKind", kind);
+    }
     if let Some(name) = &entry.acting_for {
         line = line.with("for", name);
     }

@@ -1,6 +1,7 @@
 //! Batches, which run calls in order, and workflows, which are batches saved in files. Each step goes through the
 //! call pipeline.
 
+mod access;
 pub mod batch;
 mod journal;
 pub mod output;
@@ -10,6 +11,7 @@ mod run;
 mod step;
 mod store;
 
+pub use access::within_tool_limits;
 pub use journal::{RunStore, WorkflowOrigin};
 pub use recorder::find_earlier_run;
 pub use run::{check, run};

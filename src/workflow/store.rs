@@ -55,13 +55,8 @@ impl WorkflowStore {
         Workflows::new(all.entries.clone().into_iter().filter(|(_, entry)| is_visible(entry)).collect())
     }
 
-    pub async fn find(
-        &self,
-        name: &str,
-        principal: &Principal,
-        settings: &Settings,
-    ) -> Result<Arc<Workflow>, Error> {
-        let workflows = self.visible_to(principal, settings).await;
+    /// Finds the workflow `name` among those that a caller may run.
+    pub fn find(&self, name: &str, workflows: &Workflows) -> Result<Arc<Workflow>, Error> {
         match workflows.entries.get(&*text::normalize_unicode(name)) {
             Some(entry) => entry.clone().map_err(|problem| Code::BadConfig.error(problem)),
             None => Err(Code::UnknownTool.error(format!(
@@ -144,6 +139,12 @@ impl Workflows {
             .filter_map(|(name, entry)| Some((name.clone(), entry.as_ref().ok()?.definition.clone())));
         let catalog = Arc::new(Catalog::new(ServerInfo::default(), definitions.collect()));
         Rc::new(Self { entries, catalog })
+    }
+
+    pub(super) fn without(&self, names: &[&str]) -> Rc<Self> {
+        Self::new(
+            self.entries.clone().into_iter().filter(|(name, _)| !names.contains(&name.as_str())).collect(),
+        )
     }
 
     /// The server under which the workflows are listed.

@@ -10,6 +10,7 @@ mod attribution;
 mod audit;
 mod bad_input;
 mod batch_flow;
+mod caller_limits;
 mod changing_tools;
 mod chaos;
 mod config;

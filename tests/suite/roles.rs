@@ -37,8 +37,9 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
     let steps = r#"[{"tool":"echo"}]"#;
     // Each row has the lowest caller who is allowed, a command, and the API request that does the same.
     #[rustfmt::skip]
-    let matrix: [(&str, &[&str], Value); 30] = [
+    let matrix: [(&str, &[&str], Value); 31] = [
         ("viewer", &["servers"], bare("servers")),
+        ("viewer", &["whoami"], bare("whoami")),
         ("viewer", &["list"], bare("list")),
         ("viewer", &["ui"], bare("overview")),
         ("viewer", &["run"], bare("run")),
@@ -242,7 +243,7 @@ fn a_token_file_of_version_1_is_read_and_a_newer_one_is_not_overwritten() {
     });
     sandbox.write_state("tokens.json", json!({"version": 1, "tokens": [token]}).to_string());
     assert_eq!(sandbox.post_raw(&[("authorization", "Bearer secret")], r#"{"action":"list"}"#).0, 200);
-    sandbox.write_state("tokens.json", r#"{"version":2,"tokens":[]}"#);
+    sandbox.write_state("tokens.json", r#"{"version":3,"tokens":[]}"#);
     sandbox.run(&["token", "create", "x"]).fails(1, "from a newer version");
 }
 

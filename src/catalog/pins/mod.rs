@@ -10,4 +10,4 @@ mod summary;
 pub use definitions::{Definitions, Subject};
 pub use file::PinFile;
 pub use record::{Comparison, Record};
-pub use summary::{change_notice, list};
+pub use summary::{change_notice, list, notice_for_caller};

@@ -25,6 +25,16 @@ pub fn change_notice(server: &Server, subjects: &[Subject]) -> String {
     }
 }
 
+/// Returns `notice`, which was written for all callers, unless it might name a tool that this caller's limits hide.
+pub fn notice_for_caller(server: &Server, notice: &str) -> String {
+    if !server.tool_policy.has_caller_rules() {
+        return notice.to_owned();
+    }
+    let name = text::printable_name(server.unqualified_name());
+    let state = if server.holds_changes() { "held until" } else { "in use before" };
+    format!("{name} has changed definitions, which are {state} an admin has approved them.")
+}
+
 fn list_naming<'a>(
     subjects: impl IntoIterator<Item = &'a Subject>,
     may_name: impl Fn(&Subject) -> bool,

@@ -3,6 +3,7 @@
 //! Restrictions fail closed. A rule that is misspelt, misplaced or malformed refuses the calls that it
 //! may have been meant for, and a rule that is stated twice counts in its stricter form.
 
+pub mod caller;
 mod decision;
 pub mod keys;
 pub mod misplaced;

@@ -1,6 +1,7 @@
 //! Which of a server's tools may be called, and which only once someone confirms.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
@@ -11,6 +12,9 @@ use super::spelling::snake_case;
 use crate::api::{Code, Error};
 use crate::util::json::{self, Members};
 use crate::util::text;
+
+/// Stands for the file when a refusal quotes one of the caller's own rules.
+const CALLER_SOURCE: &str = "your tool limits";
 
 /// Where several rules apply to a tool, the strictest wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +29,8 @@ pub struct ToolPolicy {
     default_mutating: MutatingRule,
     /// A rule that can only make the two above stricter: `confirmWrites`, or that of a project.
     minimum_mutating: MutatingRule,
+    /// The limits of the caller whom the server was looked up for. They only ever deny.
+    caller: Option<Arc<ToolPolicy>>,
 }
 
 /// The patterns under one key of an entry.
@@ -129,6 +135,39 @@ impl ToolPolicy {
         self.require_for_mutating(other.mutating().clone());
     }
 
+    /// Makes the rules of one caller for one server.
+    pub(super) fn of_caller(allowed: Option<Vec<Pattern>>, denied: Vec<Pattern>, is_read_only: bool) -> Self {
+        let list =
+            |key: &str, patterns| RuleList { key: key.to_owned(), file: CALLER_SOURCE.to_owned(), patterns };
+        let mut policy = Self::default();
+        policy.allow.extend(allowed.map(|patterns| list("allow", patterns)));
+        if !denied.is_empty() {
+            policy.deny.push(list("deny", denied));
+        }
+        if is_read_only {
+            let source = format!(r#""read-only" in {CALLER_SOURCE}"#);
+            policy.require_for_mutating(MutatingRule { decision: PolicyDecision::Deny, source });
+        }
+        policy
+    }
+
+    pub(in crate::config) fn set_caller_rules(&mut self, rules: Option<Self>) {
+        self.caller = rules.map(Arc::new);
+    }
+
+    pub fn has_caller_rules(&self) -> bool {
+        self.caller.is_some()
+    }
+
+    /// Whether the caller's own limits deny the tool, whatever the server's rules say.
+    pub fn is_denied_to_caller(&self, tool: &str, definition: Option<&str>) -> bool {
+        self.caller.as_ref().is_some_and(|rules| rules.decide(tool, definition) == PolicyDecision::Deny)
+    }
+
+    pub fn has_deny_pattern_for(&self, tool: &str) -> bool {
+        find_rule(&self.deny, tool).is_some()
+    }
+
     fn require_for_mutating(&mut self, rule: MutatingRule) {
         self.minimum_mutating = std::mem::take(&mut self.minimum_mutating).stricter(rule);
     }
@@ -162,6 +201,7 @@ impl ToolPolicy {
     /// Whether a decision may depend on the tool's definition.
     pub fn depends_on_definition(&self) -> bool {
         self.mutating().decision != PolicyDecision::Allow
+            || self.caller.as_deref().is_some_and(Self::depends_on_definition)
     }
 
     /// Decides a call of `tool`. If its `definition` is not known, only rules about names count, so the
@@ -183,6 +223,11 @@ impl ToolPolicy {
     }
 
     fn evaluate(&self, tool: &str, definition: Option<&str>) -> (PolicyDecision, Reason<'_>) {
+        if let Some(rules) = &self.caller
+            && let denial @ (PolicyDecision::Deny, _) = rules.evaluate(tool, definition)
+        {
+            return denial;
+        }
         if let Some(reason) = find_rule(&self.deny, tool) {
             return (PolicyDecision::Deny, reason);
         }
@@ -208,6 +253,9 @@ impl ToolPolicy {
         tool: &str,
         known_tools: impl Iterator<Item = &'a str> + Clone,
     ) -> Result<(), Error> {
+        if let Some(rules) = &self.caller {
+            rules.check_names(tool, known_tools.clone())?;
+        }
         if self.deny.is_empty() && self.confirm.is_empty() {
             return Ok(());
         }

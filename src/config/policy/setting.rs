@@ -13,6 +13,10 @@ use crate::util::text;
 
 pub const KEY: &str = "mutating_tools";
 const PREFIX: &str = "MCP_ON_DEMAND_";
+const CALLERS: &str = "callers";
+/// The keys of a `[[callers]]` table that limit its tools, in each spelling that is understood.
+const CALLER_TOOL_KEYS: [&str; 6] =
+    ["allow_tools", "allowTools", "deny_tools", "denyTools", "read_only", "readOnly"];
 
 /// The settings without which the daemon would allow more, or record less, than its owner meant.
 #[rustfmt::skip]
@@ -33,6 +37,8 @@ pub fn from_file(settings: &Value, path: &Path) -> Result<MutatingRule, String> 
             rule = rule.stricter(MutatingRule { decision, source });
         } else if let Some(restriction) = tool_restriction(key) {
             return Err(not_a_setting(key, restriction, KEY));
+        } else if key == CALLERS {
+            check_caller_keys(value)?;
         } else if let Some(nested) = nested_key(value, is_tool_rule) {
             let (nested, table) = (text::printable_name(nested), text::printable_name(key));
             return Err(format!(
@@ -41,6 +47,18 @@ pub fn from_file(settings: &Value, path: &Path) -> Result<MutatingRule, String> 
         }
     }
     Ok(rule)
+}
+
+/// Fails if a `[[callers]]` table has a tool rule that would be ignored.
+fn check_caller_keys(callers: &Value) -> Result<(), String> {
+    match nested_key(callers, is_stray_tool_rule) {
+        Some(key) => Err(format!(
+            "{} has no effect in the table {CALLERS}; write allow_tools, deny_tools or read_only to limit that caller, \
+             or put {KEY} above the first table",
+            text::printable_name(key)
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Reads whether the parsed settings file makes the sandbox the default. Fails if the file asks for a sandbox in a
@@ -77,9 +95,10 @@ pub fn sandbox_from_variables(variables: impl Iterator<Item = (String, String)>)
     Ok(is_default)
 }
 
-/// Whether a line of a settings file that does not parse may state a tool rule.
+/// Whether a line of a settings file that does not parse may state a tool rule, other than a caller's limit.
 pub fn mentions_tool_rule(text: &str) -> bool {
-    mentions(text, is_tool_rule)
+    let (top_level, callers) = text.split_once("[[callers]]").unwrap_or((text, ""));
+    mentions(top_level, is_tool_rule) || mentions(callers, is_stray_tool_rule)
 }
 
 /// Whether a line of a settings file that does not parse may ask for the sandbox.
@@ -141,6 +160,11 @@ fn tool_restriction(key: &str) -> Option<Restriction> {
 
 fn is_tool_rule(key: &str) -> bool {
     tool_restriction(key).is_some()
+}
+
+/// Whether `key` states a tool rule that a `[[callers]]` table cannot have.
+fn is_stray_tool_rule(key: &str) -> bool {
+    !CALLER_TOOL_KEYS.contains(&key.trim()) && is_tool_rule(key)
 }
 
 fn is_about_sandbox(key: &str) -> bool {
@@ -234,6 +258,7 @@ mod tests {
         for text in ["mutating_tools = deny", "port = 1\nmutatingTools: deny", "mutating_tools deny"] {
             assert!(mentions_tool_rule(text), "{text}");
         }
+        assert!(!mentions_tool_rule("port = \n[[callers]]\nread_only = true"));
         assert!(!mentions_tool_rule("port = \n# mutating_tools = 'deny'"));
     }
 }

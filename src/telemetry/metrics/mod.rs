@@ -304,7 +304,7 @@ impl Metrics {
         tracing::debug!(server, tool, outcome, seconds, "call");
         let recent = RecentCall {
             time: SystemTime::now(),
-            caller: caller.name.clone(),
+            caller: caller.unique_name(),
             server: (*server).to_owned(),
             tool: requested_tool.to_owned(),
             outcome,

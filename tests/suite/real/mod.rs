@@ -9,6 +9,7 @@ mod embeddings;
 mod hosts;
 mod packages;
 mod published;
+mod same_name;
 mod sandboxed;
 mod sdks;
 mod server_json;

@@ -181,4 +181,8 @@ fn only_an_admin_indexes_and_nobody_finds_a_tool_that_they_may_not_use() {
     assert_eq!(found("viewer", "automobile"), ["rent"]);
     assert_eq!(found("first", "mail"), ["letter"]);
     assert_eq!(found("limited", "automobile"), [""; 0]);
+    let limits = json!({"denyTools": ["s:rent"]});
+    let created = team
+        .post("admin", json!({"action": "token", "command": "create", "name": "ci", "toolLimits": limits}));
+    assert_eq!(found(created["token"].as_str().unwrap(), "automobile mail"), ["letter"]);
 }
