@@ -38,9 +38,11 @@ pub async fn metrics(daemon: &DaemonState) -> prometheus::Result<String> {
     for server in configured {
         let memory_limit = server.supervision.memory_limit.map(|limit| limit.0);
         let has_sandbox = server.launch.sandbox.is_some();
+        let held_definitions =
+            if server.holds_changes() { deps.shared.catalogs.screen.pending_count(&server).await } else { 0 };
         snapshots.insert(
             server.name.clone(),
-            ServerSnapshot { memory_limit, has_sandbox, ..ServerSnapshot::default() },
+            ServerSnapshot { memory_limit, has_sandbox, held_definitions, ..ServerSnapshot::default() },
         );
     }
     let statuses = deps.sessions.statuses().await;

@@ -81,6 +81,8 @@ impl<'a> Elicitor<'a> {
             return None;
         }
         let _turn = if peer.follows_tasks() { None } else { Some(self.turn.lock().await) };
+        let metrics = &self.context.deps.shared.metrics;
+        let _open_question = (method == ELICITATION).then(|| metrics.question_opened(&self.server.name));
         let timeout = self.context.deps.settings.answer_timeout.0;
         let reply = clock::timeout(timeout, peer.request(self.server.unqualified_name(), method, params));
         // The call keeps its slot only while the server waits for the host's software rather than for a person.
@@ -131,6 +133,7 @@ impl<'a> Elicitor<'a> {
         params: &JsonText,
         mut problem: Option<String>,
     ) -> Result<JsonText, UnansweredState> {
+        let _open_question = self.context.deps.shared.metrics.question_opened(&self.server.name);
         let client = &self.context.client;
         let timeout = self.context.deps.settings.answer_timeout.0;
         let timed_out = || UnansweredState::TimedOut(timeout);

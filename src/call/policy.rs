@@ -159,6 +159,7 @@ pub async fn confirm(context: &CallContext, server: &Server, request: &CallReque
     let arguments = request.arguments.clone();
     let shown = blocking::if_large(arguments.size(), move || preview(&arguments.as_written())).await;
     let message = format!("Call {call}?{shown}");
+    let _open_question = context.deps.shared.metrics.question_opened(&server.name);
     match clock::timeout(context.deps.settings.answer_timeout.0, peer.confirm(&message)).await {
         Some(Confirmation::Yes) => Ok(()),
         Some(Confirmation::No) => {

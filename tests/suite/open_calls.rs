@@ -44,10 +44,13 @@ fn repeating_the_command_with_an_answer_continues_the_call() {
         sandbox.run(&command).fails(6, "s asks: Who?");
         sandbox.run(&command).fails(6, "s asks: Who?");
         sandbox.run(&[&command[..], &["--answer", "nmae=Ada"]].concat()).fails(6, "Did you mean name");
+        let open_questions = || sandbox.metric("open_questions", &[("server", "s")]);
+        assert_eq!(open_questions(), Some(1.0), "{era}");
         // The repeated command says how the result is shown.
         let answered = ["--answer", "name=Ada", "--jq", ".result.content.name"];
         assert_eq!(sandbox.run(&[&command[..], &answered].concat()).ok().stdout.trim(), "Ada");
         assert_eq!(runs(&sandbox), 1, "{era}");
+        assert_eq!(open_questions(), Some(0.0), "{era}");
 
         sandbox.run(&[&command[..], &answered].concat()).ok();
         assert_eq!(runs(&sandbox), 2, "{era}");

@@ -59,6 +59,30 @@ groups:
           summary: "{{ $labels.server }} on {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory allowance."
           runbook: docs/alerts.md#mcpondemandmemoryhigh
 
+      - alert: McpOnDemandSandboxDenials
+        expr: sum by (job, instance, user, server) (sum_over_time(mcp_on_demand:added{counter="sandbox_denials_total"}[15m])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "The sandbox of {{ $labels.server }} on {{ $labels.instance }} refused {{ $value }} connections in 15 minutes."
+          runbook: docs/alerts.md#mcpondemandsandboxdenials
+
+      - alert: McpOnDemandToolsHeld
+        expr: sum by (job, instance, user, server) (mcp_on_demand_held_definitions{job="mcp-on-demand"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.server }} on {{ $labels.instance }} has {{ $value }} changed definitions that are held."
+          runbook: docs/alerts.md#mcpondemandtoolsheld
+
+      # By default a question is cancelled after 5 minutes, so this fires while it can still be answered.
+      - alert: McpOnDemandQuestionsOpen
+        expr: sum by (job, instance, user, server) (mcp_on_demand_open_questions{job="mcp-on-demand"}) > 0
+        for: 3m
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.server }} on {{ $labels.instance }} has {{ $value }} questions that wait for an answer."
+          runbook: docs/alerts.md#mcpondemandquestionsopen
+
       - alert: McpOnDemandConfigBroken
         expr: max by (job, instance, user) (mcp_on_demand_config_errors{job="mcp-on-demand"}) > 0
         for: 10m

@@ -73,6 +73,16 @@ pub struct ServerSnapshot {
     pub memory: u64,
     pub memory_limit: Option<u64>,
     pub has_sandbox: bool,
+    pub held_definitions: usize,
+}
+
+/// Counts a question as open until this is dropped.
+pub struct OpenQuestion(IntGauge);
+
+impl Drop for OpenQuestion {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }
 
 /// A call in progress, from [`Metrics::call_started`] to [`Metrics::call_ended`].
@@ -132,6 +142,7 @@ impl Metrics {
         for (server, snapshot) in servers {
             self.set_session_gauges(server, snapshot);
             self.create_series(server);
+            series.held_definitions.with_label_values(&[server]).set(snapshot.held_definitions as i64);
             for reason in DENIAL_REASONS.into_iter().filter(|_| snapshot.has_sandbox) {
                 series.sandbox_denials.with_label_values(&[server.as_str(), reason]);
             }
@@ -180,6 +191,7 @@ impl Metrics {
         for histogram in [&series.queue_wait, &series.session_start_duration] {
             histogram.with_label_values(&[server]);
         }
+        series.open_questions.with_label_values(&[server]);
         series.session_cpu.with_label_values(&[server]);
         series.definition_changes.with_label_values(&[server]);
         for kind in [ResultKind::Text, ResultKind::Media] {
@@ -228,6 +240,12 @@ impl Metrics {
 
     pub fn definitions_changed(&self, server: &str, count: usize) {
         self.series.definition_changes.with_label_values(&[server]).inc_by(count as u64);
+    }
+
+    pub fn question_opened(&self, server: &str) -> OpenQuestion {
+        let gauge = self.series.open_questions.with_label_values(&[server]);
+        gauge.inc();
+        OpenQuestion(gauge)
     }
 
     pub fn cpu_meter(&self, server: &str) -> CpuMeter {

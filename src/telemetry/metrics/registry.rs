@@ -37,6 +37,8 @@ pub struct Series {
     pub session_stops: IntCounterVec,
     pub sandbox_denials: IntCounterVec,
     pub definition_changes: IntCounterVec,
+    pub held_definitions: IntGaugeVec,
+    pub open_questions: IntGaugeVec,
     pub catalog_tokens: IntGaugeVec,
     pub context_tokens_saved: IntGaugeVec,
     pub schema_tokens_delivered: IntCounterVec,
@@ -89,6 +91,9 @@ impl Series {
                 "Connections and name look-ups that a server's sandbox refused, by reason.")?,
             definition_changes: counter("definition_changes_total", &["server"],
                 "Tool definitions and instructions that were found to differ from the approved ones.")?,
+            held_definitions: gauge("held_definitions", &["server"],
+                "New or changed tools and instructions that are held until they are approved.")?,
+            open_questions: gauge("open_questions", &["server"], "Questions and confirmations that wait for an answer.")?,
             catalog_tokens: gauge("catalog_tokens", &["server"],
                 "Tokens (o200k_base) of a server's tool list, which \
                  a host that loads it carries in every prompt.")?,
@@ -106,7 +111,13 @@ impl Series {
 
     /// Removes every series whose `server` label satisfies `is_gone`.
     pub fn remove(&self, is_gone: &dyn Fn(&str) -> bool) {
-        for gauge in [&self.calls_in_flight, &self.catalog_tokens, &self.context_tokens_saved] {
+        for gauge in [
+            &self.calls_in_flight,
+            &self.catalog_tokens,
+            &self.context_tokens_saved,
+            &self.held_definitions,
+            &self.open_questions,
+        ] {
             remove(gauge, is_gone);
         }
         for counter in [

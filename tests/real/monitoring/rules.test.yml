@@ -303,6 +303,64 @@ tests:
           - { labels: '{server="allowed"}', value: 2 }
           - { labels: '{server="many"}', value: 2 }
 
+  - name: A sandbox refuses connections
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-on-demand", instance="a"}'
+        values: 0+0x20
+      - series: 'mcp_on_demand_sandbox_denials_total{job="mcp-on-demand", instance="a", server="s", reason="host"}'
+        values: 0 0 2+0x18
+      - series: 'mcp_on_demand_sandbox_denials_total{job="mcp-on-demand", instance="a", server="s", reason="socket"}'
+        values: 0 0 1+0x18
+      - series: 'mcp_on_demand_sandbox_denials_total{job="mcp-on-demand", instance="a", server="quiet", reason="host"}'
+        values: 0+0x20
+    alert_rule_test:
+      - { alertname: McpOnDemandSandboxDenials, eval_time: 1m, exp_alerts: [] }
+      - alertname: McpOnDemandSandboxDenials
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { job: mcp-on-demand, instance: a, server: s, severity: info }
+            exp_annotations:
+              summary: The sandbox of s on a refused 3 connections in 15 minutes.
+              runbook: docs/alerts.md#mcpondemandsandboxdenials
+      - { alertname: McpOnDemandSandboxDenials, eval_time: 18m, exp_alerts: [] }
+
+  - name: Tools stay held for longer than a review takes
+    interval: 1m
+    input_series:
+      - series: 'mcp_on_demand_held_definitions{job="mcp-on-demand", instance="a", server="s"}'
+        values: 0 2+0x6 0 0
+      - series: 'mcp_on_demand_held_definitions{job="mcp-on-demand", instance="a", server="reviewed"}'
+        values: 0 1+0x4 0+0x3
+    alert_rule_test:
+      - { alertname: McpOnDemandToolsHeld, eval_time: 5m, exp_alerts: [] }
+      - alertname: McpOnDemandToolsHeld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { job: mcp-on-demand, instance: a, server: s, severity: warning }
+            exp_annotations:
+              summary: s on a has 2 changed definitions that are held.
+              runbook: docs/alerts.md#mcpondemandtoolsheld
+      - { alertname: McpOnDemandToolsHeld, eval_time: 8m, exp_alerts: [] }
+
+  - name: Nobody answers a question
+    interval: 1m
+    input_series:
+      - series: 'mcp_on_demand_open_questions{job="mcp-on-demand", instance="a", server="s"}'
+        values: 0 1 1 2 2 0
+      - series: 'mcp_on_demand_open_questions{job="mcp-on-demand", instance="a", server="answered"}'
+        values: 0 1 1 1 0 0
+    alert_rule_test:
+      - { alertname: McpOnDemandQuestionsOpen, eval_time: 3m, exp_alerts: [] }
+      - alertname: McpOnDemandQuestionsOpen
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { job: mcp-on-demand, instance: a, server: s, severity: info }
+            exp_annotations:
+              summary: s on a has 2 questions that wait for an answer.
+              runbook: docs/alerts.md#mcpondemandquestionsopen
+      - { alertname: McpOnDemandQuestionsOpen, eval_time: 5m, exp_alerts: [] }
+
   - name: The config stays broken for longer than an edit takes
     interval: 1m
     input_series:

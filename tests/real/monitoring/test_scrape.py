@@ -25,6 +25,8 @@ EXPECTED_HEALTH = {
     "rejecting": "Calls fail",
     "hanging": "Calls time out",
     "good": "Ready",
+    "asking": "Ready",
+    "changed": "Stopped",
     "rested": "Stopped",
     "unused": "Stopped",
 }
@@ -66,10 +68,13 @@ class Scrape(unittest.TestCase):
         work = temp_folder(clean_up)
         many_restarts = {"initial": "10ms", "attempts": 100}
         few_restarts = {"initial": "10ms", "attempts": 3, "max": "1h"}
+        catalog = work / "tools.json"
+        catalog.write_text(json.dumps([{"name": "echo"}]))
         servers = {name: scripted() for name in EXPECTED_HEALTH} | {
             "good": scripted(memoryLimit="1GiB"),
             "crashing": scripted({"probes": True}, restart=many_restarts, sandbox=True),
             "broken": scripted({"failWhile": str(work)}, restart=few_restarts),
+            "changed": scripted({"catalog": str(catalog)}, onToolChange="hold"),
             "misspelt": {"command": 7},
         }
         daemon = cls.daemon = Daemon(clean_up, servers).start()
@@ -104,6 +109,18 @@ class Scrape(unittest.TestCase):
         cls.call("rejecting", "reject", "server_error", times=3)
         daemon.cli("start", "hanging")
         cls.call("hanging", "wait", "timeout", times=3, timeout=50)
+        daemon.cli("tools", "changed")
+        names = "echo", "added", "also_added"
+        catalog.write_text(json.dumps([{"name": name} for name in names]))
+        daemon.cli("start", "changed")
+        daemon.cli("stop", "changed")
+        # This call stays open, and so is not counted.
+        form = {"message": "Go on?", "requestedSchema": {"type": "object"}}
+        question = {"method": "elicitation/create", "params": form}
+        reply = daemon.post_action(
+            "call", mcpName="asking", toolName="ask", args=question
+        )
+        assert reply["code"] == "confirmation_required", reply
         daemon.cli("describe", "good", "echo")
         # This call stays in flight, and its progress reports make the server use CPU time.
         daemon.cli("call", "good", "wait", '{"progress":true}', "--detach")
@@ -178,6 +195,13 @@ class Scrape(unittest.TestCase):
         self.assert_panel_shows("overview", "Daemons down", {"": 1})
         self.assert_panel_shows("overview", "Config errors", {"": 1})
 
+    def test_the_overview_shows_denials_held_tools_and_open_questions(self):
+        self.assert_panel_shows("overview", "Sandbox denials", {"": 1})
+        self.assert_panel_shows("overview", "Changed definitions", {"": 2})
+        self.assert_panel_shows("overview", "Held tools", {"": 2})
+        self.assert_panel_shows("overview", "Open questions", {"": 1})
+        self.assert_panel_shows("overview", "Held tools", {"": 0}, server="good")
+
     def test_the_savings_panel_matches_the_daemons_status(self):
         def saved():
             return self.daemon.post_action("status")["tokensSaved"]
@@ -205,6 +229,9 @@ class Scrape(unittest.TestCase):
             ("CallErrors", "crashing"),
             ("CallErrors", "rejecting"),
             ("CallTimeouts", "hanging"),
+            ("SandboxDenials", "crashing"),
+            ("ToolsHeld", "changed"),
+            ("QuestionsOpen", "asking"),
         }
         eventually(raised, expected)
         for group in self.prometheus.api("rules")["groups"]:
@@ -246,7 +273,8 @@ class Scrape(unittest.TestCase):
         )
 
     def test_every_query_of_every_panel_returns_data(self):
-        servers = {"overview": [".+"], "server": ["good", "crashing"]}
+        examples = ["good", "crashing", "changed", "asking"]
+        servers = {"overview": [".+"], "server": examples}
         empty = {
             f"{name}: {panel['title']}: {target['refId']}": (target, servers[name])
             for name, dashboard in DASHBOARDS.items()

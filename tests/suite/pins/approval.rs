@@ -60,6 +60,24 @@ fn approval_covers_the_named_tools_as_they_were_reviewed() {
 }
 
 #[test]
+fn a_gauge_counts_held_tools_until_they_are_approved_or_their_server_is_removed() {
+    let server = ChangingServer::local(hold());
+    let held = || server.sandbox.metric("held_definitions", &[("server", "s")]);
+    assert_eq!(held(), Some(0.0));
+    server.restart_with(&with_description("Second."));
+    assert_eq!(held(), Some(1.0));
+    server.run(&["shutdown"]).ok();
+    server.run(&["start"]).ok();
+    assert_eq!(held(), Some(1.0));
+    server.review_and_approve();
+    assert_eq!(held(), Some(0.0));
+    server.restart_with(&with_description("Third."));
+    assert_eq!(held(), Some(1.0));
+    server.run(&["remove", "s"]).ok();
+    assert_eq!(held(), None);
+}
+
+#[test]
 fn a_pin_outlasts_its_tool_and_ignores_layout() {
     let server = ChangingServer::local(hold());
     let mut reordered = first_tools();
