@@ -36,6 +36,7 @@ impl AuditSubject {
             Action::Resources(listing) | Action::Prompts(listing) => (Some(&listing.server), None, false),
             Action::Tools { server } | Action::Describe { server, .. } => (Some(server), None, false),
             Action::Logs(logs) => (logs.server.as_ref(), None, false),
+            Action::Audit(query) => (query.server.as_ref(), None, false),
             Action::Start(start) => (Some(&start.server), None, true),
             Action::Stop { server } | Action::Restart { server } => (Some(server), None, true),
             Action::Login { server, .. } | Action::Logout { server } => (Some(server), None, true),

@@ -2,6 +2,7 @@
 
 mod advice;
 mod audit;
+mod audit_log;
 mod batch_errors;
 mod calls;
 mod context;

@@ -18,8 +18,8 @@ use super::gateway::{self, KnownServer};
 use super::pass_through::{self, PassThroughRequest};
 use super::questions::ApiPeer;
 use super::{
-    calls, doctor, find, index, jobs, login, logs, overview, pins, resources, results, sessions, tokens,
-    whoami,
+    audit_log, calls, doctor, find, index, jobs, login, logs, overview, pins, resources, results, sessions,
+    tokens, whoami,
 };
 use crate::api::{Action, Answer, Error, Event, Format, Health, Principal, Request, Response, SessionState};
 use crate::auth::{self, Authenticator, CallerNames};
@@ -74,6 +74,7 @@ async fn route(context: &ActionContext, action: Action) -> Result<Response, Erro
         Action::Status => Ok(sessions::status(context).await),
         Action::Overview { with_tools } => Ok(overview::overview(context, with_tools).await),
         Action::Logs(request) => logs::logs(context, request).await,
+        Action::Audit(query) => audit_log::audit(context, query).await,
         Action::Doctor { server } => doctor::doctor(context, server.as_deref()).await,
         Action::Review(review) => pins::review(context, review).await,
         Action::Approve(approve) => pins::approve(context, approve).await,

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use super::audit::AuditQuery;
 use super::batch::Batch;
 use super::call::{Call, CallOptions, Shaping};
 use super::line_filter::LineFilter;
@@ -51,6 +52,7 @@ pub enum Action {
     List,
     Status,
     Logs(Logs),
+    Audit(AuditQuery),
     Doctor {
         server: Option<String>,
     },
@@ -83,6 +85,7 @@ impl Action {
             | Self::List
             | Self::Status
             | Self::Logs(_)
+            | Self::Audit(_)
             | Self::Review(_)
             | Self::Skill(_)
             | Self::Overview { .. } => false,
@@ -137,6 +140,7 @@ impl Action {
             | Self::List
             | Self::Status
             | Self::Logs(_)
+            | Self::Audit(_)
             | Self::Overview { .. }
             | Self::Approve(_)
             | Self::Token(_)

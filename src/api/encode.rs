@@ -4,6 +4,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::action::{Action, Excerpt, IndexCommand, JobCommand, Login, TokenCommand};
 use super::assignment::{Assigned, Assignment};
+use super::audit::AuditQuery;
 use super::batch::{Batch, BatchStep};
 use super::call::{Call, CallOptions, Detach, Shaping, Step};
 use super::line_filter::LineFilter;
@@ -155,6 +156,7 @@ impl<M: SerializeMap> Fields<M> {
                 self.required("limit", &logs.limit)?;
                 self.flag("follow", logs.follow)
             }
+            Action::Audit(query) => self.audit(query),
             Action::Index(IndexCommand::On { model }) => self.optional("model", model),
             Action::Index(IndexCommand::Off) => self.flag("off", true),
             Action::Doctor { server } => self.optional("mcpName", server),
@@ -262,6 +264,17 @@ impl<M: SerializeMap> Fields<M> {
         }
     }
 
+    fn audit(&mut self, query: &AuditQuery) -> Result<(), M::Error> {
+        self.optional("caller", &query.caller)?;
+        self.optional("mcpName", &query.server)?;
+        self.list("outcomes", &query.outcomes)?;
+        self.optional("since", &query.since.map(|time| time.to_string()))?;
+        self.optional("until", &query.until.map(|time| time.to_string()))?;
+        self.required("limit", &query.limit)?;
+        self.flag("follow", query.follow)?;
+        self.optional("cursor", &query.cursor)
+    }
+
     fn excerpt(&mut self, excerpt: &Excerpt) -> Result<(), M::Error> {
         self.required("id", &excerpt.id)?;
         self.optional("jq", &excerpt.jq)?;
@@ -358,6 +371,8 @@ mod tests {
         r#"{"action":"list","stream":true,"format":"text","interactive":true,"confirm":true,"inlineMedia":true}"#,
         r#"{"action":"status"}"#,
         r#"{"action":"logs","mcpName":"s","limit":0,"follow":true,"stream":true}"#,
+        r#"{"action":"audit","caller":"c","mcpName":"s","outcomes":["ok"],"until":"2026-03-02T09:14:07Z","limit":1}"#,
+        r#"{"action":"audit","since":"2026-03-02T09:14:07Z","limit":0,"follow":true,"cursor":"0000001f-7","stream":true}"#,
         r#"{"action":"index","model":"m"}"#,
         r#"{"action":"index","off":true}"#,
         r#"{"action":"doctor","mcpName":"s"}"#,

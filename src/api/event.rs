@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::audit::AuditEvent;
 use crate::util::text;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,6 +15,19 @@ pub enum Event {
     Progress(Progress),
     Log(LogRecord),
     Question(super::Question),
+    #[serde(skip_deserializing)]
+    Audit(AuditEvent),
+}
+
+impl Event {
+    /// Returns `None` for an event of a kind that a newer daemon added.
+    pub fn decode(line: &str) -> Option<Self> {
+        // serde cannot keep JSON as text inside a tagged enum, which a line of the audit log needs.
+        if line.starts_with(r#"{"event":"audit""#) {
+            return serde_json::from_str(line).ok().map(Self::Audit);
+        }
+        serde_json::from_str(line).ok()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

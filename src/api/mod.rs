@@ -2,6 +2,7 @@
 
 mod action;
 mod assignment;
+pub mod audit;
 mod batch;
 mod call;
 mod check;
@@ -24,6 +25,7 @@ pub mod review;
 mod sandbox;
 mod status;
 mod stdio_host;
+pub mod time;
 mod tool_limits;
 pub mod units;
 

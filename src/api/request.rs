@@ -1,6 +1,7 @@
 //! A request to the daemon. It is parsed field by field, so that an error can name the field.
 //! [`super::encode`] writes the same form.
 
+mod audit;
 mod batch;
 mod fields;
 
@@ -90,8 +91,11 @@ impl Request {
 
     pub fn from_members(members: Members<'_>) -> Result<Self, Error> {
         let fields = Fields::top_level(members);
+        let action = fields.action()?;
+        // For `audit`, the field `caller` is a filter.
+        let acting_for = if matches!(action, Action::Audit(_)) { None } else { fields.optional("caller")? };
         Ok(Self {
-            action: fields.action()?,
+            action,
             stream: fields.flag("stream")?,
             format: fields.optional("format")?.unwrap_or_default(),
             cwd: fields.cwd()?,
@@ -100,7 +104,7 @@ impl Request {
             interactive: fields.flag("interactive")?,
             confirm: fields.flag("confirm")?,
             instance: fields.plain_name("instance")?,
-            acting_for: fields.optional("caller")?,
+            acting_for,
             inline_media: fields.flag("inlineMedia")?,
         })
     }
@@ -162,6 +166,7 @@ impl Fields<'_> {
             "list" => Action::List,
             "status" => Action::Status,
             "logs" => Action::Logs(self.logs()?),
+            "audit" => Action::Audit(self.audit()?),
             "overview" => Action::Overview { with_tools: self.flag("tools")? },
             "token" => Action::Token(self.token()?),
             "shutdown" => Action::Shutdown,

@@ -15,6 +15,8 @@ pub enum Permission {
     LogIn,
     ReadServerLog,
     ReadDaemonLog,
+    ReadOwnAuditLines,
+    ReadOthersAuditLines,
     RunDoctor,
     ApproveChanges,
     ManageSearch,
@@ -36,6 +38,8 @@ impl Permission {
             Self::LogIn => (Role::Caller, "log in or out"),
             Self::ReadServerLog => (Role::Caller, "read logs"),
             Self::ReadDaemonLog => (Role::Admin, "read the daemon's log"),
+            Self::ReadOwnAuditLines => (Role::Viewer, "read the audit log"),
+            Self::ReadOthersAuditLines => (Role::Admin, "read another caller's lines of the audit log"),
             Self::RunDoctor => (Role::Admin, "run doctor"),
             Self::ApproveChanges => (Role::Admin, "review or approve changed definitions"),
             Self::ManageSearch => (Role::Admin, "turn search by meaning on or off"),
@@ -51,7 +55,8 @@ impl Permission {
 
     /// Whether the permission would show a caller the tools beyond their limits, or let them grant those.
     fn needs_every_tool(self) -> bool {
-        self.affects_every_server() || matches!(self, Self::RunDoctor | Self::ApproveChanges)
+        self.affects_every_server()
+            || matches!(self, Self::RunDoctor | Self::ApproveChanges | Self::ReadOthersAuditLines)
     }
 
     fn needed_for(action: &Action) -> Self {
@@ -77,6 +82,7 @@ impl Permission {
             Action::Login { .. } | Action::Logout { .. } => Self::LogIn,
             Action::Logs(Logs { server: Some(_), .. }) => Self::ReadServerLog,
             Action::Logs(Logs { server: None, .. }) => Self::ReadDaemonLog,
+            Action::Audit(_) => Self::ReadOwnAuditLines,
             Action::Doctor { .. } => Self::RunDoctor,
             Action::Review(_) | Action::Approve(_) => Self::ApproveChanges,
             Action::Index(_) => Self::ManageSearch,
@@ -105,6 +111,11 @@ pub fn authorize_action(
     action: &Action,
 ) -> Result<(), Error> {
     authorize(principal, Permission::needed_for(action))?;
+    if let Action::Audit(query) = action
+        && query.caller.as_ref().is_some_and(|caller| *caller != principal.unique_name())
+    {
+        authorize(principal, Permission::ReadOthersAuditLines)?;
+    }
     let saves_a_file = shaping_of(action).is_some_and(|shaping| shaping.save.is_some());
     if saves_a_file && principal.guest_name().is_some() {
         return Err(Code::Denied.error(

@@ -89,7 +89,7 @@ impl Console {
                     progress_line.erase();
                     self.answer(question);
                 }
-                Event::Heartbeat | Event::Log(_) => {}
+                Event::Heartbeat | Event::Log(_) | Event::Audit(_) => {}
             }
             ControlFlow::<Infallible>::Continue(())
         })?;

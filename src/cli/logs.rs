@@ -34,7 +34,9 @@ impl Logs {
             let printed = match (&event, format) {
                 (Event::Log(record), Format::Text) => output::text(&record.to_string()),
                 (Event::Log(_), Format::Json) => output::json(&JsonText::of(&event)),
-                (Event::Heartbeat | Event::Progress(_) | Event::Question(_), _) => Ok(Pipe::Open),
+                (Event::Heartbeat | Event::Progress(_) | Event::Question(_) | Event::Audit(_), _) => {
+                    Ok(Pipe::Open)
+                }
             };
             match printed {
                 Ok(Pipe::Open) => ControlFlow::Continue(()),

@@ -1,6 +1,7 @@
 //! The command line. Each command builds an [`Action`] for the daemon, or works on this user's files.
 
 mod arguments;
+mod audit;
 mod batch;
 mod call;
 mod call_flags;
@@ -58,6 +59,11 @@ const CALL_EXAMPLES: &str = r#"Examples:
   mcp-on-demand call files read_text_file path=/tmp/app.log tail=20 --text
   mcp-on-demand call browser evaluate_script pageId=1 function=@check.js --jq .title
   mcp-on-demand call demo echo '{"message":"hi"}'"#;
+
+const AUDIT_EXAMPLES: &str = "Examples:
+  mcp-on-demand audit --outcome failed --since 2h
+  mcp-on-demand audit --caller ci --server files --since yesterday --until yesterday
+  mcp-on-demand audit -f --json";
 
 const CONNECT_EXAMPLES: &str = "Examples:
   mcp-on-demand connect
@@ -154,6 +160,9 @@ enum Command {
     List,
     /// Show a server's log, or the daemon's
     Logs(logs::Logs),
+    /// Show who called what, from the audit log
+    #[command(after_help = AUDIT_EXAMPLES)]
+    Audit(audit::Audit),
     /// Show whether the daemon is running, without starting it
     Status,
     /// Stop every server and the daemon
@@ -297,6 +306,7 @@ fn run_command(
         Command::Restart(session) => session.restart(&console()?),
         Command::List => console()?.run(Action::List, Format::Json),
         Command::Logs(logs) => logs.run(&console()?),
+        Command::Audit(audit) => audit.run(&console()?),
         Command::Status => status::run(&console()?),
         Command::Shutdown(shutdown) => shutdown.run(&console()?),
         Command::Manager(flags) => daemon::run_in_foreground(&flags).map(|()| ExitCode::SUCCESS),

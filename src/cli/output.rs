@@ -21,7 +21,23 @@ pub enum Pipe {
 }
 
 pub fn json(reply: &JsonText) -> Result<Pipe, Error> {
-    if io::stdout().is_terminal() { line(&json::indent(reply.as_str())) } else { line(reply.as_str()) }
+    if io::stdout().is_terminal() {
+        line(&escape_controls(&json::indent(reply.as_str())))
+    } else {
+        line(reply.as_str())
+    }
+}
+
+/// A JSON string may hold the controls from U+007F to U+009F unescaped, and a terminal acts on some of them.
+fn escape_controls(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 /// Prints the fields in `data` as a successful reply, for a command that the CLI carries out itself.

@@ -8,13 +8,14 @@ use serde_json::Value;
 use super::console::Console;
 use super::installing::{self, IsolationFlags};
 use super::{completions, output};
-use crate::api::{Code, Error};
-use crate::catalog::pins::{Definitions, PinFile, diff};
+use crate::api::{CallerKind, Code, Error, Principal};
+use crate::catalog::pins::{Definitions, PinFile, Record, Subject, diff};
 use crate::client::Client;
 use crate::config::package::{Package, Pin};
 use crate::config::{Server, ServerStore, Target, Tenant, project_root, servers};
 use crate::packages::{InstallOptions, Installer, LockFile, Locked, Switch};
 use crate::session::TrialFailure;
+use crate::telemetry::audit::{self, Entry};
 use crate::util::text;
 
 /// How many changed dependencies an update names. It counts the others.
@@ -111,6 +112,7 @@ impl Update {
             return Ok(format!("{changes}\nNothing was switched."));
         }
         current.switch(&installer, &new, Some(&listed))?;
+        current.audit(&[current.audit_entry("update", &new)]);
         console.reload_daemon();
         let undo = format!(" To go back, run: mcp-on-demand rollback {}", text::shell_quote(name));
         Ok(format!("{changes}\nUpdated {label}.{}", if current.locked.is_some() { &undo } else { "" }))
@@ -149,6 +151,7 @@ impl Rollback {
             installer.install(&previous, &self.isolation.isolation(client, &current.entry)),
         )?;
         current.switch(&installer, &previous, None)?;
+        current.audit(&[current.audit_entry("rollback", &previous)]);
         console.reload_daemon();
         console.say(&format!("Rolled {label} back to {}.", installing::describe(&previous)))
     }
@@ -224,8 +227,13 @@ impl<'a> Current<'a> {
     ) -> Result<(), Error> {
         let pin = version.pin();
         if let Some(shown) = shown {
-            let approved = self.definitions.edit(|record| record.approve_version(pin.as_str(), shown));
-            approved.map_err(|cause| self.definitions_error(&cause))?;
+            let approve = |record: &mut Record| {
+                let new_subjects = record.clone().compare(pin.as_str(), shown).unapproved;
+                record.approve_version(pin.as_str(), shown);
+                new_subjects
+            };
+            let approved = self.definitions.edit(approve).map_err(|cause| self.definitions_error(&cause))?;
+            self.audit(&Vec::from_iter(approved.iter().map(|subject| self.approval_entry(subject, version))));
         }
         let mut entry = self.entry.clone();
         let outgoing = self.locked.as_ref().map(Locked::pin);
@@ -243,6 +251,36 @@ impl<'a> Current<'a> {
             output::notice(&self.definitions_error(&cause).message);
         }
         Ok(())
+    }
+
+    fn audit_entry(&self, action: &'static str, version: &Locked) -> Entry {
+        Entry {
+            caller: Some(Principal::owner().unique_name()),
+            caller_kind: Some(CallerKind::Owner),
+            door: "cli",
+            action,
+            server: Some(servers::qualified_name(self.name, &self.entry)),
+            target: Some(installing::describe(version)),
+            outcome: "ok",
+            ..Entry::default()
+        }
+    }
+
+    fn approval_entry(&self, subject: &Subject, version: &Locked) -> Entry {
+        let entry = self.audit_entry("approve", version);
+        match subject.tool() {
+            Some(tool) => Entry { tool: Some(text::printable_name(tool)), ..entry },
+            None => {
+                Entry { target: Some(format!("{subject} of {}", installing::describe(version))), ..entry }
+            }
+        }
+    }
+
+    fn audit(&self, entries: &[Entry]) {
+        let Client { home, settings, .. } = self.client;
+        if let Err(cause) = audit::record_without_daemon(home, settings, entries) {
+            output::notice(&format!("This change is missing from {}: {cause}.", home.audit().display()));
+        }
     }
 
     fn definitions_error(&self, cause: &std::io::Error) -> Error {

@@ -78,6 +78,15 @@ impl Client {
         Ok(reply)
     }
 
+    /// Works like [`Self::send`], but tries only once, and never starts a daemon.
+    pub fn stream_if_running<B>(
+        &self,
+        request: Request,
+        mut on_event: impl FnMut(Event) -> ControlFlow<B>,
+    ) -> Result<ControlFlow<B, Reply>, Failure> {
+        self.exchange(&encode(request), "", None, &mut on_event)
+    }
+
     /// Runs `attempt`. If it reaches no daemon, starts one and runs it again. A request that a daemon may have
     /// acted on is never repeated.
     pub fn with_autostart<T>(
@@ -196,8 +205,7 @@ impl Client {
                     Reply::decode(line, daemon_version).map_err(|line| self.unexpected_line(&line))?;
                 return Ok(ControlFlow::Continue(reply));
             }
-            // An event that does not parse is of a kind that a newer daemon added.
-            if let Ok(event) = serde_json::from_str(&line)
+            if let Some(event) = Event::decode(&line)
                 && let ControlFlow::Break(value) = on_event(event)
             {
                 return Ok(ControlFlow::Break(value));

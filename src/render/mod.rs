@@ -1,5 +1,6 @@
 //! Renders tools and results as compact text, to use as little of a model's context as possible.
 
+pub mod audit_table;
 pub mod diff;
 pub mod excerpt;
 pub mod flat;

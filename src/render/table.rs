@@ -32,13 +32,17 @@ pub fn health(servers: &[ServerHealth]) -> Option<String> {
     (rows.len() > 1).then(|| rows.iter().map(line).collect::<Vec<_>>().join("\n"))
 }
 
-fn row(server: &ServerHealth) -> [String; 9] {
-    let time = |millis: Option<f64>| match millis {
+/// Formats a duration for a cell of a table.
+pub(super) fn duration(millis: Option<f64>) -> String {
+    match millis {
         None => "-".to_owned(),
         Some(millis @ ..10.0) => format!("{millis:.1}ms"),
         Some(millis @ ..1000.0) => format!("{millis:.0}ms"),
         Some(millis) => format!("{:.1}s", millis / 1000.0),
-    };
+    }
+}
+
+fn row(server: &ServerHealth) -> [String; 9] {
     let last_error = server
         .sessions
         .iter()
@@ -49,8 +53,8 @@ fn row(server: &ServerHealth) -> [String; 9] {
         server.state.name().to_owned(),
         server.traffic.calls.to_string(),
         server.traffic.errors.to_string(),
-        time(server.traffic.p50_ms),
-        time(server.traffic.p95_ms),
+        duration(server.traffic.p50_ms),
+        duration(server.traffic.p95_ms),
         if server.memory_bytes == 0 { "-".to_owned() } else { Size(server.memory_bytes).to_string() },
         server.restarts.to_string(),
         server.problem.as_ref().or(last_error).map(|error| text::printable_name(error)).unwrap_or_default(),

@@ -1,6 +1,10 @@
 //! The audit log, `audit.jsonl`, which records who did what. A dedicated thread writes it, so a slow or full
 //! disk never delays a call. Lines that cannot be written are dropped, and counted in a metric.
 
+mod filter;
+mod reader;
+
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,14 +12,16 @@ use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::sync::oneshot;
 
 use crate::api::CallerKind;
+use crate::api::audit::FORMAT_VERSION;
 use crate::config::{Home, Settings};
 use crate::telemetry::logs::LogFile;
 use crate::telemetry::metrics::Metrics;
 use crate::util::byte_budget::{ByteBudget, Reservation};
 use crate::util::json::JsonText;
 use crate::util::secrets::Secrets;
+pub use filter::Filter;
+pub use reader::{Damage, Match, Part, Reader};
 
-const FORMAT_VERSION: u32 = 1;
 const QUEUE_CAPACITY: usize = 16_384;
 /// How many bytes may wait in the queue.
 const QUEUE_BYTES: u32 = 8 << 20;
@@ -34,12 +40,13 @@ pub struct Entry {
     pub caller_kind: Option<CallerKind>,
     pub acting_for: Option<String>,
     pub instance: Option<String>,
-    /// The front end that received the request, or `daemon` for what the daemon noticed by itself.
+    /// The front end that received the request, `daemon` for what the daemon noticed by itself, or `cli` for
+    /// what a command did without the daemon.
     pub door: &'static str,
     pub action: &'static str,
     pub server: Option<String>,
     pub tool: Option<String>,
-    /// The host and port, or the socket, that a sandbox refused.
+    /// The host and port, or the socket, that a sandbox refused, or the version that a server was switched to.
     pub target: Option<String>,
     /// How many of a sandbox's denials this line stands for, because they got no line of their own.
     pub left_out: Option<u64>,
@@ -88,6 +95,8 @@ enum WriterCommand {
     Write(SystemTime, Box<Entry>, Reservation),
     /// The writer drops the sender once all earlier lines are written.
     Flush(oneshot::Sender<()>),
+    /// The writer opens the log for reading once all earlier lines are written.
+    Open(oneshot::Sender<io::Result<Reader>>),
 }
 
 /// Clones write to the same log.
@@ -101,7 +110,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn start(home: &Home, settings: &Settings, metrics: Arc<Metrics>) -> std::io::Result<Self> {
+    pub fn start(home: &Home, settings: &Settings, metrics: Arc<Metrics>) -> io::Result<Self> {
         let mut queue = None;
         if settings.audit {
             let (sender, receiver) = channel(QUEUE_CAPACITY);
@@ -148,6 +157,15 @@ impl Audit {
         }
     }
 
+    /// Opens the log with every line that was recorded so far. Returns `None` if auditing is turned off. The wait has
+    /// no deadline of its own.
+    pub async fn open(&self) -> Option<io::Result<Reader>> {
+        let (reply, reader) = oneshot::channel();
+        // If the writer has ended, `reply` is dropped, and the next line reports that.
+        let _ = self.queue.as_ref()?.send(WriterCommand::Open(reply)).await;
+        Some(reader.await.unwrap_or_else(|_| Err(io::Error::other("its writer has stopped"))))
+    }
+
     /// Waits, for a limited time, until all lines recorded so far are written.
     pub async fn flush(&self) {
         let Some(queue) = &self.queue else { return };
@@ -156,6 +174,22 @@ impl Audit {
             let _ = tokio::time::timeout(FLUSH_TIMEOUT, flushed).await;
         }
     }
+}
+
+/// Writes the lines of a command that acts without the daemon, which may not be running. Only the daemon rotates the
+/// files. This blocks.
+pub fn record_without_daemon(home: &Home, settings: &Settings, entries: &[Entry]) -> io::Result<()> {
+    if !settings.audit || entries.is_empty() {
+        return Ok(());
+    }
+    let now = SystemTime::now();
+    let lines: String = entries.iter().map(|entry| encode(now, entry).into_string() + "\n").collect();
+    append(&LogFile::at(home.audit(), ROTATED_FILES), &lines, u64::MAX)
+}
+
+fn append(file: &LogFile, lines: &str, max_size: u64) -> io::Result<()> {
+    file.end_torn_line();
+    file.append(lines.as_bytes(), max_size)
 }
 
 fn run_writer(mut queue: Receiver<WriterCommand>, file: &LogFile, max_size: u64, metrics: &Metrics) {
@@ -167,6 +201,7 @@ fn run_writer(mut queue: Receiver<WriterCommand>, file: &LogFile, max_size: u64,
         // The lines keep their room in the queue until they are written.
         let mut reservations = Vec::new();
         let mut flush_waiters = Vec::new();
+        let mut readers = Vec::new();
         let queued = std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE_CAPACITY);
         for command in std::iter::once(first).chain(queued) {
             match command {
@@ -176,12 +211,16 @@ fn run_writer(mut queue: Receiver<WriterCommand>, file: &LogFile, max_size: u64,
                     reservations.push(reservation);
                 }
                 WriterCommand::Flush(done) => flush_waiters.push(done),
+                WriterCommand::Open(reply) => readers.push(reply),
             }
         }
-        if !lines.is_empty() && file.append(lines.as_bytes(), max_size).is_err() {
+        if !lines.is_empty() && append(file, &lines, max_size).is_err() {
             metrics.count_lost_audit_lines(reservations.len() as u64);
         }
         drop(flush_waiters);
+        for reply in readers {
+            let _ = reply.send(Reader::open(file));
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod apps;
 mod arguments;
 mod attribution;
 mod audit;
+mod audit_command;
 mod bad_input;
 mod batch_flow;
 mod caller_limits;

@@ -134,6 +134,15 @@ pub fn update_and_rollback_hold_no_tool(fixture: Fixture) {
         user.run(&["rollback", "s"]).ok();
         assert_eq!(user.info("s")["version"], version);
     }
+    let audit = user.run(&["audit", "--server", "s", "--json"]).ok().json();
+    let by_commands = audit["lines"].as_array().unwrap().iter().filter(|line| line["door"] == "cli");
+    let summary = |line: &Value| {
+        let version = line["target"].as_str().unwrap().rsplit(' ').next().unwrap();
+        format!("{} {} {version}", line["action"].as_str().unwrap(), line["tool"].as_str().unwrap_or("-"))
+    };
+    let summaries: Vec<_> = by_commands.map(summary).collect();
+    assert!(summaries.iter().any(|line| line == "approve info 2.0.0"), "{summaries:?}");
+    assert_eq!(summaries[summaries.len() - 3..], ["update - 2.0.0", "rollback - 1.0.0", "rollback - 2.0.0"]);
     user.run(&["remove", "s"]).ok();
     assert!(folders(&user).is_empty());
     assert!(!read_state(&user, "mcp-lock.json").contains("tiny"));

@@ -37,7 +37,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
     let steps = r#"[{"tool":"echo"}]"#;
     // Each row has the lowest caller who is allowed, a command, and the API request that does the same.
     #[rustfmt::skip]
-    let matrix: [(&str, &[&str], Value); 31] = [
+    let matrix: [(&str, &[&str], Value); 33] = [
         ("viewer", &["servers"], bare("servers")),
         ("viewer", &["whoami"], bare("whoami")),
         ("viewer", &["list"], bare("list")),
@@ -46,6 +46,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
         ("viewer", &["tools", "s"], on_server("tools", "s")),
         ("viewer", &["describe", "s", "echo"], json!({"action": "describe", "mcpName": "s", "toolName": "echo"})),
         ("viewer", &["search", "echo"], json!({"action": "search", "query": "echo"})),
+        ("viewer", &["audit"], bare("audit")),
         ("first", &["start", "s"], on_server("start", "s")),
         ("first", &["call", "s", "echo"], json!({"action": "call", "mcpName": "s", "toolName": "echo"})),
         ("first", &["call", "common", "echo", "--detach"], json!({"action": "call", "mcpName": "common", "toolName": "echo", "detach": true})),
@@ -64,6 +65,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
         ("admin", &["logs", "common"], on_server("logs", "common")),
         ("admin", &["stop", "common"], on_server("stop", "common")),
         ("admin", &["stop", "s", "--caller", "second"], json!({"action": "stop", "mcpName": "s", "caller": "second"})),
+        ("admin", &["audit", "--caller", "second"], json!({"action": "audit", "caller": "second"})),
         ("admin", &["logs"], bare("logs")),
         ("admin", &["review", "s"], on_server("review", "s")),
         ("admin", &["approve", "s"], on_server("approve", "s")),

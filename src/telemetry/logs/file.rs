@@ -2,7 +2,7 @@
 //! full disk or a missing folder, which the daemon has to survive.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use crate::api::LogRecord;
@@ -44,6 +44,25 @@ impl LogFile {
             let _ = file.set_len(size);
         }
         written
+    }
+
+    /// Ends a last line that was cut off, as by a power cut, so that it does not spoil the next line too.
+    pub fn end_torn_line(&self) {
+        let last_byte = || {
+            let mut file = files::open_nonblocking(&self.path)?;
+            let mut byte = [0];
+            file.seek(SeekFrom::End(-1))?;
+            file.read_exact(&mut byte).map(|()| byte[0])
+        };
+        if last_byte().is_ok_and(|byte| byte != b'\n') {
+            let _ = self.append(b"\n", u64::MAX);
+        }
+    }
+
+    /// Returns the path of every file that the log may have.
+    pub fn paths_oldest_first(&self) -> impl Iterator<Item = PathBuf> {
+        let rotated = (1..=self.rotated_files).rev().map(|generation| self.rotated_path(generation));
+        rotated.chain([self.path.clone()])
     }
 
     /// Returns the last `limit` records, oldest first.
