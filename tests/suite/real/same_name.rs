@@ -27,7 +27,7 @@ fn as_user_and_token(sandbox: &Sandbox, (name, uid): (&str, u32), request: &Valu
     curl.args(["-s", &sandbox.url(), "-d", &request.to_string()]).current_dir("/").uid(uid).gid(uid);
     let as_user = RunningCommand::start(&mut curl).finish().ok().json();
     let (_, as_token) =
-        sandbox.post_raw(&[("authorization", &format!("Bearer {name}"))], &request.to_string());
+        sandbox.post_raw(&[("authorization", &format!("Bearer {name}"))], request.to_string());
     [as_user, serde_json::from_str(&as_token).unwrap()]
 }
 
