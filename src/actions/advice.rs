@@ -103,13 +103,13 @@ impl Audience {
 
     /// Says how to forward a variable, if `error` lacks one that the caller's host may have withheld.
     pub fn how_to_forward_variable(self, error: &Error) -> Option<String> {
-        let name = error.evidence.as_ref()?.unset_variable.as_deref()?;
+        let name = text::printable_name(error.evidence.as_ref()?.unset_variable.as_deref()?);
         self.has_variables_from_host.then(|| {
             format!(
-                "The host may withhold {} from its MCP servers. To forward it, have the user run \
+                "The host may withhold {name} from its MCP servers. Have the user run `mcp-on-demand secret set {name}` \
+                 and write ${{secret:{name}}} in the server's entry. Or forward the variable: run \
                  `mcp-on-demand connect HOST` again, or name it in the host's entry for mcp-on-demand \
-                 (env_vars in Codex, env elsewhere), and then restart the host.",
-                text::printable_name(name)
+                 (env_vars in Codex, env elsewhere), and then restart the host."
             )
         })
     }

@@ -45,6 +45,7 @@ impl AuditSubject {
                 approved_tools = approve.tools.join(" ");
                 (Some(&approve.server), Some(&approved_tools).filter(|tools| !tools.is_empty()), true)
             }
+            Action::Secret(command) => (None, command.name(), command.name().is_some()),
             Action::Token(command) => (None, command.name(), command.name().is_some()),
             Action::Index(_) | Action::Shutdown => (None, None, true),
             Action::Doctor { .. }
@@ -61,7 +62,11 @@ impl AuditSubject {
             | Action::Overview { .. } => (None, None, false),
         };
         Self {
-            action: if let Action::Token(command) = action { command.into() } else { action.into() },
+            action: match action {
+                Action::Secret(command) => command.into(),
+                Action::Token(command) => command.into(),
+                _ => action.into(),
+            },
             server: server.map(|name| text::printable_name(name)),
             tool: tool.map(|name| text::printable_name(name)),
             is_always_recorded,

@@ -16,11 +16,12 @@ use super::discovery::Discovery;
 use super::last_results::LastResults;
 use super::questions::PendingQuestions;
 use crate::api::{Error, Format, Principal, Response, Role, data};
+use crate::auth::CallerNames;
 use crate::call::{CallContext, CallDeps, Frontend};
 use crate::catalog::Catalog;
 use crate::catalog::search::Index;
 use crate::config::servers::Entries;
-use crate::config::{Home, Scope, Server, Settings};
+use crate::config::{Home, Server, Settings};
 use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::render::store::ResultStore;
@@ -35,6 +36,7 @@ pub struct DaemonState {
     pub jobs: Rc<JobManager>,
     pub open_calls: Rc<OpenCalls>,
     pub questions: Rc<PendingQuestions>,
+    pub caller_names: CallerNames,
     pub workflows: WorkflowStore,
     pub runs: Arc<RunStore>,
     pub discovery: Discovery,
@@ -108,7 +110,7 @@ impl ActionContext {
     pub async fn sessions(&self) -> Vec<Status> {
         let principal = self.principal();
         let is_visible = |status: &Status| {
-            let is_shared = status.server.scope == Scope::Shared && status.detail.instance.is_none();
+            let is_shared = status.server.has_one_session() && status.detail.instance.is_none();
             let is_own = status.detail.caller.as_deref() == principal.guest_name();
             principal.may_use(&status.detail.name) && (is_shared || is_own || principal.role >= Role::Admin)
         };

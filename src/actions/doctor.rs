@@ -9,6 +9,7 @@ use super::advice::{Audience, Position};
 use super::context::ActionContext;
 use super::overview;
 use super::pins;
+use super::secrets;
 use crate::api::{Check, Error, Response, SessionState};
 use crate::config::Server;
 use crate::config::servers::{Entry, Unusable};
@@ -75,6 +76,7 @@ async fn check_entry(context: &ActionContext, name: &str, entry: Entry) -> Vec<C
     // The check that says whether the server started stays first.
     checks.splice(1..1, server.warnings.iter().map(|warning| Check::warn(name, warning)));
     checks.extend(pins::check(context, name, &server).await);
+    checks.extend(secrets::check(context, name, &server).await);
     let mut needed = context.shared().logins.accommodations(&server).await;
     needed.extend(context.shared().accommodations_of(&server).needed());
     checks.extend(needed.into_iter().map(|accommodation| Check::needed(name, accommodation)));

@@ -23,6 +23,7 @@ mod questions;
 mod resources;
 mod results;
 mod router;
+mod secrets;
 mod selection;
 mod sessions;
 mod shaping;

@@ -18,8 +18,8 @@ use super::gateway::{self, KnownServer};
 use super::pass_through::{self, PassThroughRequest};
 use super::questions::ApiPeer;
 use super::{
-    audit_log, calls, doctor, find, index, jobs, login, logs, overview, pins, resources, results, sessions,
-    tokens, whoami,
+    audit_log, calls, doctor, find, index, jobs, login, logs, overview, pins, resources, results, secrets,
+    sessions, tokens, whoami,
 };
 use crate::api::{Action, Answer, Error, Event, Format, Health, Principal, Request, Response, SessionState};
 use crate::auth::{self, Authenticator, CallerNames};
@@ -81,6 +81,7 @@ async fn route(context: &ActionContext, action: Action) -> Result<Response, Erro
         Action::Login { server, login } => login::login(context, &server, login).await,
         Action::Logout { server } => login::logout(context, &server).await,
         Action::Whoami => Ok(whoami::whoami(context)),
+        Action::Secret(command) => secrets::secret(context, command).await,
         Action::Token(command) => tokens::token(context, command).await,
         Action::Shutdown => Ok(shut_down(context)),
     }
@@ -131,7 +132,6 @@ pub struct ActionRouter {
     daemon: Rc<DaemonState>,
     authenticator: Authenticator,
     anonymous_audit: AnonymousAuditLimiter,
-    caller_names: CallerNames,
     launch_directory: Arc<Path>,
     scratch_directory: Arc<Path>,
     /// The environment that the owner last called from, for servers that a request without one starts.
@@ -158,6 +158,7 @@ impl ActionRouter {
             jobs: Rc::new(JobManager::new(home, &settings, writes.clone(), in_progress.clone())),
             open_calls: Rc::new(OpenCalls::load(home, &settings, results.clone(), writes.clone())),
             questions: Rc::default(),
+            caller_names,
             workflows: WorkflowStore::new(home.workflows()),
             runs: crate::workflow::RunStore::new(home, &settings),
             discovery: Default::default(),
@@ -172,7 +173,6 @@ impl ActionRouter {
             daemon: Rc::new(daemon),
             authenticator,
             anonymous_audit: AnonymousAuditLimiter::default(),
-            caller_names,
             launch_directory: launch_directory.into(),
             scratch_directory: home.scratch().into(),
             owner_env: RefCell::default(),
@@ -349,7 +349,7 @@ impl ActionRouter {
 
     pub async fn principal_with_token(&self, token: &str) -> Option<Rc<Principal>> {
         let principal = self.authenticator.by_token(token).await?;
-        Some(self.caller_names.distinguish(principal, &self.settings().callers).await)
+        Some(self.daemon.caller_names.distinguish(principal, &self.settings().callers).await)
     }
 
     pub async fn principal_of_user(&self, user: UserId) -> Option<Rc<Principal>> {
@@ -358,7 +358,7 @@ impl ActionRouter {
             self.daemon.deps.shared.servers.lock().run_as_users()
         };
         let principal = self.authenticator.by_user(user, server_users).await?;
-        Some(self.caller_names.distinguish(principal, &self.settings().callers).await)
+        Some(self.daemon.caller_names.distinguish(principal, &self.settings().callers).await)
     }
 
     /// Records a request that a front end rejected before it became an action.

@@ -1,9 +1,11 @@
 //! The `token` action. Each change reads and writes the token file in one turn on it, so two requests at once cannot
 //! lose each other's change.
 
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use super::context::{ActionContext, lines_or};
+use super::secrets;
 use crate::api::{Code, Error, Principal, Response, TokenCommand, ToolLimits, data, pattern_list};
 use crate::config::grants::{self, Token};
 use crate::config::{Home, caller_policy};
@@ -16,13 +18,24 @@ pub async fn token(context: &ActionContext, command: TokenCommand) -> Result<Res
         TokenCommand::List => Ok(list(context, with_tokens(context, |_, tokens| Ok(tokens)).await?)),
         TokenCommand::Create { caller, lifetime } => {
             check_limits(context, &caller.tool_limits)?;
+            let holder = caller.clone();
             let created =
                 with_tokens(context, move |home, tokens| create(home, tokens, caller, lifetime)).await?;
+            // An expired token leaves its secrets behind. Nobody has the new token until they are gone.
+            if delete_secrets(context, holder).await? {
+                context
+                    .add_notice(format!("The secrets of the earlier token {} were deleted.", created.name));
+            }
             Ok(context.respond(&created, created.token.clone()))
         }
         TokenCommand::Revoke { name } => {
-            let message = format!("Revoked the token of {name}");
-            with_tokens(context, move |home, tokens| revoke(home, tokens, &name)).await?;
+            let mut message = format!("Revoked the token of {name}");
+            let holder = with_tokens(context, move |home, tokens| revoke(home, tokens, &name)).await?;
+            match delete_secrets(context, holder).await {
+                Ok(true) => message += ", and deleted its secrets",
+                Ok(false) => {}
+                Err(error) => context.add_notice(error.message),
+            }
             Ok(context.respond_with_message(message))
         }
     }
@@ -39,6 +52,16 @@ fn check_limits(context: &ActionContext, limits: &ToolLimits) -> Result<(), Erro
         ));
     }
     Ok(())
+}
+
+/// Deletes the secrets of a token's holder, and returns whether there were any.
+async fn delete_secrets(context: &ActionContext, holder: Principal) -> Result<bool, Error> {
+    // A Unix user of the same name is another caller, and keeps theirs.
+    let holder = context.daemon.caller_names.distinguish(Rc::new(holder), &context.settings().callers).await;
+    match holder.guest_name() {
+        Some(caller) => secrets::delete_all(context, caller).await,
+        None => Ok(false),
+    }
 }
 
 /// Runs `work` on the stored tokens, off the serving thread.
@@ -96,15 +119,16 @@ fn create(
     Ok(data::TokenCreated { name, token: secret, expires })
 }
 
-fn revoke(home: &Home, mut tokens: Vec<Token>, name: &str) -> Result<(), Error> {
+fn revoke(home: &Home, mut tokens: Vec<Token>, name: &str) -> Result<Principal, Error> {
     let Some(index) = tokens.iter().position(|token| token.caller.name == name) else {
         let others = text::suggest_or_list(name, tokens.iter().map(|token| token.caller.name.as_str()));
         return Err(
             Code::BadRequest.error(format!("There is no token {}. {others}", text::printable_name(name)))
         );
     };
-    tokens.remove(index);
-    grants::save_tokens(home, tokens)
+    let revoked = tokens.remove(index);
+    grants::save_tokens(home, tokens)?;
+    Ok(revoked.caller)
 }
 
 fn describe(token: &Token) -> String {

@@ -8,6 +8,7 @@ use super::batch::Batch;
 use super::call::{Call, CallOptions, Shaping};
 use super::line_filter::LineFilter;
 use super::principal::Principal;
+use super::secret::SecretCommand;
 
 #[derive(Debug, strum::VariantNames, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -42,6 +43,7 @@ pub enum Action {
     Logout {
         server: String,
     },
+    Secret(SecretCommand),
     Start(Start),
     Stop {
         server: String,
@@ -73,6 +75,7 @@ impl Action {
         match self {
             Self::Run(None)
             | Self::Job(JobCommand::List)
+            | Self::Secret(SecretCommand::List)
             | Self::Token(TokenCommand::List)
             | Self::Whoami
             | Self::Search(_)
@@ -99,6 +102,7 @@ impl Action {
             | Self::Answer { .. }
             | Self::Login { .. }
             | Self::Logout { .. }
+            | Self::Secret(_)
             | Self::Start(_)
             | Self::Stop { .. }
             | Self::Restart { .. }
@@ -136,6 +140,7 @@ impl Action {
             | Self::Whoami
             | Self::Answer { .. }
             | Self::Logout { .. }
+            | Self::Secret(_)
             | Self::Stop { .. }
             | Self::List
             | Self::Status

@@ -10,6 +10,7 @@ use super::call::{Call, CallOptions, Detach, Shaping, Step};
 use super::line_filter::LineFilter;
 use super::question::Answer;
 use super::request::{Format, Request};
+use super::secret::SecretCommand;
 use super::units::Limit;
 use crate::util::json::JsonText;
 
@@ -173,6 +174,7 @@ impl<M: SerializeMap> Fields<M> {
                 self.flag("command", skill.command)
             }
             Action::Overview { with_tools } => self.flag("tools", *with_tools),
+            Action::Secret(command) => self.secret(command),
             Action::Token(command) => self.token(command),
             Action::Whoami => Ok(()),
             Action::Run(None) | Action::Servers | Action::List | Action::Status | Action::Shutdown => Ok(()),
@@ -249,6 +251,21 @@ impl<M: SerializeMap> Fields<M> {
             }
             TokenCommand::Revoke { name } => {
                 self.required("command", "revoke")?;
+                self.required("name", name)
+            }
+        }
+    }
+
+    fn secret(&mut self, command: &SecretCommand) -> Result<(), M::Error> {
+        match command {
+            SecretCommand::List => self.required("command", "list"),
+            SecretCommand::Set { name, value } => {
+                self.required("command", "set")?;
+                self.required("name", name)?;
+                self.required("value", &value.expose())
+            }
+            SecretCommand::Remove { name } => {
+                self.required("command", "remove")?;
                 self.required("name", name)
             }
         }
@@ -380,6 +397,9 @@ mod tests {
         r#"{"action":"approve","mcpName":"s","tools":["t"]}"#,
         r#"{"action":"skill","mcpName":"s","command":true}"#,
         r#"{"action":"overview","tools":true}"#,
+        r#"{"action":"secret","command":"set","name":"n","value":"v"}"#,
+        r#"{"action":"secret","command":"list"}"#,
+        r#"{"action":"secret","command":"remove","name":"n"}"#,
         r#"{"action":"token","command":"create","name":"n","role":"viewer","servers":[],"expires":"30days"}"#,
         r#"{"action":"token","command":"create","name":"n","role":"caller","toolLimits":{"allowTools":["s:*"],"denyTools":["t"],"readOnly":true}}"#,
         r#"{"action":"whoami"}"#,

@@ -18,6 +18,7 @@ use super::action::{
     Start, TokenCommand,
 };
 use super::call::{Call, Detach};
+use super::secret::{SECRET_NAME, SecretCommand, SecretValue, is_secret_name};
 use super::units::Limit;
 use super::{Answer, Code, Error, PLAIN_NAME, Principal, Role, ToolLimits, is_plain_name};
 use crate::util::json::{self, JsonText, Members};
@@ -131,6 +132,7 @@ impl Fields<'_> {
             "answer" => Action::Answer { id: self.required("id")? },
             "login" => Action::Login { server: server()?, login: self.login()? },
             "logout" => Action::Logout { server: server()? },
+            "secret" => Action::Secret(self.secret()?),
             "batch" => Action::Batch(self.batch()?),
             "run" if self.members.contains_key("resume") => Action::Batch(self.batch()?),
             "run" => match self.optional::<String>("name")? {
@@ -238,6 +240,23 @@ impl Fields<'_> {
             Some(name) if !is_plain_name(&name) => Err(self.invalid(key, &format!("expected {PLAIN_NAME}"))),
             name => Ok(name),
         }
+    }
+
+    fn secret(&self) -> Result<SecretCommand, Error> {
+        let name = || match self.required::<String>("name")? {
+            name if is_secret_name(&name) => Ok(name),
+            _ => Err(self.invalid("name", &format!("expected {SECRET_NAME}"))),
+        };
+        Ok(match self.optional::<String>("command")?.as_deref() {
+            None | Some("list") => SecretCommand::List,
+            Some("set") => SecretCommand::Set {
+                name: name()?,
+                value: SecretValue::new(self.required("value")?)
+                    .map_err(|cause| self.invalid("value", &cause))?,
+            },
+            Some("remove") => SecretCommand::Remove { name: name()? },
+            Some(_) => return Err(self.invalid("command", "expected set, list or remove")),
+        })
     }
 
     fn listing(&self) -> Result<Listing, Error> {

@@ -13,6 +13,7 @@ pub enum Permission {
     Subscribe,
     OperateSessions,
     LogIn,
+    ManageOwnSecrets,
     ReadServerLog,
     ReadDaemonLog,
     ReadOwnAuditLines,
@@ -36,6 +37,7 @@ impl Permission {
             Self::Subscribe => (Role::Caller, "listen to a server"),
             Self::OperateSessions => (Role::Caller, "start or stop servers"),
             Self::LogIn => (Role::Caller, "log in or out"),
+            Self::ManageOwnSecrets => (Role::Caller, "keep secrets"),
             Self::ReadServerLog => (Role::Caller, "read logs"),
             Self::ReadDaemonLog => (Role::Admin, "read the daemon's log"),
             Self::ReadOwnAuditLines => (Role::Viewer, "read the audit log"),
@@ -80,6 +82,7 @@ impl Permission {
             }
             Action::Start(_) | Action::Stop { .. } | Action::Restart { .. } => Self::OperateSessions,
             Action::Login { .. } | Action::Logout { .. } => Self::LogIn,
+            Action::Secret(_) => Self::ManageOwnSecrets,
             Action::Logs(Logs { server: Some(_), .. }) => Self::ReadServerLog,
             Action::Logs(Logs { server: None, .. }) => Self::ReadDaemonLog,
             Action::Audit(_) => Self::ReadOwnAuditLines,

@@ -116,11 +116,22 @@ pub async fn verify(
             prepared
         }
     };
+    if server.tenant.caller.as_deref() != lease.session().caller() {
+        return Err(session_changed(server));
+    }
     if requirement == Requirement::Confirmation && !is_confirmed {
         return Ok(Verification::NeedsConfirmation);
     }
     context.history.add_notices(conversion_notice);
     Ok(Verification::Passed(VerifiedCall { arguments, definition }))
+}
+
+/// The session that a call waited for may by now be another caller's, and hold that caller's secrets.
+fn session_changed(server: &Server) -> Error {
+    let name = text::printable_name(server.unqualified_name());
+    Code::Unavailable
+        .error(format!("An edit of {name} changed who shares it while the call waited."))
+        .temporary()
 }
 
 fn change_not_listed(server: &Server) -> Error {

@@ -113,6 +113,7 @@ impl Console {
         format: Format,
         save_path: Option<&Path>,
     ) -> Result<ExitCode, Error> {
+        self.refuse_older_daemon(reply)?;
         self.print_setup_notices(reply);
         let mut text = reply.response.text.as_deref();
         let mut saved = None;
@@ -169,6 +170,20 @@ impl Console {
             notices.iter().for_each(|notice| output::notice(notice));
         }
         Ok(())
+    }
+
+    /// A command sends only the actions of its own version, so a daemon that does not know one is older.
+    fn refuse_older_daemon(&self, reply: &Reply) -> Result<(), Error> {
+        let error = reply.response.error.as_ref().filter(|error| error.code == Code::BadRequest);
+        if !error.is_some_and(|error| error.message.starts_with("Unknown action: ")) {
+            return Ok(());
+        }
+        let fix = if self.client.is_remote() {
+            "Ask its admin to upgrade it."
+        } else {
+            "To switch to this version, run: mcp-on-demand shutdown"
+        };
+        Err(Code::BadRequest.error(format!("The running daemon is too old for this command. {fix}")))
     }
 
     fn print_setup_notices(&self, reply: &Reply) {

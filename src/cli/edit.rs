@@ -16,9 +16,10 @@ use crate::client::Client;
 use crate::config::Server;
 use crate::config::edit::Editor;
 use crate::config::servers::{self, Place, Unusable};
-use crate::config::{SandboxChoice, dialect, document, translate};
+use crate::config::{SandboxChoice, dialect, document, grants, translate};
 use crate::packages;
 use crate::platform::paths;
+use crate::upstream::oauth;
 use crate::util::text;
 
 /// How long `remove` waits for an installed server to stop.
@@ -38,10 +39,10 @@ pub struct Add {
 /// The flags of `add` and `install`.
 #[derive(clap::Args)]
 pub struct EntryFlags {
-    /// Set a variable; write '${NAME}' as the value to keep a secret out of the file
+    /// Set a variable; write '${secret:NAME}' as the value to keep a secret out of the file
     #[arg(short, long, value_name = "NAME=VALUE")]
     env: Vec<String>,
-    /// Send a header to a URL; write '${NAME}' in the value to keep a secret out of the file
+    /// Send a header to a URL; write '${secret:NAME}' in the value to keep a secret out of the file
     #[arg(short = 'H', long, value_name = "NAME: VALUE")]
     header: Vec<String>,
     /// The directory to run the server in
@@ -188,15 +189,49 @@ pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
     editor.remove(name);
     editor.save()?;
     drop(editor);
-    // Another server may get this name, and must not get this login. The daemon is told first, because it may be
-    // about to write the file.
+    // Another server may get this name, and must not get these logins. The daemon is told first, because it may be
+    // about to write one.
     console.reload_daemon();
-    let _ = std::fs::remove_file(console.client.home.credentials(&server.login_name()));
+    let logins = delete_logins(&console.client, &server);
     catalog::forget(&console.client.home, &server);
     free_package_files(&console.client, &removed);
-    packages::remove_unused_secrets(&console.client.home, name);
+    remove_unused_secrets(&console.client, name);
     let had_home = sandbox::delete_private_homes(&console.client, &server)?;
-    console.say(&format!("Removed {label}{}", if had_home { ", and deleted its private home" } else { "" }))
+    let mut deleted = Vec::new();
+    match logins? {
+        0 => {}
+        count => deleted.push(text::count(count, "login")),
+    }
+    if had_home {
+        deleted.push("its private home".to_owned());
+    }
+    if deleted.is_empty() {
+        console.say(&format!("Removed {label}"))
+    } else {
+        console.say(&format!("Removed {label}, and deleted {}", deleted.join(" and ")))
+    }
+}
+
+/// Deletes every caller's login to a removed server, and returns how many there were.
+fn delete_logins(client: &Client, server: &Server) -> Result<usize, Error> {
+    let tokens = grants::load_tokens(&client.home).unwrap_or_default();
+    let mut callers: Vec<_> = tokens.into_iter().map(|token| token.caller.name).collect();
+    callers
+        .extend(client.settings.callers.iter().filter_map(|grant| grant.user.clone().or(grant.name.clone())));
+    oauth::delete_logins(&client.home, server, &callers).map_err(|cause| {
+        Code::FileError.error(format!(
+            "{} was removed, but its logins could not be deleted: {cause}. Delete them from credentials/ in {}.",
+            text::printable_name(&server.name),
+            client.home.path().display()
+        ))
+    })
+}
+
+/// Deletes the secrets that were typed at the `install` of `name`, unless an entry still names them.
+pub fn remove_unused_secrets(client: &Client, name: &str) {
+    if let Err(error) = packages::remove_unused_secrets(&client.home, name) {
+        output::notice(&error.message);
+    }
 }
 
 /// Frees the files that a removed entry's package had, once its server has stopped.

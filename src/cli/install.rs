@@ -17,7 +17,7 @@ use crate::config::edit::Editor;
 use crate::config::launcher::Invocation;
 use crate::config::package::Source;
 use crate::packages::server_json::Given;
-use crate::packages::{self, InstallOptions, LockFile, Locked, Switch, TypedSecrets};
+use crate::packages::{InstallOptions, LockFile, Locked, Switch, TypedSecrets};
 use crate::util::text;
 
 #[derive(clap::Args)]
@@ -119,7 +119,7 @@ impl Install {
             None => self.add_remote(client, name, &entry)?,
         };
         secrets.keep();
-        packages::remove_unused_secrets(&client.home, name);
+        edit::remove_unused_secrets(client, name);
         plan.notices.iter().for_each(|notice| output::notice(notice));
         Ok(report)
     }

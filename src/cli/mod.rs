@@ -26,6 +26,7 @@ mod question;
 mod result;
 mod review;
 mod sandbox;
+mod secret;
 mod server_json;
 mod service;
 mod sessions;
@@ -72,7 +73,7 @@ const CONNECT_EXAMPLES: &str = "Examples:
 
 const ADD_EXAMPLES: &str = r#"Examples:
   mcp-on-demand add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes
-  mcp-on-demand add tracker -e 'TOKEN=${TRACKER_TOKEN}' -- uvx tracker-mcp
+  mcp-on-demand add tracker -e 'TOKEN=${secret:TRACKER_TOKEN}' -- uvx tracker-mcp
   mcp-on-demand add notes --allow-write ~/notes -- mcp-server-filesystem ~/notes
   mcp-on-demand add design https://mcp.example.com/mcp
   mcp-on-demand add time '{"command":"uvx","args":["mcp-server-time"]}'"#;
@@ -208,6 +209,9 @@ enum Command {
     },
     /// Allow the servers that this project defines, as in .mcp.json, to run
     Trust(trust::Trust),
+    /// Set, list or remove your own secrets, which a server's entry names as ${secret:NAME}
+    #[command(subcommand)]
+    Secret(secret::Secret),
     /// Log in to a remote server
     Login(login::Login),
     /// Delete a remote server's login
@@ -298,6 +302,7 @@ fn run_command(
         Command::Read(read) => read.run(&console()?),
         Command::Prompts(listing) => listing.run(&console()?, Action::Prompts),
         Command::Prompt(prompt) => prompt.run(&console()?),
+        Command::Secret(secret) => secret.run(&console()?),
         Command::Login(login) => login.run(&console()?),
         Command::Logout { name } => console()?.run(Action::Logout { server: name }, Format::Text),
         Command::Skill(skill) => skill.run(&console()?),

@@ -92,6 +92,12 @@ pub fn read_line(prompt: &str) -> Option<String> {
     Some(io::stdin().lines().next()?.ok()?.trim().to_owned())
 }
 
+/// Reads a line from the terminal without showing it.
+pub fn read_hidden(prompt: &str) -> Option<String> {
+    output::prompt(prompt);
+    Some(rpassword::read_password().ok()?.trim().to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

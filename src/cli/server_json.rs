@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{output, question};
-use crate::api::{Code, Error};
+use crate::api::{Code, Error, SecretValue};
 use crate::client::Client;
 use crate::config::document;
 use crate::packages::TypedSecrets;
@@ -28,7 +28,7 @@ pub fn read(client: &Client, path: &Path, given: &Given, secrets: &mut TypedSecr
     server_json::plan(&content, given, &mut ask_if_possible).map_err(|error| match error {
         PlanError::Unusable(cause) => unusable(&cause),
         PlanError::Missing(flags) => Code::BadRequest.error(format!(
-            "{label} requires values. Give these, with '${{NAME}}' as the value of a secret, or run the command in \
+            "{label} requires values. Give these, with '${{secret:NAME}}' as the value of a secret, or run the command in \
              a terminal:\n  {}",
             flags.join("\n  ")
         )),
@@ -37,7 +37,7 @@ pub fn read(client: &Client, path: &Path, given: &Given, secrets: &mut TypedSecr
 
 /// Asks until the answer is valid. The error is a clause.
 fn ask(question: &Question, secrets: &mut TypedSecrets) -> Result<Answer, String> {
-    let Question { label, is_secret, default, choices } = question;
+    let Question { name, label, is_secret, default, choices } = question;
     let note = match default {
         Some(default) => format!(" [{}]", text::printable_name(default)),
         None if *is_secret => " [hidden]".to_owned(),
@@ -45,7 +45,7 @@ fn ask(question: &Question, secrets: &mut TypedSecrets) -> Result<Answer, String
     };
     loop {
         let prompt = format!("{label}{note}: ");
-        let line = if *is_secret { read_hidden(&prompt) } else { question::read_line(&prompt) };
+        let line = if *is_secret { question::read_hidden(&prompt) } else { question::read_line(&prompt) };
         let line = line.ok_or("the input ended before all its values were given")?;
         let value = if line.is_empty() { default.clone().unwrap_or_default() } else { line };
         if value.is_empty() {
@@ -53,15 +53,14 @@ fn ask(question: &Question, secrets: &mut TypedSecrets) -> Result<Answer, String
         } else if !choices.is_empty() && !choices.contains(&value) && Some(&value) != default.as_ref() {
             output::prompt("Choose one of those values.\n");
         } else if *is_secret {
-            let saved = secrets.save(&value).map_err(|cause| format!("the secret cannot be saved: {cause}"));
-            return saved.map(Answer::Template);
+            return match secrets.save(name, &SecretValue::new(value)?) {
+                Ok(placeholder) => Ok(Answer::Template(placeholder)),
+                Err(error) => {
+                    Err(format!("the secret was not saved. {}", error.message.trim_end_matches('.')))
+                }
+            };
         } else {
             return Ok(Answer::Literal(value));
         }
     }
-}
-
-fn read_hidden(prompt: &str) -> Option<String> {
-    output::prompt(prompt);
-    Some(rpassword::read_password().ok()?.trim().to_owned())
 }

@@ -61,6 +61,7 @@ impl Trust {
                 Err(unusable) => unusable.to_string(),
             };
             lines.push(format!("  {}: {description}", text::printable_name(name)));
+            lines.extend(entry.as_ref().ok().and_then(|server| describe_secrets(server)));
             lines.extend(project.not_carried_over.get(name).and_then(|keys| describe_losses(keys)));
         }
         if !self.dry_run {
@@ -106,6 +107,12 @@ fn describe_launch(launch: &Launch) -> String {
         words.push(format!("(inheritEnv {})", JsonText::of(&launch.inherit_env).as_str()));
     }
     words.join(" ")
+}
+
+/// Names the stored secrets that the entry asks for, which are easy to overlook in a long command line.
+fn describe_secrets(server: &Server) -> Option<String> {
+    let names: Vec<_> = server.secret_names.iter().map(|name| quote(name)).collect();
+    (!names.is_empty()).then(|| format!("    It gets your secrets: {}", names.join(", ")))
 }
 
 /// Shows what the entry says of a sandbox. `false` matters too, because it overrides the user's setting.

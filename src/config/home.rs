@@ -146,6 +146,11 @@ impl Home {
         self.state.join("credentials").join(crate::platform::paths::safe_file_stem(account) + ".json")
     }
 
+    /// The folder with each caller's secrets.
+    pub fn secrets(&self) -> PathBuf {
+        self.state.join("secrets")
+    }
+
     pub fn jobs(&self) -> PathBuf {
         self.state.join("jobs")
     }

@@ -27,6 +27,7 @@ mod project_rules;
 mod references;
 mod reload;
 pub mod remote;
+pub mod secret_store;
 mod server;
 pub mod servers;
 pub mod service;

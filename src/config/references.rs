@@ -35,7 +35,9 @@ pub fn segments_in(entry: &Value) -> Vec<Segment<'_>> {
 
 fn collect_segments<'a>(text: &'a str, depth: usize, segments: &mut Vec<Segment<'a>>) {
     for segment in template::segments(text) {
-        if let Segment::Variable { default: Some(nested), .. } | Segment::File(nested) = segment
+        if let Segment::Variable { default: Some(nested), .. }
+        | Segment::Secret { default: Some(nested), .. }
+        | Segment::File(nested) = segment
             && depth < MAX_NESTING
         {
             collect_segments(nested, depth + 1, segments);
@@ -47,6 +49,15 @@ fn collect_segments<'a>(text: &'a str, depth: usize, segments: &mut Vec<Segment<
 /// Whether the entry depends on the project that it is called from.
 pub fn names_workspace(entry: &Value) -> bool {
     segments_in(entry).iter().any(|segment| matches!(segment, Segment::Workspace | Segment::WorkspaceName))
+}
+
+/// Returns the names of the stored secrets that the entry reads.
+pub fn secret_names(entry: &Value) -> BTreeSet<String> {
+    let name_of = |segment| match segment {
+        Segment::Secret { name, .. } => Some(name.to_owned()),
+        _ => None,
+    };
+    segments_in(entry).into_iter().filter_map(name_of).collect()
 }
 
 /// Returns the environment variables that one of our entries reads, including the optional ones. A glob in

@@ -1,6 +1,6 @@
 //! The definition of one server, and the names that derive from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,6 +26,8 @@ pub struct Server {
     pub launch: Launch,
     /// A hash of `launch`, which shows that it changed without revealing the secrets in it.
     pub fingerprint: String,
+    /// The stored secrets that `launch` names.
+    pub secret_names: BTreeSet<String>,
     /// Whether this is a local server whose entry leaves it to the setting `sandbox` whether it has one.
     pub follows_sandbox_setting: bool,
     pub supervision: Supervision,
@@ -180,9 +182,20 @@ impl Server {
         matches!(self.launch.target, Target::Remote(_))
     }
 
+    /// Whether all callers use one session. A server that takes stored secrets never has such a session, whatever its
+    /// scope, so no named caller can reach a process that holds the owner's secrets.
+    pub fn has_one_session(&self) -> bool {
+        self.scope == Scope::Shared && self.secret_names.is_empty()
+    }
+
+    /// Whether this tenant's session may get its caller's secrets. With the scope `shared`, only the owner's may.
+    pub fn may_take_secrets(&self) -> bool {
+        self.scope != Scope::Shared || self.tenant.caller.is_none()
+    }
+
     /// Returns the same definition for the session that the server's scope gives to `requester`.
     pub fn for_tenant(self: Arc<Self>, requester: &Tenant) -> Arc<Self> {
-        let is_per_caller = self.scope != Scope::Shared || requester.instance.is_some();
+        let is_per_caller = !self.has_one_session() || requester.instance.is_some();
         let is_per_project = self.scope == Scope::Project;
         let tenant = Tenant {
             caller: requester.caller.clone().filter(|_| is_per_caller),

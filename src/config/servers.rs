@@ -244,6 +244,7 @@ fn read_entry(definition: &Definition, place: Place, defaults: &Supervision) -> 
         project,
         description: optional(entry, "description", "a string")?,
         launch,
+        secret_names: references::secret_names(entry),
         supervision: supervision.over(defaults),
         tool_policy,
         scope: optional(entry, "scope", "shared, project or caller")?.unwrap_or(default_scope),

@@ -9,6 +9,11 @@ pub enum Segment<'a> {
         default: Option<&'a str>,
         written: &'a str,
     },
+    /// A stored secret of the session's caller.
+    Secret {
+        name: &'a str,
+        default: Option<&'a str>,
+    },
     File(&'a str),
     Command(&'a str),
     Home,
@@ -65,14 +70,18 @@ fn closing_brace(text: &str) -> Option<usize> {
 /// Parses the text between the braces. Returns `None` for what is not ours, such as a shell's `${1}` or `${name%.txt}`.
 fn reference<'a>(inner: &'a str, written: &'a str) -> Option<Segment<'a>> {
     let variable = |inner: &'a str| {
-        let (name, default) =
-            inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
+        let (name, default) = split_default(inner);
         let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         is_name.then(|| Segment::Variable { name: name.to_owned(), default, written })
     };
     match inner.split_once(':').filter(|(_, rest)| !rest.starts_with('-')) {
         Some(("env", rest)) => variable(rest),
+        // A shell's `${secret:0:4}` or `${secret:+set}` is not ours.
+        Some(("secret", rest)) if rest.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+            let (name, default) = split_default(rest);
+            Some(Segment::Secret { name, default })
+        }
         Some(("file", path)) => Some(Segment::File(path)),
         Some(("cmd", command)) => Some(Segment::Command(command)),
         // VS Code would prompt. A daemon cannot, so `${input:api-key}` reads API_KEY.
@@ -87,6 +96,10 @@ fn reference<'a>(inner: &'a str, written: &'a str) -> Option<Segment<'a>> {
             name => variable(name),
         },
     }
+}
+
+fn split_default(inner: &str) -> (&str, Option<&str>) {
+    inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)))
 }
 
 #[cfg(test)]
@@ -106,7 +119,7 @@ mod tests {
 
     #[test]
     fn what_a_shell_would_expand_stays_text() {
-        for text in ["$A", "${1}", "${name%.txt}", "${", "~user"] {
+        for text in ["$A", "${1}", "${name%.txt}", "${", "~user", "${secret:0:4}", "${secret:+set}"] {
             assert_eq!(non_empty_segments(text), [Segment::Text(text)]);
         }
     }

@@ -96,8 +96,8 @@ pub fn withheld_message(setup: &Setup, host: Client, variables: &[String]) -> St
     let names = text::printable_name(&variables.join(", "));
     if profile::of(host).forwarding == Forwarding::Unsupported {
         format!(
-            "Servers need {names}, and {host} cannot be told to pass on variables. If a server misses one, give it \
-             an envFile in {}.",
+            "Servers need {names}, and {host} cannot be told to pass on variables. If a server misses one, store it with \
+             `mcp-on-demand secret set NAME`, and write ${{secret:NAME}} in {}.",
             setup.home.servers().display()
         )
     } else {

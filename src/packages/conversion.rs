@@ -145,7 +145,7 @@ impl Conversion<'_> {
     }
 
     /// Expands the variables of `template`. Returns `None` if one is not set, or if the value comes from a file, a
-    /// command or the caller's project.
+    /// command, a stored secret or the caller's project.
     fn expand(&self, template: &str) -> Option<String> {
         let expand_segment = |segment| match segment {
             Segment::Text(text) => Some(text),
@@ -153,7 +153,11 @@ impl Conversion<'_> {
             Segment::Variable { name, default, .. } => {
                 variables::get(&self.variables, &name).or(default.filter(|text| !text.contains(['{', '~'])))
             }
-            Segment::File(_) | Segment::Command(_) | Segment::Workspace | Segment::WorkspaceName => None,
+            Segment::File(_)
+            | Segment::Command(_)
+            | Segment::Secret { .. }
+            | Segment::Workspace
+            | Segment::WorkspaceName => None,
         };
         template::segments(template).into_iter().map(expand_segment).collect()
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::environment::LaunchContext;
 use super::sandbox::SandboxBase;
+use crate::config::secret_store::SecretStore;
 use crate::config::{Home, Server, Settings};
 use crate::packages::Store;
 use crate::platform::accounts::Account;
@@ -22,6 +23,8 @@ pub struct Confinement {
     pub sandbox: SandboxBase,
     /// The installed packages, of which a server may read only its own.
     pub packages: Store,
+    /// The stored secrets, of which a server gets only those of its session's caller.
+    pub secrets: SecretStore,
 }
 
 impl Confinement {
@@ -32,6 +35,7 @@ impl Confinement {
             allows_own_user: settings.allow_same_user,
             sandbox: SandboxBase::new(home, settings, daemon_port),
             packages: Store::new(home),
+            secrets: SecretStore::new(home),
         }
     }
 

@@ -4,33 +4,28 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
-
-use super::child::Child;
+use super::caller_secrets;
 use super::confinement::{Confinement, switch_login_variables};
 use super::endpoint::Endpoint;
 use super::env_file;
 use super::environment::{self, LaunchContext};
 use super::package;
+use super::resolve_error::ResolveError;
 use super::sandbox::{self, SandboxBase};
 use super::sweep::RunMarker;
-use crate::api::units::Size;
+use super::values;
 use crate::config::remote::{self, Remote};
+use crate::config::secret_store::StoredSecrets;
 use crate::config::template::{self, Segment};
-use crate::config::{Roots, Server, Target, document};
+use crate::config::{Roots, Server, Target};
 use crate::packages::{InUse, Store};
 use crate::platform::accounts::Account;
 use crate::platform::sandbox::Spec;
-use crate::platform::tree::{Ending, Program};
+use crate::platform::tree::Program;
 use crate::platform::{paths, variables};
 use crate::util::secrets::Secrets;
 use crate::util::{blocking, text};
-
-/// The size limit for a value that is read from a file or from a command's output.
-const MAX_VALUE_SIZE: Size = Size::mebibytes(1);
-const COMMAND_STOP_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A server's definition with every placeholder expanded.
 pub struct Resolved {
@@ -44,19 +39,6 @@ pub struct Resolved {
     pub unset_variable: Option<String>,
     /// Keeps the files of an installed server. Hold this until its processes have ended.
     pub package: Option<InUse>,
-}
-
-pub struct ResolveError {
-    /// What went wrong, as the rest of a sentence that begins with the server's name.
-    pub cause: String,
-    /// The name of the variable, if the cause is that one is not set.
-    pub unset_variable: Option<String>,
-}
-
-impl From<String> for ResolveError {
-    fn from(cause: String) -> Self {
-        Self { cause, unset_variable: None }
-    }
 }
 
 pub enum Destination {
@@ -76,6 +58,9 @@ struct Resolver<'a> {
     workspace: &'a Path,
     /// The variables that placeholders can use: those of the [`LaunchContext`], overridden by those of `envFile`.
     variables: BTreeMap<String, String>,
+    stored_secrets: StoredSecrets,
+    /// Whether the text that is being expanded names a file that the daemon itself reads.
+    is_naming_file: bool,
     secrets: Secrets,
     warnings: Vec<String>,
     unset_variable: Option<String>,
@@ -91,6 +76,8 @@ pub async fn resolve(
     if let Some(error) = server.check_config().err().filter(|_| !server.is_remote()) {
         return Err(format!("was not started. {}", error.message.trim_end_matches('.')).into());
     }
+    let stored_secrets = caller_secrets::read(&confinement.secrets, server, !confinement.is_enabled).await;
+    let stored_secrets = stored_secrets.map_err(ResolveError::about_secrets)?;
     let user = confinement.account(server).await?;
     let sandbox = confinement.sandbox_of(server, launch_context).await?;
     let mut variables = launch_context.variables();
@@ -112,6 +99,8 @@ pub async fn resolve(
         package: None,
         workspace,
         variables,
+        stored_secrets,
+        is_naming_file: false,
         is_confined: confinement.is_enabled,
         sandbox,
         secrets: Secrets::default(),
@@ -302,7 +291,7 @@ impl Resolver<'_> {
             }
         }
         let ca_file = match &remote.ca_file {
-            Some(path) => Some(self.expand_path(path, "caFile").await?),
+            Some(path) => Some(self.expand_file_name(path, "caFile").await?),
             None => None,
         };
         let secrets = self.secrets.clone();
@@ -342,7 +331,8 @@ impl Resolver<'_> {
             match segment {
                 Segment::Text(text) => expanded += text,
                 Segment::Home => {
-                    expanded += self.variables.get("HOME").ok_or_else(|| unset_variable_error("HOME", key))?
+                    expanded +=
+                        self.variables.get("HOME").ok_or_else(|| ResolveError::unset_variable("HOME", key))?
                 }
                 Segment::Workspace => expanded += &self.workspace.to_string_lossy(),
                 Segment::WorkspaceName => {
@@ -351,8 +341,11 @@ impl Resolver<'_> {
                 Segment::Variable { name, default, written } => {
                     expanded += &self.expand_variable(&name, default, written, key).await?
                 }
+                Segment::Secret { name, default } => {
+                    expanded += &self.expand_secret(name, default, key).await?
+                }
                 Segment::File(path) => {
-                    let path = Box::pin(self.expand_path(path, key)).await?;
+                    let path = Box::pin(self.expand_file_name(path, key)).await?;
                     let content = self.read_file(path, key).await?;
                     expanded += self.record_secret(content.trim());
                 }
@@ -396,7 +389,27 @@ impl Resolver<'_> {
                 }
                 Ok(written.to_owned())
             }
-            (None, _) => Err(unset_variable_error(name, key)),
+            (None, _) => Err(ResolveError::unset_variable(name, key)),
+        }
+    }
+
+    async fn expand_secret(
+        &mut self,
+        name: &str,
+        default: Option<&str>,
+        key: &str,
+    ) -> Result<String, ResolveError> {
+        if self.is_naming_file && self.server.tenant.caller.is_some() {
+            return Err(ResolveError::secret_in_file_name(key));
+        }
+        match (self.stored_secrets.get(name), default) {
+            (Some(secret), _) => {
+                self.secrets.add(secret.value.trim());
+                self.secrets.add_embedded_credentials(&secret.value);
+                Ok(secret.value.clone())
+            }
+            (None, Some(default)) => Box::pin(self.expand(default, key)).await,
+            (None, None) => Err(ResolveError::unset_secret(name, key)),
         }
     }
 
@@ -412,6 +425,14 @@ impl Resolver<'_> {
         Ok(self.server.launch.folder.join(self.expand(template, key).await?))
     }
 
+    /// Expands the path of a file that the daemon reads with its own rights, which no named caller may choose.
+    async fn expand_file_name(&mut self, template: &str, key: &str) -> Result<PathBuf, ResolveError> {
+        let was_naming_file = std::mem::replace(&mut self.is_naming_file, true);
+        let path = self.expand_path(template, key).await;
+        self.is_naming_file = was_naming_file;
+        path
+    }
+
     /// Reads a file with the daemon's rights. A sandboxed server that could replace the file would choose what is
     /// read, and through an `envFile` also the variables of commands that run outside its sandbox.
     async fn read_file(&self, path: PathBuf, key: &str) -> Result<String, String> {
@@ -425,11 +446,11 @@ impl Resolver<'_> {
                 ));
             }
         }
-        read_text_file(path, key).await
+        values::read_file(path, key).await
     }
 
     async fn read_env_file(&mut self, template: &str) -> Result<BTreeMap<String, String>, ResolveError> {
-        let path = self.expand_path(template, "envFile").await?;
+        let path = self.expand_file_name(template, "envFile").await?;
         let content = self.read_file(path.clone(), "envFile").await?;
         env_file::parse(&content).map_err(|line| {
             format!("cannot read its envFile {}: line {line} is not NAME=value", path.display()).into()
@@ -446,38 +467,6 @@ impl Resolver<'_> {
             is_confined: self.is_confined,
             ..Program::shell(command_line)
         };
-        let (mut child, stdin, stdout) = Child::spawn(program, COMMAND_STOP_TIMEOUT, self.run_marker, None)
-            .map_err(|cause| format!("could not be run: {cause}"))?;
-        drop(stdin);
-        child.tree.start_server().await.map_err(|ending| ending.to_string())?;
-        let read_output = async move {
-            let mut output = String::new();
-            stdout.take(MAX_VALUE_SIZE.0).read_to_string(&mut output).await.map(|_| output)
-        };
-        let (output, ending) = tokio::join!(read_output, child.tree.ended());
-        child.stop().await;
-        match ending {
-            Ending::Status(0) => {
-                output.map_err(|cause| format!("printed output that cannot be read as text: {cause}"))
-            }
-            ending => Err(format!("{ending}; run it in a shell to see why")),
-        }
+        values::read_output(program, self.run_marker).await
     }
-}
-
-fn unset_variable_error(name: &str, key: &str) -> ResolveError {
-    ResolveError {
-        cause: format!("needs the variable {name} for {}, and that is not set", text::printable_name(key)),
-        unset_variable: Some(name.to_owned()),
-    }
-}
-
-async fn read_text_file(path: PathBuf, key: &str) -> Result<String, String> {
-    let unreadable = format!("cannot read {} for {}", path.display(), text::printable_name(key));
-    let content =
-        blocking::always(move || crate::platform::files::read_bounded(&path, MAX_VALUE_SIZE.0)).await;
-    content
-        .map_err(|cause| cause.to_string())
-        .and_then(|bytes| document::text(&bytes))
-        .map_err(|cause| format!("{unreadable}: {cause}"))
 }

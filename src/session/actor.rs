@@ -46,6 +46,8 @@ struct Process {
     generation: Generation,
     /// Set once the process is ready.
     session: Option<Arc<ReadySession>>,
+    /// Whether a stored secret that the process may hold has changed since it was started.
+    has_outdated_secret: bool,
     _stop_on_drop: DropGuard,
 }
 
@@ -83,6 +85,8 @@ pub enum Request {
     Evict,
     /// The config may have changed.
     Reconcile,
+    /// A stored secret that the server takes has changed.
+    SecretChanged,
     Drain,
     /// The reply comes once the process is gone, and says whether there was a session.
     Stop(Ticket, oneshot::Sender<bool>),
@@ -143,6 +147,14 @@ impl Handler<Request> for SessionActor {
                 Event::Evict
             }
             Request::Reconcile => return self.reconcile(context),
+            Request::SecretChanged => {
+                if let Some(process) = &mut self.process {
+                    process.has_outdated_secret = true;
+                }
+                // The old value may explain the recent faults, so they are no reason to wait.
+                self.apply(Event::Reconfigured(self.server.supervision), context);
+                Event::Outdated
+            }
             Request::Drain => Event::Draining,
             Request::Stop(ticket, reply) => {
                 self.pending_stops.insert(ticket, reply);
@@ -380,11 +392,20 @@ impl SessionActor {
         };
         // The runner gets a task of its own, because the process must be cleaned up even if the actor dies.
         actix::spawn(runner::run(runner, self.shared.process_lock.clone()));
-        self.process = Some(Process { generation, session: None, _stop_on_drop: stop.drop_guard() });
+        self.process = Some(Process {
+            generation,
+            session: None,
+            has_outdated_secret: false,
+            _stop_on_drop: stop.drop_guard(),
+        });
     }
 
     fn end_process(&mut self, reason: StopReason) {
         let Some(process) = self.process.take() else { return };
+        let reason = match reason {
+            StopReason::Reconfigured if process.has_outdated_secret => StopReason::SecretChanged,
+            reason => reason,
+        };
         let server = self.server.log_name();
         self.deps.metrics.session_stopped(&self.server.name, reason.label());
         self.deps.savings.stopped(&self.server.name);

@@ -55,6 +55,9 @@ impl Refusal {
             Self::Failed { fault, retry_in } if fault.http_refusal.is_some() => {
                 HttpError::Throttled(*retry_in).explain(server.unqualified_name())
             }
+            Self::StartFailed(fault) if fault.lacks_secret => {
+                Code::StartFailed.error(format!("{name} did not start: it {}.", fault.cause))
+            }
             Self::StartFailed(fault) => {
                 let message = format!(
                     "{name} did not start: it {}. Fix that, then run: mcp-on-demand start {argument}",

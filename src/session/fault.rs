@@ -14,6 +14,8 @@ pub enum StopReason {
     Stopped,
     Restarted,
     Reconfigured,
+    /// A stored secret that the process was started with has changed.
+    SecretChanged,
     /// The process ran only to list its tools.
     Listed,
     Fault(Arc<Fault>),
@@ -36,6 +38,8 @@ pub struct Fault {
     pub sandbox_hints: Vec<SandboxHint>,
     /// Whether the sandbox could not be set up, which a restart would not fix.
     pub is_sandbox_refusal: bool,
+    /// Whether the server could not be given a stored secret, which a restart would not fix either.
+    pub lacks_secret: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -63,6 +67,7 @@ impl Fault {
             unset_variable: None,
             sandbox_hints: Vec::new(),
             is_sandbox_refusal: false,
+            lacks_secret: false,
         }
     }
 
@@ -72,7 +77,8 @@ impl Fault {
 
     /// Makes the fault for an entry that could not be resolved.
     pub fn from_resolving(error: ResolveError) -> Self {
-        Self { unset_variable: error.unset_variable, ..Self::start_failed(error.cause) }
+        let ResolveError { cause, unset_variable, lacks_secret } = error;
+        Self { unset_variable, lacks_secret, ..Self::start_failed(cause) }
     }
 
     /// Makes the fault for a start that failed with an HTTP error.
@@ -97,7 +103,7 @@ impl StopReason {
             Self::Evicted => "evicted",
             Self::Stopped => "requested",
             Self::Restarted => "restarted",
-            Self::Reconfigured => "reconfigured",
+            Self::Reconfigured | Self::SecretChanged => "reconfigured",
             Self::Listed => "listed",
             Self::Fault(fault) => fault.kind.into(),
         }
@@ -112,6 +118,7 @@ impl fmt::Display for StopReason {
             Self::Stopped => "was stopped on request",
             Self::Restarted => "was restarted on request",
             Self::Reconfigured => "was stopped because its definition changed",
+            Self::SecretChanged => "was stopped because one of its secrets changed",
             Self::Listed => "was stopped after listing its tools",
             Self::Fault(fault) => &fault.cause,
         })

@@ -99,6 +99,17 @@ impl Sessions {
         let _ = self.supervisor.send(Reconcile).await;
     }
 
+    /// Replaces the process of each session that `uses_secret` selects, once its calls in flight have ended. No call
+    /// that is made after this reaches the old process.
+    pub fn retire_for_secret(&self, uses_secret: impl Fn(&Server) -> bool) {
+        for entry in self.registry.entries() {
+            let server = entry.shared.status.lock().server.clone();
+            if uses_secret(&server) {
+                entry.actor.do_send(Request::SecretChanged);
+            }
+        }
+    }
+
     pub async fn statuses(&self) -> Vec<Status> {
         // Asking the supervisor lets the actors handle what they were sent before this.
         self.supervisor.send(Statuses).await.unwrap_or_else(|_| self.registry.statuses())

@@ -98,6 +98,11 @@ impl RefreshLimit {
 }
 
 impl ReadySession {
+    /// Returns the named caller whom the process was started for, if any.
+    pub fn caller(&self) -> Option<&str> {
+        self.server.tenant.caller.as_deref()
+    }
+
     /// Returns the tools, after listing them again if the server has announced a change or their `ttlMs` is over.
     pub async fn catalog(&self) -> Arc<Catalog> {
         self.renew_expired_catalog().await;

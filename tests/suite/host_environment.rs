@@ -146,7 +146,13 @@ fn a_host_is_told_how_to_forward_a_missing_variable() {
         let listed = gateway.call("search", json!({}));
         let passed_through = Host::connect(&sandbox, Some("s"), version, json!({}));
         for reply in [&called["result"], &listed["result"], &passed_through.handshake["error"]] {
-            for part in ["needs the variable API_TOKEN", WITHHELD, "mcp-on-demand connect HOST", "env_vars"] {
+            for part in [
+                "needs the variable API_TOKEN",
+                WITHHELD,
+                "secret set API_TOKEN",
+                "mcp-on-demand connect HOST",
+                "env_vars",
+            ] {
                 assert_contains(reply.to_string(), part);
             }
         }

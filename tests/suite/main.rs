@@ -12,6 +12,7 @@ mod audit_command;
 mod bad_input;
 mod batch_flow;
 mod caller_limits;
+mod caller_secrets;
 mod changing_tools;
 mod chaos;
 mod config;

@@ -37,7 +37,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
     let steps = r#"[{"tool":"echo"}]"#;
     // Each row has the lowest caller who is allowed, a command, and the API request that does the same.
     #[rustfmt::skip]
-    let matrix: [(&str, &[&str], Value); 33] = [
+    let matrix: [(&str, &[&str], Value); 34] = [
         ("viewer", &["servers"], bare("servers")),
         ("viewer", &["whoami"], bare("whoami")),
         ("viewer", &["list"], bare("list")),
@@ -57,6 +57,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
         ("first", &["resources", "s"], on_server("resources", "s")),
         ("first", &["prompts", "s"], on_server("prompts", "s")),
         ("first", &["read", "s", "note://none"], json!({"action": "read", "mcpName": "s", "uri": "note://none"})),
+        ("first", &["secret", "list"], bare("secret")),
         ("first", &["logs", "s"], on_server("logs", "s")),
         ("first", &["restart", "s"], on_server("restart", "s")),
         ("first", &["stop", "s"], on_server("stop", "s")),

@@ -33,6 +33,7 @@ fn a_mistake_in_a_sandbox_refuses_only_its_entry() {
         (json!({"sandbox": {"read": "/usr"}}), "sandbox.read: expected a list"),
         (json!({"sandbox": {"write": [""]}}), "is not a path"),
         (json!({"sandbox": {"read": ["${cmd:echo /}"]}}), "may not choose a grant"),
+        (json!({"sandbox": {"read": ["${secret:FOLDER}"]}}), "may not choose a grant"),
         (json!({"sandbox": {"network": ["two words"]}}), "sandbox.network"),
         (json!({"sandbox": {"network": {}}}), "sandbox.network: expected a list"),
         (json!({"sandbx": true}), "write sandbox"),

@@ -66,10 +66,10 @@ fn a_terminal_asks_and_a_secret_is_neither_shown_nor_written_to_the_config() {
 
     assert_reached(&sandbox, &server, "typed-${secret}");
     assert!(!std::fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap().contains("typed-"));
-    let folder = sandbox.home.join("secrets/s");
-    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+    sandbox.spawn(&["secret", "set", "s.mine"]).with_stdin("not typed at install").finish().ok();
+    assert_eq!(sandbox.run(&["secret", "list"]).ok().stdout, "s.mine: set\ns.token: set, for s\n");
     sandbox.run(&["remove", "s"]).ok();
-    assert!(!folder.exists());
+    assert_eq!(sandbox.run(&["secret", "list"]).ok().stdout, "s.mine: set\n");
 }
 
 #[test]

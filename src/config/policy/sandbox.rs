@@ -80,9 +80,11 @@ impl Sandbox {
         if path.trim().is_empty() || path.contains('\0') {
             return Err("is not a path".to_owned());
         }
-        let is_computed = |segment: &Segment| matches!(segment, Segment::File(_) | Segment::Command(_));
+        let is_computed = |segment: &Segment| {
+            matches!(segment, Segment::File(_) | Segment::Command(_) | Segment::Secret { .. })
+        };
         if template::segments(path).iter().any(is_computed) {
-            return Err("comes from a file or a command, which may not choose a grant".to_owned());
+            return Err("comes from a file, a command or a secret, which may not choose a grant".to_owned());
         }
         Ok(path.to_owned())
     }

@@ -8,6 +8,7 @@ use crate::util::{secrets, text};
 
 /// A required value that neither the file nor the command gives.
 pub struct Question {
+    pub name: String,
     /// The input's name, with its description and choices.
     pub label: String,
     pub is_secret: bool,
@@ -122,8 +123,13 @@ impl<'a> Values<'a> {
         let is_secret = input.is_secret || (default.is_none() && secrets::is_sensitive_name(name));
         let about = describe(input);
         let label = format!("{}{about}", text::printable_name(name));
-        let answer =
-            (self.ask)(&Question { label, is_secret, default: default.clone(), choices: input.choices() })?;
+        let answer = (self.ask)(&Question {
+            name: name.to_owned(),
+            label,
+            is_secret,
+            default: default.clone(),
+            choices: input.choices(),
+        })?;
         let answer = answer.or(default.map(Answer::Literal));
         let line = format!("{flag}{about}");
         if answer.is_none() && !self.missing.contains(&line) {

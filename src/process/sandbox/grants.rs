@@ -60,8 +60,8 @@ fn expand(
                 }
                 (None, _) => return Err(unset(&name)),
             },
-            Segment::File(_) | Segment::Command(_) => {
-                return Err("a file or a command may not choose a grant".to_owned());
+            Segment::File(_) | Segment::Command(_) | Segment::Secret { .. } => {
+                return Err("a file, a command or a secret may not choose a grant".to_owned());
             }
         }
     }

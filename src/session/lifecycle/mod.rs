@@ -281,7 +281,7 @@ impl Lifecycle {
             (_, Some(before_listing)) => before_listing,
             // Only the user can fix this, so their next call starts the server without backoff.
             (Some(_), None) => Down::Dormant,
-            (None, None) if fault.is_sandbox_refusal => Down::Dormant,
+            (None, None) if fault.is_sandbox_refusal || fault.lacks_secret => Down::Dormant,
             (None, None) => {
                 self.unstable_runs = self.unstable_runs.saturating_add(1);
                 self.back_off_or_fail(fault, random)

@@ -13,6 +13,8 @@ use crate::util::sync::Mutex;
 
 pub struct CredentialsFile {
     pub path: PathBuf,
+    /// The name of the server that the login is for.
+    server: String,
     pending_writes: PendingWrites,
     /// This lock is held during I/O, so the serving thread must never take it.
     state: Arc<Mutex<State>>,
@@ -29,8 +31,8 @@ struct State {
 }
 
 impl CredentialsFile {
-    pub fn new(path: PathBuf, pending_writes: PendingWrites) -> Self {
-        Self { path, pending_writes, state: Arc::default(), is_abandoned: Arc::default() }
+    pub fn new(path: PathBuf, server: String, pending_writes: PendingWrites) -> Self {
+        Self { path, server, pending_writes, state: Arc::default(), is_abandoned: Arc::default() }
     }
 
     /// Reads the file if another process has changed or deleted it. Returns `None` if none has.
@@ -49,7 +51,8 @@ impl CredentialsFile {
     }
 
     /// Writes `record`. If that fails, it is written later, unless the file has been deleted or replaced by then.
-    pub async fn save(&self, record: Record) -> io::Result<()> {
+    pub async fn save(&self, mut record: Record) -> io::Result<()> {
+        record.server = Some(self.server.clone());
         self.with_state(|_, state| state.unsaved = Some(record)).await;
         let (path, state) = (self.path.clone(), self.state.clone());
         let is_abandoned = self.is_abandoned.clone();

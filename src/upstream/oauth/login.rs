@@ -84,7 +84,11 @@ impl Logins {
         }
         let login = Arc::new(Login {
             server: server.name.clone(),
-            file: CredentialsFile::new(self.home.credentials(&name), self.pending_writes.clone()),
+            file: CredentialsFile::new(
+                self.home.credentials(&name),
+                server.name.clone(),
+                self.pending_writes.clone(),
+            ),
             is_file_checked: AtomicBool::new(false),
             credentials: Arc::default(),
             challenge: Mutex::default(),

@@ -23,6 +23,8 @@ const RENEWAL_MARGIN: u64 = 30;
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     version: u32,
+    /// The name of the server, by which `remove` finds the login. A login that an older release stored lacks this.
+    pub server: Option<String>,
     /// The server's address at the time of the login. The tokens go to no other, even if the entry is edited.
     resource: String,
     pub issuer: String,
@@ -83,6 +85,7 @@ impl Record {
     pub fn new(url: &Url, issuer: String, client_id: String, access: IssuerAccess, tokens: Tokens) -> Self {
         Self {
             version: FORMAT_VERSION,
+            server: None,
             resource: resource(url),
             issuer,
             challenge: None,

@@ -11,4 +11,5 @@ mod properties;
 mod redact;
 
 pub use collect::is_sensitive_name;
+pub use patterns::MIN_SECRET_LENGTH;
 pub use redact::{MASK, Secrets};

@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 
 /// Shorter values are not redacted: that would garble ordinary text, and the garbled places would reveal the
 /// value.
-const MIN_SECRET_LENGTH: usize = 4;
+pub const MIN_SECRET_LENGTH: usize = 4;
 /// A value of this length is unlikely to occur by chance.
 const MIN_DISTINCTIVE_LENGTH: usize = 8;
 /// A value of at most this many letters, and no other characters, may be an ordinary word.

@@ -58,6 +58,8 @@ class SharedDaemon(UnitFileTest):
             "runAs": "mcp-tracker",
             "env": {"KEY": secret},
         }
+        own_key = f"${{secret:TRACKER_TOKEN:-{secret}}}"
+        servers["own-key"] = SHELL_SERVER | {"env": {"KEY": own_key}}
         servers["sandboxed"] = SHELL_SERVER | {"sandbox": True}
         cls.write(f"{CONFIG}/mcp-configs.json", json.dumps(servers))
 
@@ -128,6 +130,13 @@ class SharedDaemon(UnitFileTest):
             self.run_as_server("id -un; echo $KEY", "apart").split(),
             ["mcp-tracker", "a-tracker-secret"],
         )
+
+    def test_a_caller_replaces_the_teams_key_with_their_own(self):
+        (set_secret,) = guide_blocks("Let callers bring their own keys")
+        self.sh(f"cat | {set_secret}", CALLER, stdin="a-key-of-my-own\n")
+        self.assertEqual(self.run_as_server("echo $KEY", "own-key"), "a-key-of-my-own")
+        of_admin = self.sh(self.call_command("echo $KEY", "own-key"), ADMIN)
+        self.assertIn("a-tracker-secret", of_admin)
 
     def test_users_who_are_not_listed_have_no_rights(self):
         self.assertEqual(self.try_sh(ECHO, UNLISTED).returncode, EXIT_DENIED)

@@ -42,6 +42,7 @@ NOT_RUN = {
     ("team.md", "usermod"): DEPLOY,
     ("team.md", "/dev/stdin"): DEPLOY,
     ("team.md", "useradd"): DEPLOY,
+    ("team.md", "secret set"): DEPLOY,
     ("team.md", "openssl req"): DEPLOY,
     ("team.md", "allowed_hosts"): DEPLOY,
     ("team.md", "token create"): DEPLOY,

@@ -322,3 +322,45 @@ fn on_a_shared_daemon_a_login_serves_only_its_caller() {
     team.member("admin").run(&["call", "r", "echo"]).fails(6, "login r");
     first.sandbox.run(&["restart", "r"]).ok();
 }
+
+#[test]
+fn remove_deletes_every_callers_login_to_that_server_and_no_other() {
+    let setup = Setup::new();
+    let sandbox = &setup.sandbox;
+    sandbox.configure(json!({"r": {"url": setup.mock.url()}, "ra": {"url": setup.mock.url()}}));
+    let files = || -> Vec<_> {
+        let entries = std::fs::read_dir(sandbox.home.join("credentials")).unwrap();
+        entries.map(|entry| entry.unwrap().path()).collect()
+    };
+    let log_in_as = |caller: &str, server: &str| {
+        let token = sandbox.run(&["token", "create", caller]).ok().stdout;
+        let bearer = format!("Bearer {}", token.trim());
+        let login = |mut request: Value| {
+            request["action"] = json!("login");
+            request["mcpName"] = json!(server);
+            let (_, reply) = sandbox.post_raw(&[("authorization", &bearer)], request.to_string());
+            serde_json::from_str::<Value>(&reply).unwrap()
+        };
+        let begun = login(json!({}));
+        let finished = login(json!({"redirect": redirect_of(begun["authorizationUrl"].as_str().unwrap())}));
+        assert_eq!(finished["success"], true, "{finished}");
+    };
+    // An earlier release did not name the server in a login's file.
+    log_in_as("na", "ra");
+    let of_other_server = files();
+    log_in_as("ana", "r");
+    log_in_as("Still.Known", "r");
+    for file in files() {
+        let mut record: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        assert!(record.as_object_mut().unwrap().remove("server").is_some());
+        std::fs::write(file, record.to_string()).unwrap();
+    }
+    log_in_as("Has.Left", "r");
+    setup.log_in(&[]);
+    for caller in ["ana", "Has.Left"] {
+        sandbox.run(&["token", "revoke", caller]).ok();
+    }
+
+    assert_contains(sandbox.run(&["remove", "r"]).ok().stdout, "deleted 4 logins");
+    assert_eq!(files(), of_other_server);
+}

@@ -9,7 +9,12 @@ use crate::support::*;
 const STATE: &str = "work/tools/state";
 
 pub fn check(cell: &Cell) {
-    cell.create(&["work/report", "work/tools/other", "keys/known_hosts"]);
+    cell.create(&[
+        "work/report",
+        "work/tools/other",
+        "keys/known_hosts",
+        "work/tools/state/secrets/owner.json",
+    ]);
     sockets_are_out_of_reach(cell, "plain");
     a_grant_of_a_hidden_path_is_refused(cell);
 
@@ -25,7 +30,7 @@ pub fn check(cell: &Cell) {
         for name in ["work/report", "work/tools/other", "keys/known_hosts"] {
             cell.returns(server, "read", json!({"path": cell.path(name)}), name);
         }
-        for name in ["token", "mcp-configs.json"] {
+        for name in ["token", "mcp-configs.json", "secrets/owner.json"] {
             cell.denies(server, "read", json!({"path": cell.path(&format!("{STATE}/{name}"))}));
         }
         sockets_are_out_of_reach(cell, server);

@@ -275,7 +275,9 @@ impl Model {
 
     fn observe_terminate(&mut self, reason: &StopReason) {
         match reason {
-            StopReason::Reconfigured => assert!(self.must_retire(), "a config change cut a call"),
+            StopReason::Reconfigured | StopReason::SecretChanged => {
+                assert!(self.must_retire(), "a config change cut a call")
+            }
             StopReason::Idle => {
                 assert!(self.is_idle(), "an idle stop cut a call, or came early");
                 self.reset_backoff();
