@@ -14,7 +14,7 @@
 //! | `config`, `demo` | Settings, server definitions, dialects and trust; the built-in server |
 //! | `auth`, `hosts` | Principals' tokens, the table of roles, and quotas; connecting hosts by editing their configs |
 //! | `packages` | Servers installed from npm and PyPI, and their lock file |
-//! | `telemetry`, `client` | Metrics, the audit log, logs and token savings; the CLI's connection to the daemon |
+//! | `telemetry`, `client` | Metrics, the audit log, logs, traces and token savings; the CLI's connection to the daemon |
 //! | `process` | What a server is started with, its stderr and its resource usage |
 //! | `catalog`, `schema`, `jq` | Cached tool lists and search; typing arguments; filters, in a helper process |
 //! | `render`, `upstream` | Compact text for tools and results, and the result store; the MCP client |

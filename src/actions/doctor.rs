@@ -37,6 +37,7 @@ pub async fn doctor(context: &ActionContext, only: Option<&str>) -> Result<Respo
     checks.extend(checking.buffered(CONCURRENT_STARTS).concat().await);
     if only.is_none() {
         checks.extend(check_workflows(context).await);
+        checks.extend(check_traces(context));
     }
     Ok(Check::report(&checks, context.format))
 }
@@ -57,6 +58,17 @@ async fn check_workflows(context: &ActionContext) -> Vec<Check> {
             Ok(()) => Check::ok(&subject, text::count(workflow.batch.steps.len(), "step")),
             Err(error) => Check::fail(&subject, error.message),
         });
+    }
+    checks
+}
+
+fn check_traces(context: &ActionContext) -> Vec<Check> {
+    let tracer = &context.shared().tracer;
+    let mut checks: Vec<_> = tracer.problems().iter().map(|problem| Check::warn("traces", problem)).collect();
+    if let Some(failure) = tracer.export_failure() {
+        checks.push(Check::warn("traces", failure));
+    } else if let Some(collector) = tracer.collector() {
+        checks.push(Check::ok("traces", format!("go to {collector}")));
     }
     checks
 }

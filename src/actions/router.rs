@@ -394,6 +394,10 @@ impl ActionRouter {
         &self.daemon.deps.settings
     }
 
+    pub fn is_tracing(&self) -> bool {
+        self.daemon.deps.shared.tracer.is_on()
+    }
+
     /// Once this fires, no action is accepted, and the daemon drains and exits.
     pub fn shutdown(&self) -> &CancellationToken {
         &self.daemon.shutdown

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
@@ -14,10 +14,11 @@ use super::{batch_errors, shaping};
 use crate::api::{Batch, BatchStep, CallOptions, Error, Step, WORKFLOWS};
 use crate::call::{
     BatchResults, CallContext, CallError, CallOutcome, CallRequest, CallResult, Method, find_tool, pipeline,
-    policy,
+    policy, spans,
 };
 use crate::config::workflow::Workflow;
 use crate::jobs::{CallIdentity, Describe, Work};
+use crate::telemetry::traces::Span;
 use crate::util::json::JsonText;
 use crate::util::text;
 use crate::workflow::{self, RunStore, WorkflowOrigin, batch, output};
@@ -91,11 +92,14 @@ impl CallTarget {
         async move {
             match &*self {
                 Self::Single(request) => pipeline::run(&context, request).await.map(Some),
-                Self::Batch(batch, reply) => Box::pin(run_batch(&context, &daemon.runs, batch, reply)).await,
+                Self::Batch(batch, reply) => {
+                    let run = Box::pin(run_batch(&context, &daemon.runs, batch, reply));
+                    spans::of_batch(&context, None, run).await
+                }
                 Self::Workflow(workflow, request) => {
-                    Box::pin(workflow::run(&context, &daemon.home, &daemon.runs, workflow, request))
-                        .await
-                        .map(Some)
+                    let run =
+                        Box::pin(workflow::run(&context, &daemon.home, &daemon.runs, workflow, request));
+                    spans::of_batch(&context, Some(&request.name), run.map_ok(Some)).await
                 }
             }
         }
@@ -236,7 +240,8 @@ async fn check_single(context: &CallContext, request: &CallRequest) -> Result<bo
         policy::decide(&context.caller, &server, request.tool(), Some(&current))?;
         find_tool(&server, &catalogs.visible(&server, current), &request.name)?;
     }
-    policy::check(context, &server, request).await
+    // The call's span begins only in its job, so a confirmation here has no span.
+    policy::check(context, &server, request, &Span::default()).await
 }
 
 async fn explain(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::outcome::{BatchResults, CallError, CallOutcome, CallResult};
 use crate::api::{Code, Delivery};
+use crate::protocol::trace_context::TraceContext;
 use crate::util::secrets::Secrets;
 
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub struct History {
     /// The server that asked the latest question.
     pub asking_server: RefCell<String>,
     pub batch: RefCell<Option<BatchResults>>,
+    /// The span of the batch or workflow, which is the parent of its calls' spans.
+    pub batch_span: RefCell<Option<TraceContext>>,
     /// The code of the latest call's error, which that call's observer has recorded.
     pub recorded_error: Cell<Option<Code>>,
     /// The secrets of the process that the latest call was given, until that call's observer takes them.

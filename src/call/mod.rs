@@ -23,6 +23,7 @@ mod redaction;
 mod request;
 mod round_trips;
 mod send;
+pub mod spans;
 mod task;
 mod url_elicitation;
 mod verify;

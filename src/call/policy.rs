@@ -7,10 +7,12 @@ use super::context::CallContext;
 use super::outcome::CallError;
 use super::peer::Confirmation;
 use super::request::{CallRequest, RequestContext};
+use super::spans;
 use crate::api::{Code, Error};
 use crate::catalog::{Catalog, Tool};
 use crate::config::{PolicyDecision, Server};
 use crate::protocol::apps;
+use crate::telemetry::traces::Span;
 use crate::util::json::{self, JsonText};
 use crate::util::{blocking, clock, text};
 
@@ -122,10 +124,15 @@ async fn decide_by_cache(
 }
 
 /// Decides early, and asks for a confirmation if one is needed. Returns whether the call is now confirmed.
-pub async fn check(context: &CallContext, server: &Server, request: &CallRequest) -> Result<bool, CallError> {
+pub async fn check(
+    context: &CallContext,
+    server: &Server,
+    request: &CallRequest,
+    span: &Span,
+) -> Result<bool, CallError> {
     let requirement = decide_early(context, server, request.tool()).await?;
     if requirement == Requirement::Confirmation {
-        confirm(context, server, request).await?;
+        confirm(context, server, request, span).await?;
         return Ok(true);
     }
     Ok(context.caller.is_confirmed)
@@ -143,7 +150,12 @@ pub async fn check_ahead(context: &CallContext, server: &Server, tool: &str) -> 
 }
 
 /// Succeeds only if the user says yes. Preset answers do not count, because they are meant for the server.
-pub async fn confirm(context: &CallContext, server: &Server, request: &CallRequest) -> Result<(), CallError> {
+pub async fn confirm(
+    context: &CallContext,
+    server: &Server,
+    request: &CallRequest,
+    span: &Span,
+) -> Result<(), CallError> {
     if context.caller.is_confirmed {
         return Ok(());
     }
@@ -160,7 +172,10 @@ pub async fn confirm(context: &CallContext, server: &Server, request: &CallReque
     let shown = blocking::if_large(arguments.size(), move || preview(&arguments.as_written())).await;
     let message = format!("Call {call}?{shown}");
     let _open_question = context.deps.shared.metrics.question_opened(&server.name);
-    match clock::timeout(context.deps.settings.answer_timeout.0, peer.confirm(&message)).await {
+    let mut waiting = spans::start_confirmation(context, span);
+    let answer = clock::timeout(context.deps.settings.answer_timeout.0, peer.confirm(&message)).await;
+    waiting.end();
+    match answer {
         Some(Confirmation::Yes) => Ok(()),
         Some(Confirmation::No) => {
             Err(Code::Denied.error(format!("The user declined {call}. It was not called.")).into())

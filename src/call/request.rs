@@ -13,6 +13,7 @@ use crate::api::{Assigned, Assignment, CallOptions, Principal, Step};
 use crate::auth::Permission;
 use crate::config::{Surroundings, Tenant};
 use crate::protocol::Level;
+use crate::protocol::trace_context::TraceContext;
 use crate::util::budget::Reservation;
 use crate::util::json::{self, JsonText};
 
@@ -50,6 +51,8 @@ pub struct RequestContext {
     pub cancel: Option<CancellationToken>,
     /// Counts a large request toward `max_request_memory` for as long as its work lasts, also as a job.
     pub body_reservation: Option<Rc<Reservation>>,
+    /// The span that the caller named as the parent of this request. It is read only while tracing is on.
+    pub trace_parent: Option<Rc<TraceContext>>,
     /// Set only in pass-through.
     pub host_request: Option<Rc<HostRequest>>,
 }
@@ -88,6 +91,7 @@ impl RequestContext {
             cancel: None,
             surroundings: None,
             body_reservation: None,
+            trace_parent: None,
             host_request: None,
         }
     }

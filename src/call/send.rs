@@ -9,6 +9,7 @@ use super::denials::SandboxedCall;
 use super::elicitation::Elicitor;
 use super::outcome::{CallError, CallResult};
 use super::request::{CallRequest, HostRequest, Method};
+use super::spans::ClientSpan;
 use super::verify::VerifiedCall;
 use super::{arguments, lease, redaction, round_trips, task, url_elicitation};
 use crate::api::{Code, Delivery, Error};
@@ -17,6 +18,7 @@ use crate::config::Server;
 use crate::protocol::task::Task;
 use crate::protocol::{HEADER_MISMATCH, INVALID_PARAMS, Level, ProtocolFamily, apps};
 use crate::session::{Lease, ReadySession};
+use crate::telemetry::traces::Span;
 use crate::upstream::{NotificationSink, RequestError, RequestNotification, RequestOptions, Requester};
 use crate::util::json::JsonText;
 use crate::util::sync::Mutex;
@@ -36,12 +38,14 @@ pub async fn send(
     server: &Server,
     lease: &Lease,
     call: VerifiedCall,
+    call_span: &Span,
 ) -> Result<SendResult, CallError> {
     let (history, session) = (&context.history, lease.session());
     history.delivery.set(Delivery::MaybeRan);
     let sandboxed = SandboxedCall::begin(server, lease);
     let elicitor = Elicitor::new(context, request, server, lease);
-    let reply = request_with_options(context, request, server, lease, &call, &elicitor).await;
+    let span = ClientSpan::start(context, call_span, request, server, session);
+    let reply = request_with_options(context, request, server, lease, &call, &elicitor, &span).await;
     let reply = match reply {
         Ok(Some(json)) => {
             parse_result(redaction::redact_result(context, server, session, json).await).await.map(Some)
@@ -49,6 +53,7 @@ pub async fn send(
         Ok(None) => Ok(None),
         Err(error) => Err(error),
     };
+    span.end(&reply);
     let delivery = match &reply {
         Ok(Some(_)) => Delivery::Ran,
         Ok(None) => Delivery::MaybeRan,
@@ -98,23 +103,31 @@ async fn request_with_options(
     lease: &Lease,
     call: &VerifiedCall,
     elicitor: &Elicitor<'_>,
+    span: &ClientSpan,
 ) -> Result<Option<JsonText>, RequestError> {
     let host = context.caller.host_request.as_deref();
     // A host cannot override roots that the config sets.
     let host_may_set_roots = server.launch.roots.is_none();
     let has_roots = host_may_set_roots && host.is_some_and(|host| host.capabilities["roots"].is_object());
     let host_round_trip = host.and_then(|host| host.round_trip.as_ref()).filter(|_| host_may_set_roots);
-    let meta = match host {
+    let mut meta = match host {
         Some(host) => pass_through_meta(host, lease.session(), has_roots, host_round_trip.is_none()),
         None => Map::new(),
     };
+    span.write_to_meta(&mut meta);
 
     let for_notices = Arc::new(Mutex::new(Vec::new()));
     let sink = notification_sink(context, for_notices.clone());
     let requester = Requester { requester_id: context.requester_id, notify: sink, has_roots };
     let definition = call.definition(request);
     let tool = definition.filter(|_| request.method == Method::CallTool).map(|tool| tool.json);
-    let options = RequestOptions { requester: &requester, handler: elicitor, tool, meta: &meta };
+    let options = RequestOptions {
+        requester: &requester,
+        handler: elicitor,
+        tool,
+        meta: &meta,
+        first_id: &span.request_id,
+    };
 
     let method = request.method.name();
     let session = lease.session();

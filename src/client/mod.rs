@@ -10,6 +10,7 @@ mod reply;
 pub mod shutdown;
 mod stream;
 mod timeout;
+mod trace_parent;
 
 use std::convert::Infallible;
 use std::io::{self, BufRead};
@@ -63,7 +64,7 @@ impl Client {
         // The daemon answers these two at once. Any other action has deadlines of its own in the daemon.
         let is_immediate = matches!(request.action, Action::Status | Action::Shutdown);
         let time_limit = is_immediate.then(|| timeout::client_timeout(&self.settings));
-        let headers = version_header();
+        let headers = version_header() + &trace_parent::headers();
         let body = encode(request);
         self.with_autostart(may_have_effects, || self.exchange(&body, &headers, time_limit, &mut on_event))
     }

@@ -59,6 +59,7 @@ pub struct Settings {
     pub stall_timeout: Period,
     pub log_level: LogLevel,
     pub log_max_size: Size,
+    pub otlp_endpoint: Option<String>,
     pub listing_wait: Period,
     pub embedding_timeout: Period,
     pub embedding_idle_timeout: Period,
@@ -124,6 +125,7 @@ impl Default for Settings {
             stall_timeout: Period(Duration::from_secs(30)),
             log_level: LogLevel::Info,
             log_max_size: Size::mebibytes(2),
+            otlp_endpoint: None,
             listing_wait: Period(Duration::from_secs(10)),
             embedding_timeout: Period(Duration::from_secs(2)),
             embedding_idle_timeout: Period(Duration::from_mins(5)),
@@ -243,6 +245,11 @@ impl Settings {
         }
         if self.shared && self.trust_loopback {
             return Err("trust_loopback makes a caller the owner, and a shared daemon has none".to_owned());
+        }
+        let is_http =
+            |text: &str| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        if !self.otlp_endpoint.as_deref().is_none_or(is_http) {
+            return Err("otlp_endpoint is not a URL such as http://localhost:4318".to_owned());
         }
         self.callers.iter().try_for_each(Grant::check).map_err(|why| format!("callers: {why}"))
     }

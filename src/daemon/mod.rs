@@ -4,6 +4,7 @@ mod claim;
 mod port;
 mod runtime;
 mod shared;
+mod traces;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -132,7 +133,8 @@ async fn serve(
     actix::spawn(runtime::maintain(services.metrics.clone()));
     actix::spawn(service::report_health());
     if mode == Mode::Background {
-        report_start(Response { notices: port_notice.into_iter().collect(), ..Response::default() });
+        let notices = port_notice.into_iter().chain(services.tracer.problems().iter().cloned()).collect();
+        report_start(Response { notices, ..Response::default() });
     }
 
     tokio::select! {
@@ -157,7 +159,7 @@ async fn serve(
     connections.close();
     let last_work = async { tokio::join!(connections.wait(), router.drained(), sweep) };
     let _ = tokio::time::timeout(FLUSH_TIMEOUT, last_work).await;
-    save_pending_writes(&services.pending_writes).await;
+    tokio::join!(save_pending_writes(&services.pending_writes), services.tracer.flush());
     claim.remove_session_file();
     tracing::info!("stopped");
     tokio::join!(services.logs.flush(), services.audit.flush());
@@ -197,6 +199,7 @@ fn start_shared_services(
     Ok(Arc::new(SessionDeps {
         servers: Arc::new(Mutex::new(ServerStore::new(home, settings))),
         logs: Logs::start(home, settings, mode == Mode::Foreground).map_err(cannot_start)?,
+        tracer: traces::start(settings, metrics.clone()),
         catalogs: Catalogs::new(home, savings.clone(), pending_writes.clone(), screen),
         hubs: SubscriptionHubs::default(),
         port,

@@ -8,6 +8,7 @@ mod list;
 pub mod message;
 mod notification;
 pub mod task;
+pub mod trace_context;
 
 pub use error::{
     HEADER_MISMATCH, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY,

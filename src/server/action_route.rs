@@ -52,7 +52,9 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
 
     let (events, event_queue) = request.stream.then(|| mpsc::channel(EVENT_QUEUE)).unzip();
     let peer = state.router.api_peer(&principal, events, request.interactive);
-    let context = RequestContext { body_reservation, ..request_context(principal, &mut request) };
+    let trace_parent = intake::trace_parent(&state, &http);
+    let context =
+        RequestContext { body_reservation, trace_parent, ..request_context(principal, &mut request) };
     let Some(event_queue) = event_queue else {
         let _busy = busy;
         let reply =

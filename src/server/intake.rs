@@ -14,6 +14,7 @@ use super::stall::{Activity, Busy};
 use super::state::{ServerState, State};
 use crate::api::{self, Error, Principal};
 use crate::call::Frontend;
+use crate::protocol::trace_context::{TRACEPARENT, TRACESTATE, TraceContext};
 use crate::session;
 use crate::telemetry::metrics::Refusal;
 
@@ -46,6 +47,19 @@ pub async fn accept(
 
 pub fn source(http: &HttpRequest) -> ConnectionSource {
     http.conn_data().copied().unwrap_or(ConnectionSource::Local(None))
+}
+
+/// Reads the caller's span from the headers, if tracing is on. Two `traceparent` headers count as a malformed one.
+pub fn trace_parent(state: &ServerState, http: &HttpRequest) -> Option<Rc<TraceContext>> {
+    if !state.router.is_tracing() {
+        return None;
+    }
+    let mut parents = http.headers().get_all(TRACEPARENT);
+    let (Some(parent), None) = (parents.next(), parents.next()) else { return None };
+    let states: Option<Vec<_>> =
+        http.headers().get_all(TRACESTATE).map(|value| value.to_str().ok()).collect();
+    let tracestate = states.map(|states| states.join(","));
+    TraceContext::parse(parent.to_str().ok()?, tracestate.as_deref()).map(Rc::new)
 }
 
 /// Records a request that never became an action.

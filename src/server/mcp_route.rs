@@ -42,6 +42,7 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
         return refusal;
     }
     let mut meta = http_meta(&http, principal.clone());
+    meta.context.trace_parent = intake::trace_parent(&state, &http);
     let reject = |status, refusal, error| {
         intake::record_rejection(&state, http.path(), Some(&principal), refusal);
         McpResponse::error(status, None, error)

@@ -13,6 +13,7 @@ use crate::telemetry::audit::Audit;
 use crate::telemetry::logs::Logs;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::savings::TokenSavings;
+use crate::telemetry::traces::Tracer;
 use crate::upstream::oauth::Logins;
 use crate::util::pending_writes::PendingWrites;
 use crate::util::sync::Mutex;
@@ -21,6 +22,7 @@ pub struct SessionDeps {
     pub servers: Arc<Mutex<ServerStore>>,
     pub metrics: Arc<Metrics>,
     pub logs: Logs,
+    pub tracer: Tracer,
     pub savings: TokenSavings,
     pub catalogs: Catalogs,
     pub logins: Logins,

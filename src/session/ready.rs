@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{SetOnce, watch};
 
@@ -39,6 +39,8 @@ pub struct ReadySession {
     pub handshake: Handshake,
     /// How long the start took.
     pub start_time: Duration,
+    /// When the start ended, for traces.
+    pub ready_at: SystemTime,
     /// Warnings about the server's definition, for its first caller.
     pub warnings: Vec<String>,
     /// Things that might have kept the server from starting, for `doctor`.

@@ -1,6 +1,7 @@
-//! What the daemon records about its own work: metrics, the audit log, logs and token savings.
+//! What the daemon records about its own work: metrics, the audit log, logs, traces and token savings.
 
 pub mod audit;
 pub mod logs;
 pub mod metrics;
 pub mod savings;
+pub mod traces;

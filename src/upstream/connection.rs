@@ -46,6 +46,8 @@ pub struct RequestOptions<'a> {
     pub tool: Option<&'a str>,
     /// Members for the request's `_meta`. They replace the connection's own members of the same name.
     pub meta: &'a serde_json::Map<String, Value>,
+    /// Receives the JSON-RPC id of the first request that is sent with these options.
+    pub first_id: &'a OnceLock<i64>,
 }
 
 pub struct ConnectOptions {
@@ -200,6 +202,9 @@ impl Connection {
             task::declare_for(method, capabilities);
         }
         let handle = rmcp_adapter::send_request(&self.service, method, &request, meta).await?;
+        if let (Some(options), RequestId::Number(id)) = (options, &handle.id) {
+            options.first_id.get_or_init(|| *id);
+        }
         let mut cancel_on_drop =
             CancelOnDrop { state: &self.state, request: &request, began: Instant::now(), handle: None };
         let handle = cancel_on_drop.handle.insert(handle);

@@ -1,4 +1,4 @@
-//! Builds the HTTP client for a remote server and its OAuth issuer, and the one for downloads.
+//! Builds the HTTP client for a remote server and its OAuth issuer, and those for downloads and for traces.
 //!
 //! Proxies and certificates come from the variables of the command that started the session, and not from the
 //! daemon's own environment. Every error here continues a sentence that begins with the server's name.
@@ -46,6 +46,14 @@ pub async fn download_client(variables: BTreeMap<String, String>) -> Result<Clie
         builder.redirect(redirect::Policy::limited(MAX_REDIRECTS)).read_timeout(DOWNLOAD_STALL_TIMEOUT)
     };
     build_with(variables, None, adjust).await
+}
+
+/// Builds the client that posts traces. Its headers may be secrets, so it follows no redirect to another origin.
+pub async fn collector_client(
+    variables: BTreeMap<String, String>,
+    ca_file: Option<PathBuf>,
+) -> Result<Client, String> {
+    build_with(variables, ca_file, |builder| builder).await
 }
 
 async fn build_with(

@@ -32,7 +32,7 @@ pub use connection::{ConnectOptions, Connection, RequestOptions};
 pub use error::{DisconnectReason, HttpError, RequestError, root_cause};
 pub use handshake::{Handshake, handshake};
 pub use http::HttpTarget;
-pub use http_client::download_client;
+pub use http_client::{collector_client, download_client};
 pub use listing::{Listed, list};
 pub use negotiation::{Agreement, Negotiation, Offer};
 pub use question::ServerRequestHandler;

@@ -87,6 +87,7 @@ mod status_page;
 mod support;
 mod tasks;
 mod timeouts;
+mod traces;
 mod translation;
 mod unwritable_state;
 mod url_required;

@@ -19,6 +19,7 @@ use crate::actions::ActionRouter;
 use crate::api::SESSION_HEADER;
 use crate::call::{ClientPeer, RequestContext};
 use crate::protocol::message::{self, Message, Params, RpcRequest, reserved};
+use crate::protocol::trace_context::TraceContext;
 use crate::protocol::{INVALID_PARAMS, RpcError, headers};
 use crate::util::json::JsonText;
 
@@ -211,6 +212,12 @@ async fn route(
     mut context: RequestContext,
     peer: Rc<dyn ClientPeer>,
 ) -> RpcResult {
+    // A message's own parent overrides that of the HTTP request which carried it.
+    if router.is_tracing()
+        && let Some(parent) = TraceContext::from_meta(&request.meta)
+    {
+        context.trace_parent = Some(Rc::new(parent));
+    }
     match (request.method.as_str(), &session.server) {
         (method, _) if session.is_modern && era::is_legacy_method(method) => {
             Err(message::unknown_method(method))

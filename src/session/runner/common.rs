@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use actix::{Message, WeakRecipient};
 use tokio_util::sync::CancellationToken;
@@ -137,6 +137,7 @@ impl Runner {
             connection: connection.clone(),
             handshake,
             start_time: startup.began.elapsed(),
+            ready_at: SystemTime::now(),
             warnings: startup.warnings.clone(),
             hints: startup.hints.clone(),
             sandbox: startup.sandbox.clone(),

@@ -210,6 +210,10 @@ impl Metrics {
         self.series.audit_lines_lost.inc_by(count);
     }
 
+    pub fn count_lost_spans(&self, count: u64) {
+        self.series.spans_lost.inc_by(count);
+    }
+
     pub fn record_event_loop_lag(&self, lag: Duration) {
         self.series.event_loop_lag.observe(lag.as_secs_f64());
     }

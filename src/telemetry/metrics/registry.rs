@@ -21,6 +21,7 @@ pub struct Series {
     pub config_errors: IntGauge,
     pub jobs_running: IntGauge,
     pub audit_lines_lost: IntCounter,
+    pub spans_lost: IntCounter,
     pub event_loop_lag: Histogram,
     pub refusals: IntCounterVec,
     pub calls: IntCounterVec,
@@ -62,6 +63,7 @@ impl Series {
         let build = gauge("build_info", &["version"], "Always 1; the label is the running version.")?;
         build.with_label_values(&[crate::api::version()]).set(1);
         let lost = opts("audit_lines_lost_total", "Lines that did not reach the audit log.");
+        let spans_lost = opts("spans_lost_total", "Spans that did not reach the collector of traces.");
         let cpu = opts("session_cpu_seconds_total", "CPU time of a server's process trees.");
         let lag = opts("event_loop_lag_seconds", "How long a task had to wait for the thread that serves all calls.");
         Ok(Self {
@@ -70,6 +72,7 @@ impl Series {
                  as a whole, and each broken entry.")?,
             jobs_running: plain_gauge("jobs_running", "Detached calls in progress.")?,
             audit_lines_lost: register(&registry, IntCounter::with_opts(lost)?)?,
+            spans_lost: register(&registry, IntCounter::with_opts(spans_lost)?)?,
             refusals: counter("refusals_total", &["reason"], "Rejected requests, by reason.")?,
             calls: counter("calls_total", &["server", "tool", "outcome"], "Tool calls by how they ended.")?,
             call_duration: histogram("call_duration_seconds", &["server", "tool"], &CALL_BUCKETS,

@@ -18,6 +18,8 @@ pub struct HttpRequest {
     /// The headers, with their names in lower case.
     pub headers: HashMap<String, String>,
     pub body: String,
+    /// The body as it was sent, which need not be text.
+    pub bytes: Vec<u8>,
 }
 
 impl HttpRequest {
@@ -172,8 +174,10 @@ fn read_request(stream: &mut impl Read) -> Option<HttpRequest> {
     let headers: HashMap<_, _> =
         headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
     let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
-    let body = std::io::read_to_string(stream.take(length)).ok()?;
-    Some(HttpRequest { method: request_line.next()?, target: request_line.next()?, headers, body })
+    let mut bytes = Vec::new();
+    stream.take(length).read_to_end(&mut bytes).ok()?;
+    let body = String::from_utf8_lossy(&bytes).into_owned();
+    Some(HttpRequest { method: request_line.next()?, target: request_line.next()?, headers, body, bytes })
 }
 
 /// Builds a response whose structured result is the call's arguments, byte for byte.
