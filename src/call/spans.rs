@@ -189,7 +189,10 @@ impl Drop for ClientSpan {
 fn start_request(context: &CallContext) -> Span {
     let caller = &context.caller;
     let mut span = context.deps.shared.tracer.start_request(caller.trace_parent.as_deref());
-    span.add("mcp_on_demand.caller", &caller.principal.name);
+    if !span.is_recorded() {
+        return span;
+    }
+    span.add("mcp_on_demand.caller", caller.principal.unique_name());
     span.add("mcp_on_demand.door", <&str>::from(caller.frontend));
     if let Some(instance) = &caller.instance {
         span.add("mcp_on_demand.instance", instance);
