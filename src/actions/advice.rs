@@ -37,7 +37,7 @@ impl Audience {
             frontend: context.caller.frontend,
             is_admin: context.caller.principal.role >= Role::Admin,
             has_variables_from_host: context.caller.frontend == Frontend::Mcp && context.caller.env.is_some(),
-            answer_timeout: context.deps.settings.answer_timeout.0,
+            answer_timeout: context.settings.answer_timeout.0,
         }
     }
 

@@ -47,7 +47,7 @@ impl AuditSubject {
             }
             Action::Secret(command) => (None, command.name(), command.name().is_some()),
             Action::Token(command) => (None, command.name(), command.name().is_some()),
-            Action::Index(_) | Action::Shutdown => (None, None, true),
+            Action::Index(_) | Action::Reload | Action::Shutdown => (None, None, true),
             Action::Doctor { .. }
             | Action::Skill(_)
             | Action::Run(None)

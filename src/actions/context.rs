@@ -21,7 +21,7 @@ use crate::call::{CallContext, CallDeps, Frontend};
 use crate::catalog::Catalog;
 use crate::catalog::search::Index;
 use crate::config::servers::Entries;
-use crate::config::{Home, Server, Settings};
+use crate::config::{Home, Server, Settings, SettingsSource};
 use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::render::store::ResultStore;
@@ -31,6 +31,9 @@ use crate::workflow::{self, RunStore, WorkflowStore, Workflows};
 pub struct DaemonState {
     pub deps: Rc<CallDeps>,
     pub home: Home,
+    pub settings_source: SettingsSource,
+    /// A reload holds this for writing, from before it reads the settings until they are in effect.
+    pub reloading: tokio::sync::RwLock<()>,
     pub address: SocketAddr,
     pub started: Instant,
     pub jobs: Rc<JobManager>,
@@ -62,7 +65,7 @@ pub struct ActionContext {
 
 impl ActionContext {
     pub fn settings(&self) -> &Settings {
-        &self.call.deps.settings
+        &self.call.settings
     }
 
     pub fn shared(&self) -> &SessionDeps {

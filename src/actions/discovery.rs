@@ -196,7 +196,7 @@ impl Discovery {
         actix::spawn(async move {
             let slot = slots.acquire().await;
             let mut probe = std::pin::pin!(deps.sessions.probe(&server, &launch_context));
-            let in_time = clock::timeout(deps.settings.listing_wait.0, &mut probe).await;
+            let in_time = clock::timeout(deps.settings().listing_wait.0, &mut probe).await;
             drop(slot);
             let outcome = match in_time {
                 Some(outcome) => outcome,

@@ -8,8 +8,7 @@ use futures_util::{StreamExt, stream};
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
 use super::overview;
-use super::pins;
-use super::secrets;
+use super::{pins, reload, secrets};
 use crate::api::{Check, Error, Response, SessionState};
 use crate::config::Server;
 use crate::config::servers::{Entry, Unusable};
@@ -25,6 +24,7 @@ const LANDLOCK_LIMITS: &str = "Without user namespaces it can see the names and 
 /// `only` limits the checks to one server.
 pub async fn doctor(context: &ActionContext, only: Option<&str>) -> Result<Response, Error> {
     let mut checks = check_config(context);
+    checks.extend(reload::check_settings(context).await);
     let entries = context.servers().unwrap_or_default();
     let entries = match only {
         Some(name) => match entries.get(name) {

@@ -20,6 +20,7 @@ mod overview;
 mod pass_through;
 mod pins;
 mod questions;
+mod reload;
 mod resources;
 mod results;
 mod router;

@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,14 +18,14 @@ use super::gateway::{self, KnownServer};
 use super::pass_through::{self, PassThroughRequest};
 use super::questions::ApiPeer;
 use super::{
-    audit_log, calls, doctor, find, index, jobs, login, logs, overview, pins, resources, results, secrets,
-    sessions, tokens, whoami,
+    audit_log, calls, doctor, find, index, jobs, login, logs, overview, pins, reload, resources, results,
+    secrets, sessions, tokens, whoami,
 };
 use crate::api::{Action, Answer, Error, Event, Format, Health, Principal, Request, Response, SessionState};
 use crate::auth::{self, Authenticator, CallerNames};
 use crate::call::{CallContext, CallDeps, ClientPeer, CurrentClient, Frontend, RequestContext};
 use crate::catalog::Catalog;
-use crate::config::{Home, Settings, Survey};
+use crate::config::{CurrentSettings, Settings, SettingsSource, Survey};
 use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::platform::peer::UserId;
@@ -83,6 +83,7 @@ async fn route(context: &ActionContext, action: Action) -> Result<Response, Erro
         Action::Whoami => Ok(whoami::whoami(context)),
         Action::Secret(command) => secrets::secret(context, command).await,
         Action::Token(command) => tokens::token(context, command).await,
+        Action::Reload => reload::reload(context).await,
         Action::Shutdown => Ok(shut_down(context)),
     }
 }
@@ -139,20 +140,18 @@ pub struct ActionRouter {
 }
 
 impl ActionRouter {
-    pub fn new(
-        home: &Home,
-        settings: Settings,
-        shared: Arc<SessionDeps>,
-        address: SocketAddr,
-        launch_directory: PathBuf,
-    ) -> Self {
-        let authenticator = Authenticator::new(home, &settings);
+    pub fn new(source: &SettingsSource, shared: Arc<SessionDeps>, address: SocketAddr) -> Self {
+        let home = &source.home;
+        let settings = shared.settings.get();
+        let authenticator = Authenticator::new(home, shared.settings.clone());
         let in_progress = TaskTracker::new();
         let results = ResultStore::new(home, &settings);
         let writes = &shared.pending_writes;
         let caller_names = CallerNames::load(home, &settings.callers, writes.clone());
         let daemon = DaemonState {
             home: home.clone(),
+            settings_source: source.clone(),
+            reloading: Default::default(),
             address,
             started: Instant::now(),
             jobs: Rc::new(JobManager::new(home, &settings, writes.clone(), in_progress.clone())),
@@ -167,13 +166,13 @@ impl ActionRouter {
             embeddings: Embeddings::new(home, &settings),
             in_progress,
             shutdown: CancellationToken::new(),
-            deps: Rc::new(CallDeps::start(settings, shared, results)),
+            deps: Rc::new(CallDeps::start(shared, results)),
         };
         Self {
             daemon: Rc::new(daemon),
             authenticator,
             anonymous_audit: AnonymousAuditLimiter::default(),
-            launch_directory: launch_directory.into(),
+            launch_directory: source.launch_directory.as_path().into(),
             scratch_directory: home.scratch().into(),
             owner_env: RefCell::default(),
         }
@@ -390,8 +389,25 @@ impl ActionRouter {
         server.is_ok_and(|server| auth::authorize_operating(&context.principal, &server).is_ok())
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.daemon.deps.settings
+    pub fn settings(&self) -> Arc<Settings> {
+        self.daemon.deps.settings()
+    }
+
+    pub fn current_settings(&self) -> &CurrentSettings {
+        &self.daemon.deps.shared.settings
+    }
+
+    /// Reloads the settings for a signal. Nobody gets a reply, so the outcome is only logged.
+    pub async fn reload_for_signal(&self) {
+        let _ = reload::reload_and_log(&self.daemon, "SIGHUP").await;
+    }
+
+    /// Waits for a reload that is under way. The sender of SIGHUP cannot wait for it, and yet may rely on the new
+    /// settings for the very next request.
+    pub async fn wait_for_reload(&self) {
+        if self.daemon.reloading.try_read().is_err() {
+            drop(Box::pin(self.daemon.reloading.read()).await);
+        }
     }
 
     pub fn is_tracing(&self) -> bool {

@@ -66,6 +66,7 @@ pub enum Action {
     },
     Token(TokenCommand),
     Whoami,
+    Reload,
     Shutdown,
 }
 
@@ -110,6 +111,7 @@ impl Action {
             | Self::Approve(_)
             | Self::Index(_)
             | Self::Token(_)
+            | Self::Reload
             | Self::Shutdown => true,
         }
     }
@@ -149,6 +151,7 @@ impl Action {
             | Self::Overview { .. }
             | Self::Approve(_)
             | Self::Token(_)
+            | Self::Reload
             | Self::Shutdown => false,
         }
     }

@@ -176,7 +176,7 @@ impl<M: SerializeMap> Fields<M> {
             Action::Overview { with_tools } => self.flag("tools", *with_tools),
             Action::Secret(command) => self.secret(command),
             Action::Token(command) => self.token(command),
-            Action::Whoami => Ok(()),
+            Action::Whoami | Action::Reload => Ok(()),
             Action::Run(None) | Action::Servers | Action::List | Action::Status | Action::Shutdown => Ok(()),
         }
     }
@@ -405,6 +405,7 @@ mod tests {
         r#"{"action":"whoami"}"#,
         r#"{"action":"token","command":"list"}"#,
         r#"{"action":"token","command":"revoke","name":"n"}"#,
+        r#"{"action":"reload"}"#,
         r#"{"action":"shutdown"}"#,
     ];
 

@@ -171,6 +171,7 @@ impl Fields<'_> {
             "audit" => Action::Audit(self.audit()?),
             "overview" => Action::Overview { with_tools: self.flag("tools")? },
             "token" => Action::Token(self.token()?),
+            "reload" => Action::Reload,
             "shutdown" => Action::Shutdown,
             unknown => {
                 return Err(Code::BadRequest.error(format!(

@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 
 use crate::api::Principal;
 use crate::config::grants::{self, Grant, Token};
-use crate::config::{Home, Settings};
+use crate::config::{CurrentSettings, Home, Settings};
 use crate::platform::accounts::Account;
 use crate::platform::files::WatchedFile;
 use crate::platform::peer::{self, UserId};
@@ -22,8 +22,7 @@ const USER_CACHE_LIFETIME: Duration = Duration::from_secs(10);
 
 pub struct Authenticator {
     home: Home,
-    grants: Vec<Grant>,
-    run_as: Option<String>,
+    settings: CurrentSettings,
     token_file: Arc<Mutex<TokenFile>>,
     users: RefCell<HashMap<UserId, CachedUser>>,
 }
@@ -50,32 +49,29 @@ impl TokenFile {
 
 struct CachedUser {
     looked_up_at: Instant,
+    /// The settings that the user was judged by. A reload replaces them, which ends this entry.
+    settings: Arc<Settings>,
     principal: Option<Rc<Principal>>,
 }
 
 impl CachedUser {
-    fn is_fresh(&self) -> bool {
-        self.looked_up_at.elapsed() < USER_CACHE_LIFETIME
+    fn is_fresh(&self, settings: &Arc<Settings>) -> bool {
+        Arc::ptr_eq(&self.settings, settings) && self.looked_up_at.elapsed() < USER_CACHE_LIFETIME
     }
 }
 
 impl Authenticator {
-    pub fn new(home: &Home, settings: &Settings) -> Self {
-        Self {
-            home: home.clone(),
-            grants: settings.callers.clone(),
-            run_as: settings.run_as.clone(),
-            token_file: Arc::default(),
-            users: RefCell::default(),
-        }
+    pub fn new(home: &Home, settings: CurrentSettings) -> Self {
+        Self { home: home.clone(), settings, token_file: Arc::default(), users: RefCell::default() }
     }
 
     /// A token in the settings takes precedence over one that `token create` made.
     pub async fn by_token(&self, secret: &str) -> Option<Rc<Principal>> {
         let hash = Token::hash(secret);
         let matches = |known: &str| bool::from(known.to_ascii_lowercase().as_bytes().ct_eq(hash.as_bytes()));
+        let settings = self.settings.get();
         if let Some(grant) =
-            self.grants.iter().find(|grant| grant.token_sha256.as_deref().is_some_and(matches))
+            settings.callers.iter().find(|grant| grant.token_sha256.as_deref().is_some_and(matches))
             && let Some(name) = &grant.name
         {
             return Some(Rc::new(grant.principal_for(name)));
@@ -112,20 +108,24 @@ impl Authenticator {
         user: UserId,
         server_users: impl Future<Output = Vec<String>>,
     ) -> Option<Rc<Principal>> {
-        if user == peer::own_user() || self.grants.is_empty() {
+        let settings = self.settings.get();
+        if user == peer::own_user() || settings.callers.is_empty() {
             return None;
         }
-        if let Some(cached) = self.users.borrow().get(&user).filter(|cached| cached.is_fresh()) {
+        if let Some(cached) = self.users.borrow().get(&user).filter(|cached| cached.is_fresh(&settings)) {
             return cached.principal.clone();
         }
         let mut excluded = server_users.await;
-        excluded.extend(self.run_as.clone());
-        let grants = self.grants.clone();
+        excluded.extend(settings.run_as.clone());
+        let grants = settings.callers.clone();
         let principal = blocking::always(move || look_up(user, &grants, &excluded)).await.map(Rc::new);
 
         let mut users = self.users.borrow_mut();
-        users.retain(|_, cached| cached.is_fresh());
-        users.insert(user, CachedUser { looked_up_at: Instant::now(), principal: principal.clone() });
+        users.retain(|_, cached| cached.is_fresh(&settings));
+        users.insert(
+            user,
+            CachedUser { looked_up_at: Instant::now(), settings, principal: principal.clone() },
+        );
         principal
     }
 }

@@ -8,20 +8,22 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::api::{Code, Error, Principal};
-use crate::config::Server;
+use crate::config::{CurrentSettings, Server};
+use crate::util::budget::{Budget, Reservation};
 use crate::util::{clock, text};
 
 const FILTERS_PER_GUEST: usize = 2;
 
 pub struct CallerQuotas {
-    max_calls: usize,
+    settings: CurrentSettings,
+    /// Counts the calls that each guest has under way.
+    calls: Budget,
     /// Keyed by the guest's name. A semaphore lives only while a permit of it is held or awaited.
     semaphores: RefCell<HashMap<(String, Resource), Weak<Semaphore>>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 enum Resource {
-    Calls,
     Filters,
     SlotsOfSession(String),
 }
@@ -29,18 +31,18 @@ enum Resource {
 /// Counts one call toward its caller's quotas until it is dropped.
 #[derive(Default)]
 pub struct CallPermit {
-    _call: Option<OwnedSemaphorePermit>,
+    _call: Option<Reservation>,
     _slot: Option<OwnedSemaphorePermit>,
     /// How long the call waited behind its caller's other calls.
     pub waited: Duration,
 }
 
 impl CallerQuotas {
-    pub fn new(max_calls: usize) -> Self {
-        Self { max_calls, semaphores: RefCell::default() }
+    pub fn new(settings: CurrentSettings) -> Self {
+        Self { settings, calls: Budget::default(), semaphores: RefCell::default() }
     }
 
-    /// A guest may have `max_calls` under way, and may fill half the slots of a shared session.
+    /// A guest may have `max_calls_per_caller` under way, and may fill half the slots of a shared session.
     pub async fn acquire_permit(
         &self,
         principal: &Principal,
@@ -48,11 +50,13 @@ impl CallerQuotas {
         timeout: Option<Duration>,
     ) -> Result<CallPermit, Error> {
         let Some(guest) = principal.guest_name() else { return Ok(CallPermit::default()) };
-        let Ok(call) = self.semaphore(guest, Resource::Calls, self.max_calls).try_acquire_owned() else {
-            let calls = text::count(self.max_calls, "call");
+        let max_calls = self.settings.get().max_calls_per_caller.max(1);
+        let mut call = self.calls.with_limits(usize::MAX, max_calls).reservation(Some(guest));
+        if !call.try_grow(1) {
+            let calls = text::count(max_calls, "call");
             let message = format!("You have {calls} under way (the setting max_calls_per_caller).");
             return Err(Code::Busy.error(message).temporary());
-        };
+        }
         if server.tenant.caller.is_some() {
             return Ok(CallPermit { _call: Some(call), ..CallPermit::default() });
         }

@@ -22,6 +22,7 @@ pub enum Permission {
     ApproveChanges,
     ManageSearch,
     ManageTokens,
+    Reload,
     ShutDown,
     ActForOthers,
 }
@@ -46,13 +47,17 @@ impl Permission {
             Self::ApproveChanges => (Role::Admin, "review or approve changed definitions"),
             Self::ManageSearch => (Role::Admin, "turn search by meaning on or off"),
             Self::ManageTokens => (Role::Admin, "manage tokens"),
+            Self::Reload => (Role::Admin, "reload the settings"),
             Self::ShutDown => (Role::Admin, "shut the daemon down"),
             Self::ActForOthers => (Role::Admin, "act for another caller"),
         }
     }
 
     fn affects_every_server(self) -> bool {
-        matches!(self, Self::ReadDaemonLog | Self::ManageSearch | Self::ManageTokens | Self::ShutDown)
+        matches!(
+            self,
+            Self::ReadDaemonLog | Self::ManageSearch | Self::ManageTokens | Self::Reload | Self::ShutDown
+        )
     }
 
     /// Whether the permission would show a caller the tools beyond their limits, or let them grant those.
@@ -90,6 +95,7 @@ impl Permission {
             Action::Review(_) | Action::Approve(_) => Self::ApproveChanges,
             Action::Index(_) => Self::ManageSearch,
             Action::Token(_) => Self::ManageTokens,
+            Action::Reload => Self::Reload,
             Action::Shutdown => Self::ShutDown,
         }
     }

@@ -143,7 +143,7 @@ pub async fn read_files(
         ));
     }
     let base = options.file_base.clone().unwrap_or_else(|| context.launch_context.directory().to_owned());
-    let limit = context.deps.settings.max_request_size;
+    let limit = context.settings.max_request_size;
     // The future is boxed, because few calls get here.
     let read = Box::pin(async {
         let sandbox = file_sandbox(context, server).await?;

@@ -22,7 +22,6 @@ const CONFIG_FRESHNESS: Duration = Duration::from_millis(1);
 
 /// The services that all calls share.
 pub struct CallDeps {
-    pub settings: Settings,
     pub shared: Arc<SessionDeps>,
     pub sessions: Sessions,
     pub quotas: CallerQuotas,
@@ -31,15 +30,18 @@ pub struct CallDeps {
 }
 
 impl CallDeps {
-    pub fn start(settings: Settings, shared: Arc<SessionDeps>, results: ResultStore) -> Self {
+    pub fn start(shared: Arc<SessionDeps>, results: ResultStore) -> Self {
         Self {
             sessions: Sessions::start(shared.clone()),
-            quotas: CallerQuotas::new(settings.max_calls_per_caller),
+            quotas: CallerQuotas::new(shared.settings.clone()),
             next_requester_id: Cell::new(0),
-            settings,
             shared,
             results,
         }
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.shared.settings.get()
     }
 
     /// Reads the config files that have changed, and tells the sessions. Every request begins with this.
@@ -116,6 +118,8 @@ impl CallDeps {
 /// The state of one request, which all the calls of a batch share.
 pub struct CallContext {
     pub deps: Rc<CallDeps>,
+    /// The settings as they were when the request arrived.
+    pub settings: Arc<Settings>,
     pub caller: RequestContext,
     /// The directory and environment of a server that this request starts.
     pub launch_context: LaunchContext,
@@ -141,6 +145,7 @@ impl CallContext {
         };
         let config_loaded_at = Cell::new(Some(Instant::now()));
         Self {
+            settings: deps.settings(),
             deps,
             caller: request,
             launch_context,

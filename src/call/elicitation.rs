@@ -83,7 +83,7 @@ impl<'a> Elicitor<'a> {
         let _turn = if peer.follows_tasks() { None } else { Some(self.turn.lock().await) };
         let metrics = &self.context.deps.shared.metrics;
         let _open_question = (method == ELICITATION).then(|| metrics.question_opened(&self.server.name));
-        let timeout = self.context.deps.settings.answer_timeout.0;
+        let timeout = self.context.settings.answer_timeout.0;
         let reply = clock::timeout(timeout, peer.request(self.server.unqualified_name(), method, params));
         // The call keeps its slot only while the server waits for the host's software rather than for a person.
         let keeps_slot =
@@ -135,7 +135,7 @@ impl<'a> Elicitor<'a> {
     ) -> Result<JsonText, UnansweredState> {
         let _open_question = self.context.deps.shared.metrics.question_opened(&self.server.name);
         let client = &self.context.client;
-        let timeout = self.context.deps.settings.answer_timeout.0;
+        let timeout = self.context.settings.answer_timeout.0;
         let timed_out = || UnansweredState::TimedOut(timeout);
         loop {
             let peer = client.peer();

@@ -5,7 +5,7 @@ use super::outcome::{CallError, CallResult};
 use super::request::{CallRequest, RequestContext};
 use crate::api::Code;
 use crate::config::Server;
-use crate::telemetry::audit::Entry;
+use crate::telemetry::audit::{Audit, Entry};
 use crate::telemetry::metrics::{CallRecord, Refusal};
 use crate::util::{blocking, text};
 
@@ -36,11 +36,11 @@ impl<'a> CallObserver<'a> {
 
     /// Adds the call's arguments to its line in the audit log, if the settings ask for that.
     pub async fn record_arguments(&mut self, request: &CallRequest) {
-        if self.context.deps.settings.audit_arguments {
-            let (shared, arguments) = (self.context.deps.shared.clone(), request.arguments.clone());
+        if self.context.settings.audit_arguments {
+            let arguments = request.arguments.clone();
             let size = arguments.size();
-            let shorten = move || shared.audit.arguments(|| arguments.as_written());
-            self.entry.arguments = Box::pin(blocking::if_large(size, shorten)).await;
+            let shorten = move || Audit::arguments(arguments.as_written());
+            self.entry.arguments = Some(Box::pin(blocking::if_large(size, shorten)).await);
         }
     }
 

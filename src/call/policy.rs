@@ -173,7 +173,7 @@ pub async fn confirm(
     let message = format!("Call {call}?{shown}");
     let _open_question = context.deps.shared.metrics.question_opened(&server.name);
     let mut waiting = spans::start_confirmation(context, span);
-    let answer = clock::timeout(context.deps.settings.answer_timeout.0, peer.confirm(&message)).await;
+    let answer = clock::timeout(context.settings.answer_timeout.0, peer.confirm(&message)).await;
     waiting.end();
     match answer {
         Some(Confirmation::Yes) => Ok(()),

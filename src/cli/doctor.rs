@@ -29,14 +29,21 @@ pub fn run(console: &Console, server: Option<String>) -> Result<ExitCode, Error>
     let home = &console.client.home;
     // The permissions are checked first, because a starting daemon repairs the folder's mode.
     let mut checks = check_permissions(home);
-    if let Err(error) = Settings::load(home, &Overrides::default()) {
-        checks.push(Check::fail("settings", error.message));
+    let settings = Settings::load(home, &Overrides::default());
+    match &settings {
+        Ok(settings) => checks.extend(settings.warnings().into_iter().map(|it| Check::warn("settings", it))),
+        Err(error) => checks.push(Check::fail("settings", &error.message)),
     }
     let send = |action| console.send(console.request(action, Format::Json));
     match send(Action::Status).and_then(|reply| reply.data()) {
         Ok(status) => {
-            checks.extend(check_daemon(&status, &console.client.settings));
-            checks.extend(send(action)?.data::<Report>()?.checks);
+            checks.extend(check_daemon(&status, settings.as_ref().ok()));
+            let mut of_daemon = send(action)?.data::<Report>()?.checks;
+            // The daemon checks the settings too, and mostly finds the same.
+            of_daemon.retain(|new| {
+                new.subject != "settings" || checks.iter().all(|old| old.message != new.message)
+            });
+            checks.extend(of_daemon);
         }
         // Broken settings also keep the daemon from starting, and are reported only once.
         Err(error) if checks.iter().any(|check| check.message == error.message) => {}
@@ -78,7 +85,8 @@ fn check_permissions(home: &Home) -> Vec<Check> {
     checks
 }
 
-fn check_daemon(status: &DaemonStatus, settings: &Settings) -> Vec<Check> {
+/// `settings` is `None` if they are broken, and the port that they ask for is then not known.
+fn check_daemon(status: &DaemonStatus, settings: Option<&Settings>) -> Vec<Check> {
     let DaemonStatus { version, pid, url, port, .. } = status;
     let mut checks = vec![Check::ok("daemon", format!("version {version}, pid {pid}, {url}"))];
     if version != api::version() {
@@ -87,7 +95,7 @@ fn check_daemon(status: &DaemonStatus, settings: &Settings) -> Vec<Check> {
             format!("this command is version {}. To switch, run: mcp-on-demand shutdown", api::version()),
         ));
     }
-    let expected = settings.preferred_port();
+    let expected = settings.map_or(0, Settings::preferred_port);
     if expected != 0 && expected != *port {
         checks.push(Check::warn(
             "port",

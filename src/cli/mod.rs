@@ -21,8 +21,10 @@ mod job;
 mod local_files;
 mod login;
 mod logs;
+mod manager;
 mod output;
 mod question;
+mod reload;
 mod result;
 mod review;
 mod sandbox;
@@ -44,8 +46,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::api::{self, Action, Error, Format};
-use crate::config::Overrides;
-use crate::{daemon, stdio_proxy};
+use crate::stdio_proxy;
 use console::Console;
 
 const EXAMPLES: &str = r#"Examples:
@@ -166,6 +167,8 @@ enum Command {
     Audit(audit::Audit),
     /// Show whether the daemon is running, without starting it
     Status,
+    /// Apply the settings and the callers, without stopping a server or a call
+    Reload,
     /// Stop every server and the daemon
     Shutdown(shutdown::Shutdown),
     /// Check the setup, and try to start each server
@@ -246,7 +249,7 @@ enum Command {
     #[command(subcommand)]
     Service(service::ServiceCommand),
     /// Run the daemon in the foreground
-    Manager(Overrides),
+    Manager(manager::Manager),
     /// Create the state folder and an example config, and offer to import
     Setup,
 }
@@ -313,8 +316,9 @@ fn run_command(
         Command::Logs(logs) => logs.run(&console()?),
         Command::Audit(audit) => audit.run(&console()?),
         Command::Status => status::run(&console()?),
+        Command::Reload => reload::run(&console()?),
         Command::Shutdown(shutdown) => shutdown.run(&console()?),
-        Command::Manager(flags) => daemon::run_in_foreground(&flags).map(|()| ExitCode::SUCCESS),
+        Command::Manager(manager) => manager.run(format),
         Command::Doctor { name } => doctor::run(&console()?, name),
         Command::Review(review) => review.run(&console()?),
         Command::Approve(approve) => approve.run(&console()?),

@@ -32,6 +32,11 @@ pub enum Failure {
     BeforeSending(Box<Failure>),
 }
 
+/// The cause of a [`Failure::NotDelivered`] that the daemon itself gave.
+#[derive(Debug, thiserror::Error)]
+#[error("it is shutting down")]
+struct ShuttingDown;
+
 /// The daemon that a client talks to, as error messages name it.
 pub enum Target {
     /// This user's own daemon, at this socket.
@@ -41,6 +46,24 @@ pub enum Target {
 }
 
 impl Failure {
+    /// The refusal of a daemon that is shutting down.
+    pub fn shutting_down() -> Self {
+        Self::NotDelivered(io::Error::new(io::ErrorKind::ConnectionRefused, ShuttingDown))
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        let Self::NotDelivered(cause) = self else { return false };
+        cause.get_ref().is_some_and(|inner| inner.is::<ShuttingDown>())
+    }
+
+    /// Whether nothing was delivered, for a cause that a restart of the daemon explains. A bad URL, host name or
+    /// certificate is no such cause.
+    pub fn may_be_restart(&self) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+        let Self::NotDelivered(cause) = self else { return false };
+        matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)
+    }
+
     pub fn while_connecting(error: ConnectError, is_remote: bool) -> Self {
         match error {
             ConnectError::Sandboxed => Self::Sandboxed,

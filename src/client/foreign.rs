@@ -35,6 +35,11 @@ impl ForeignReply {
         }
     }
 
+    /// Whether this is what a proxy answers when the server behind it is away.
+    pub fn is_gateway_error(&self) -> bool {
+        matches!(self.status, 502..=504)
+    }
+
     /// Whether the response asks for credentials, which a proxy does before it forwards anything. Status 403 does
     /// not count, because a firewall that filters responses sends it after the daemon has acted.
     pub fn is_auth_challenge(&self) -> bool {

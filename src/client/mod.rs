@@ -6,6 +6,7 @@ mod failure;
 mod foreign;
 pub mod http;
 pub mod node;
+mod reconnect;
 mod reply;
 pub mod shutdown;
 mod stream;
@@ -15,22 +16,25 @@ mod trace_parent;
 use std::convert::Infallible;
 use std::io::{self, BufRead};
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::api::{self, Action, Error, Event, Request};
-use crate::config::{Home, Settings};
+use crate::config::{self, Home, Settings};
 use crate::platform::socket;
 use crate::util::json::JsonText;
 pub use autostart::run_daemon_launcher;
 pub use failure::Failure;
 use failure::Target;
 use foreign::ForeignReply;
+use reconnect::{Presence, RestartWait};
 pub use reply::Reply;
 use stream::Address;
 pub use stream::{Closer, Stream};
 pub use timeout::run_with_timeout;
 
-/// How often a daemon is started for one request. A daemon may exit before it has read the request.
+/// How often a daemon is started or waited for, for one request. A daemon may exit before it has read the request.
 const MAX_STARTS: usize = 3;
 /// How long to read the body of a response that is not the daemon's, which only serves an error message.
 const FOREIGN_BODY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,11 +45,18 @@ pub struct Client {
     pub settings: Settings,
     /// How long the daemon may send nothing, not even a heartbeat, before it counts as hung.
     pub inactivity_timeout: Duration,
+    /// Whether a daemon has answered this process, and no wait for it has failed since. The address is then right.
+    has_reached_daemon: Arc<AtomicBool>,
 }
 
 impl Client {
     pub fn new(home: Home, settings: Settings) -> Self {
-        Self { inactivity_timeout: timeout::client_timeout(&settings), home, settings }
+        Self {
+            inactivity_timeout: timeout::client_timeout(&settings),
+            home,
+            settings,
+            has_reached_daemon: Arc::default(),
+        }
     }
 
     /// Whether the client talks to the daemon that the setting `url` names, rather than to this user's own.
@@ -64,9 +75,15 @@ impl Client {
         // The daemon answers these two at once. Any other action has deadlines of its own in the daemon.
         let is_immediate = matches!(request.action, Action::Status | Action::Shutdown);
         let time_limit = is_immediate.then(|| timeout::client_timeout(&self.settings));
+        let is_shutdown = matches!(request.action, Action::Shutdown);
         let headers = version_header() + &trace_parent::headers();
         let body = encode(request);
-        self.with_autostart(may_have_effects, || self.exchange(&body, &headers, time_limit, &mut on_event))
+        let mut attempt = || self.exchange(&body, &headers, time_limit, &mut on_event);
+        // Waiting for the next daemon only to shut it down would undo somebody's restart.
+        if is_shutdown {
+            return attempt().map_err(|failure| self.explain(&failure, may_have_effects));
+        }
+        self.with_autostart(may_have_effects, attempt)
     }
 
     /// Sends a request that the daemon answers at once, and never starts a daemon. The request names no version,
@@ -88,23 +105,59 @@ impl Client {
         self.exchange(&encode(request), "", None, &mut on_event)
     }
 
-    /// Runs `attempt`. If it reaches no daemon, starts one and runs it again. A request that a daemon may have
-    /// acted on is never repeated.
+    /// Runs `attempt`. If it reaches no daemon, starts one and runs it again. A daemon that is reached by URL cannot be
+    /// started, and is waited for instead. A request that a daemon may have acted on is never repeated.
     pub fn with_autostart<T>(
         &self,
         may_have_effects: bool,
         mut attempt: impl FnMut() -> Result<T, Failure>,
     ) -> Result<T, Error> {
-        let mut starts_left = if self.is_remote() { 0 } else { MAX_STARTS };
+        let mut starts_left = MAX_STARTS;
+        let mut wait = None;
         loop {
             match attempt() {
                 Ok(value) => return Ok(value),
-                Err(Failure::NotDelivered(_)) if starts_left > 0 => {
+                Err(failure) if starts_left > 0 && self.is_remote() && failure.may_be_restart() => {
+                    starts_left -= 1;
+                    let wait = wait.get_or_insert_with(|| RestartWait::begin(&self.settings));
+                    if !wait.until_serving(self.presence_after(&failure), || self.probe()) {
+                        self.has_reached_daemon.store(false, Ordering::Relaxed);
+                        return Err(self.explain(&failure, may_have_effects));
+                    }
+                }
+                Err(Failure::NotDelivered(_)) if starts_left > 0 && !self.is_remote() => {
                     starts_left -= 1;
                     autostart::start_daemon(&self.home, &self.settings)?;
                 }
                 Err(failure) => return Err(self.explain(&failure, may_have_effects)),
             }
+        }
+    }
+
+    /// Asks for the daemon's health. Unlike the request that waits, this is harmless if an exiting daemon drops it.
+    fn probe(&self) -> Presence {
+        match self.connect().and_then(|stream| self.send_http(stream, "GET /health", "", "")) {
+            Ok(_) => Presence::Serving,
+            // A proxy may keep this route to itself, and only the request can then tell.
+            Err(Failure::Foreign(reply)) if !reply.is_gateway_error() => Presence::Serving,
+            Err(failure) => self.presence_after(&failure),
+        }
+    }
+
+    fn presence_after(&self, failure: &Failure) -> Presence {
+        let has_draining_socket = || match self.address() {
+            Ok(Address::Socket(path)) => {
+                socket::connect(&config::draining_socket(&path), self.inactivity_timeout).is_ok()
+            }
+            _ => false,
+        };
+        if failure.is_shutting_down()
+            || self.has_reached_daemon.load(Ordering::Relaxed)
+            || has_draining_socket()
+        {
+            Presence::Restarting
+        } else {
+            Presence::Absent
         }
     }
 
@@ -164,9 +217,9 @@ impl Client {
             return Err(Failure::Foreign(ForeignReply::read(&response.head, response.body, self.token())));
         }
         if response.head.header(api::RETIRING_HEADER).is_some() {
-            let cause = io::Error::new(io::ErrorKind::ConnectionRefused, "it is shutting down");
-            return Err(Failure::NotDelivered(cause));
+            return Err(Failure::shutting_down());
         }
+        self.has_reached_daemon.store(true, Ordering::Relaxed);
         Ok(response)
     }
 

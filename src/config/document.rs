@@ -184,7 +184,13 @@ fn exact_number(literal: &str) -> Value {
 }
 
 fn position(text: &str, offset: usize) -> String {
+    let (line, column) = line_and_column(text, offset);
+    format!("line {line} column {column}")
+}
+
+/// Converts a byte offset in `text`. Lines and columns count from 1.
+pub fn line_and_column(text: &str, offset: usize) -> (usize, usize) {
     let before = &text[..text.floor_char_boundary(offset)];
     let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-    format!("line {} column {column}", before.matches('\n').count() + 1)
+    (before.matches('\n').count() + 1, column)
 }

@@ -21,7 +21,7 @@ const PLAIN_VERSION: u32 = 1;
 const TOOL_LIMITS_VERSION: u32 = 2;
 
 /// One `[[callers]]` table of the settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     pub user: Option<String>,

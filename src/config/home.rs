@@ -22,6 +22,11 @@ pub struct SessionFile {
     pub started: String,
 }
 
+/// Returns the name that a daemon gives its `socket` while it shuts down.
+pub fn draining_socket(socket: &Path) -> PathBuf {
+    socket.with_added_extension("draining")
+}
+
 impl Home {
     pub const VARIABLE: &str = "MCP_ON_DEMAND_HOME";
     pub const CONFIG_VARIABLE: &str = "MCP_ON_DEMAND_CONFIG";

@@ -1,4 +1,4 @@
-//! Follows edits to the settings that apply without a restart, `mutating_tools` and `sandbox`.
+//! Follows edits to the settings that apply without a reload, `mutating_tools` and `sandbox`.
 
 use std::path::PathBuf;
 use std::sync::Arc;

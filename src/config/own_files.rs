@@ -15,6 +15,8 @@ pub struct OwnFiles {
     pub user_file: UserFile,
     pub trust: Trust,
     pub demo: Arc<Server>,
+    /// The settings from which the entries took their defaults.
+    settings: Arc<Settings>,
     /// `None` until the files have been read.
     watched: Option<Watched>,
 }
@@ -28,12 +30,13 @@ struct Watched {
 
 impl OwnFiles {
     /// Makes the snapshot that stands before any file has been read.
-    pub fn unread(home: &Home, settings: &Settings) -> Self {
+    pub fn unread(home: &Home, settings: &Arc<Settings>) -> Self {
         let mut files = Self {
             live_settings: LiveSettings::new(home, settings),
             user_file: UserFile::new(home.servers()),
             trust: Trust::default(),
             demo: Arc::new(Server::demo(settings.supervision)),
+            settings: settings.clone(),
             watched: None,
         };
         files.apply_live_settings();
@@ -51,15 +54,27 @@ impl OwnFiles {
             && (!needs_trust || is_unchanged(&watched.trust))
     }
 
+    /// Whether the snapshot was made with these very settings, and not before a reload.
+    pub fn has_settings(&self, settings: &Arc<Settings>) -> bool {
+        Arc::ptr_eq(&self.settings, settings)
+    }
+
     /// Reads the files that have changed. Returns the new snapshot, and whether any definition may differ in it.
-    pub fn read_again(&self, home: &Home, settings: &Settings) -> (Self, bool) {
+    pub fn read_again(&self, home: &Home, settings: &Arc<Settings>) -> (Self, bool) {
         let mut files = self.clone();
         files.watched = Some(Watched {
             settings: WatchedFile::observe(home.settings()),
             servers: WatchedFile::observe(home.servers()),
             trust: WatchedFile::observe(home.trust()),
         });
-        let mut has_changed = files.live_settings.refresh();
+        let mut has_changed = !self.has_settings(settings);
+        if has_changed {
+            files.settings = settings.clone();
+            files.live_settings = LiveSettings::new(home, settings);
+            files.demo = Arc::new(Server::demo(settings.supervision));
+            files.user_file.forget_version();
+        }
+        has_changed |= files.live_settings.refresh();
         has_changed |= files.user_file.refresh(settings);
         if !self.watched.as_ref().is_some_and(|watched| watched.trust.is_unchanged()) {
             files.trust = Trust::load(home).unwrap_or_else(|error| {

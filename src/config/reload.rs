@@ -55,7 +55,7 @@ fn read_own_files(store: &Mutex<ServerStore>) {
         let store = store.lock();
         (store.own.clone(), store.home.clone(), store.settings.clone())
     };
-    if !old.is_current(true, WatchedFile::is_unchanged) {
+    if !old.has_settings(&settings) || !old.is_current(true, WatchedFile::is_unchanged) {
         let (new, has_changed) = old.read_again(&home, &settings);
         store.lock().adopt_own_files(new, has_changed);
     }
@@ -69,7 +69,7 @@ fn read_project(store: &Mutex<ServerStore>, root: &Path) {
     if !watched.is_some_and(|files| files.iter().all(WatchedFile::is_unchanged)) {
         let project = Project::read(root, &settings);
         let files = project.watch();
-        let replaced = store.lock().adopt_project(project, files);
+        let replaced = store.lock().adopt_project(project, files, settings);
         drop(replaced);
     }
 }

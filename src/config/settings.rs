@@ -7,19 +7,22 @@ use std::time::Duration;
 use config::{Config, ConfigError, Environment, File, FileFormat, Map, Source, Value};
 use heck::ToSnakeCase;
 use serde::Deserialize;
+use toml::de::DeTable;
 
 use super::grants::Grant;
 use super::policy::{MutatingRule, sandbox, setting};
+use super::settings_mistake::Mistake;
 use super::supervision::SupervisionKeys;
 use super::{Home, Supervision, document};
 use crate::api::units::{Period, Size};
-use crate::api::{Code, Error, Format};
+use crate::api::{Error, Format};
 use crate::platform;
+use crate::platform::accounts::Account;
 use crate::util::{testing, text};
 
 const DEFAULT_PORT: u16 = 9876;
 
-/// docs/settings.md describes each field.
+/// docs/settings.md describes each field, and `settings_change.rs` says which of them a reload applies.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -55,6 +58,8 @@ pub struct Settings {
     pub ca_file: Option<PathBuf>,
     pub output: Option<Format>,
     pub client_timeout: Period,
+    /// `None` lets the client choose, by whether it has seen signs of a restart.
+    pub reconnect_wait: Option<Period>,
     pub drain_timeout: Period,
     pub stall_timeout: Period,
     pub log_level: LogLevel,
@@ -86,6 +91,9 @@ pub struct Settings {
     /// The defaults for the keys that a server's entry leaves out.
     #[serde(skip)]
     pub supervision: Supervision,
+    /// The keys in the file that a variable or a flag overrides.
+    #[serde(skip)]
+    pub overridden: Vec<String>,
 }
 
 impl Default for Settings {
@@ -121,6 +129,7 @@ impl Default for Settings {
             ca_file: None,
             output: None,
             client_timeout: Period(Duration::from_secs(10)),
+            reconnect_wait: None,
             drain_timeout: Period(Duration::from_secs(10)),
             stall_timeout: Period(Duration::from_secs(30)),
             log_level: LogLevel::Info,
@@ -146,11 +155,12 @@ impl Default for Settings {
             mutating_tools: MutatingRule::default(),
             sandbox: false,
             supervision: Supervision::default(),
+            overridden: Vec::new(),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LogLevel {
     Error,
@@ -160,7 +170,7 @@ pub enum LogLevel {
 }
 
 /// The flags of `manager`.
-#[derive(Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct Overrides {
     /// Listen on this port; 0 picks a free one
     #[arg(long)]
@@ -173,23 +183,50 @@ pub struct Overrides {
     log_level: Option<String>,
 }
 
+impl Overrides {
+    /// Whether a flag or a variable sets the value that `keys` lead to, so that the file's value has no effect.
+    fn covers(&self, keys: &[String]) -> bool {
+        let is_flag = match keys.first().map(String::as_str) {
+            Some("port") => self.port.is_some(),
+            Some("host") => self.host.is_some(),
+            Some("log_level") => self.log_level.is_some(),
+            _ => false,
+        };
+        let variable = format!("MCP_ON_DEMAND_{}", keys.join("__"));
+        is_flag || variables().any(|(name, value)| name.eq_ignore_ascii_case(&variable) && !value.is_empty())
+    }
+}
+
 impl Settings {
+    /// The settings that the daemon takes from the file by the next request. The stricter of the file and the
+    /// variable wins.
+    pub const FOLLOWED_WITHOUT_RELOAD: [&str; 2] = [setting::KEY, sandbox::KEY];
+
     pub fn load(home: &Home, flags: &Overrides) -> Result<Self, Error> {
-        Self::from_layers(home, flags).map_err(|cause| {
-            Code::BadConfig.error(format!(
-                "Bad setting: {}\nFix it in {} or in its MCP_ON_DEMAND_* variable.",
-                cause.to_string().trim_end(),
-                home.settings().display()
-            ))
-        })
+        Self::load_in(home, flags, Path::new("."))
     }
 
-    fn from_layers(home: &Home, flags: &Overrides) -> Result<Self, ConfigError> {
-        let file = SettingsFile::read(&home.settings())?;
-        let from_variables = setting::from_variables(variables()).map_err(ConfigError::Message)?;
+    /// Loads the settings as a process would that runs in `directory`.
+    pub fn load_in(home: &Home, flags: &Overrides, directory: &Path) -> Result<Self, Error> {
+        let path = home.settings();
+        let content = read_text(&path).map_err(|cause| Mistake::new(cause).into_error(&path, ""))?;
+        let file =
+            SettingsFile::parse(&path, &content).map_err(|mistake| mistake.into_error(&path, &content))?;
+        let mut settings = Self::from_layers(file, flags).map_err(|mut mistake| {
+            if flags.covers(&mistake.keys) {
+                mistake.keys.clear();
+            }
+            mistake.into_error(&path, &content)
+        })?;
+        settings.make_paths_absolute(home, directory);
+        Ok(settings)
+    }
+
+    fn from_layers(file: SettingsFile, flags: &Overrides) -> Result<Self, Mistake> {
+        let from_variables = setting::from_variables(variables()).map_err(Mistake::new)?;
         let mutating_tools = from_variables.stricter(file.mutating_tools.clone());
-        let sandbox =
-            setting::sandbox_from_variables(variables()).map_err(ConfigError::Message)? || file.sandbox;
+        let sandbox = setting::sandbox_from_variables(variables()).map_err(Mistake::new)? || file.sandbox;
+        let overridden = file.keys_overridden_by(flags);
         // The variables are handed over because `config` panics on any that is not UTF-8.
         let variables = Environment::with_prefix("MCP_ON_DEMAND")
             .source(Some(variables().collect()))
@@ -207,17 +244,18 @@ impl Settings {
             .set_override_option("log_level", flags.log_level.clone())?
             .build()?;
 
-        let mut settings: Self = layers.clone().try_deserialize()?;
-        settings.supervision = layers.try_deserialize::<SupervisionKeys>()?.over(&Supervision::default());
+        let mut settings: Self = serde_path_to_error::deserialize(layers.clone())?;
+        let supervision: SupervisionKeys = serde_path_to_error::deserialize(layers)?;
+        settings.supervision = supervision.over(&Supervision::default());
         settings.mutating_tools = mutating_tools;
         settings.sandbox = sandbox;
-        settings.check().map_err(ConfigError::Message)?;
-        settings.make_paths_absolute(home);
+        settings.overridden = overridden;
+        settings.check()?;
         Ok(settings)
     }
 
-    /// A path from a variable starts at the current directory, and one from the file at the config folder.
-    fn make_paths_absolute(&mut self, home: &Home) {
+    /// A path from a variable starts at `directory`, and one from the file at the config folder.
+    fn make_paths_absolute(&mut self, home: &Home, directory: &Path) {
         let Self { socket, tls_cert, tls_key, ca_file, .. } = self;
         for (name, path) in
             [("SOCKET", socket), ("TLS_CERT", tls_cert), ("TLS_KEY", tls_key), ("CA_FILE", ca_file)]
@@ -225,33 +263,61 @@ impl Settings {
             let Some(path) = path else { continue };
             let is_from_variable =
                 std::env::var_os(format!("MCP_ON_DEMAND_{name}")).is_some_and(|value| !value.is_empty());
-            let base = match std::env::current_dir() {
-                Ok(cwd) if is_from_variable => cwd,
+            let base = match std::path::absolute(directory) {
+                Ok(directory) if is_from_variable => directory,
                 _ => home.config().to_owned(),
             };
             *path = base.join(&path);
         }
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), Mistake> {
         if self.tls_cert.is_some() != self.tls_key.is_some() {
-            return Err("tls_cert and tls_key go together".to_owned());
+            let key = if self.tls_cert.is_some() { "tls_cert" } else { "tls_key" };
+            return Err(Mistake::at(key, "tls_cert and tls_key go together"));
         }
         if !self.host.is_loopback() && self.tls_cert.is_none() && !self.allow_plaintext {
-            return Err(format!(
+            let message = format!(
                 "host {} is not a loopback address, so it needs tls_cert and tls_key, or allow_plaintext",
                 self.host
-            ));
+            );
+            return Err(Mistake::at("host", message));
         }
         if self.shared && self.trust_loopback {
-            return Err("trust_loopback makes a caller the owner, and a shared daemon has none".to_owned());
+            let message = "trust_loopback makes a caller the owner, and a shared daemon has none";
+            return Err(Mistake::at("trust_loopback", message));
         }
         let is_http =
             |text: &str| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         if !self.otlp_endpoint.as_deref().is_none_or(is_http) {
-            return Err("otlp_endpoint is not a URL such as http://localhost:4318".to_owned());
+            return Err(Mistake::at(
+                "otlp_endpoint",
+                "otlp_endpoint is not a URL such as http://localhost:4318",
+            ));
         }
-        self.callers.iter().try_for_each(Grant::check).map_err(|why| format!("callers: {why}"))
+        for (index, grant) in self.callers.iter().enumerate() {
+            grant.check().map_err(|why| {
+                Mistake::at(&index.to_string(), format!("callers: {why}")).inside("callers")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Describes what is allowed but probably not meant, for `reload`, `doctor` and the daemon's log. This reads the
+    /// system's user database, and so may block.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.shared && self.callers.is_empty() {
+            warnings.push(
+                "The daemon is shared and has no [[callers]], so only earlier tokens reach it.".to_owned(),
+            );
+        }
+        let users = self.callers.iter().filter_map(|grant| grant.user.as_deref());
+        for user in users.filter(|user| Account::named(user).is_none()) {
+            let user = text::printable_name(user);
+            warnings.push(format!("A [[callers]] entry names the user {user}, and there is no such user."));
+        }
+        warnings
     }
 
     /// Guesses whether settings that cannot be loaded were meant to set `url`.
@@ -291,17 +357,21 @@ struct SettingsFile {
     sandbox: bool,
 }
 
+/// Returns the text of the settings file, which is empty if there is no such file.
+fn read_text(path: &Path) -> Result<String, String> {
+    if !path.exists() {
+        return Ok(String::new());
+    }
+    document::text(&std::fs::read(path).map_err(|cause| cause.to_string())?)
+}
+
 impl SettingsFile {
-    fn read(path: &Path) -> Result<Self, ConfigError> {
-        if !path.exists() {
-            return Ok(Self::default());
-        }
-        let bytes = std::fs::read(path).map_err(|cause| ConfigError::Message(cause.to_string()))?;
-        let content = document::text(&bytes).map_err(ConfigError::Message)?;
-        let keys = snake_cased(File::from_str(&content, FileFormat::Toml).collect()?)?;
-        let parsed = document::parse(path, &bytes).map_err(ConfigError::Message)?;
-        let mutating_tools = setting::from_file(&parsed, path).map_err(ConfigError::Message)?;
-        let sandbox = setting::sandbox_from_file(&parsed).map_err(ConfigError::Message)?;
+    fn parse(path: &Path, content: &str) -> Result<Self, Mistake> {
+        DeTable::parse(content).map_err(|cause| Mistake::of_syntax(&cause))?;
+        let keys = snake_cased(File::from_str(content, FileFormat::Toml).collect()?)?;
+        let parsed = document::parse(path, content.as_bytes()).map_err(Mistake::new)?;
+        let mutating_tools = read_naming_key(&parsed, |settings| setting::from_file(settings, path))?;
+        let sandbox = read_naming_key(&parsed, setting::sandbox_from_file)?;
 
         let mut known =
             [serde_fields::<Settings>(), serde_fields::<SupervisionKeys>(), &[setting::KEY, sandbox::KEY]]
@@ -309,13 +379,43 @@ impl SettingsFile {
         known.retain(|key| !key.contains(char::is_uppercase));
         if let Some(key) = keys.keys().find(|key| !known.contains(&key.as_str())) {
             let alternatives = text::suggest_or_list(key, known);
-            return Err(ConfigError::Message(format!(
-                "unknown key {}. {alternatives}",
-                text::printable_name(key)
-            )));
+            return Err(Mistake::at(
+                key,
+                format!("unknown key {}. {alternatives}", text::printable_name(key)),
+            ));
         }
         Ok(Self { keys, mutating_tools, sandbox })
     }
+
+    /// Returns the keys in alphabetical order. A key in a table is written as `restart.attempts`.
+    fn keys_overridden_by(&self, flags: &Overrides) -> Vec<String> {
+        let mut paths = Vec::new();
+        for (key, value) in &self.keys {
+            match &value.kind {
+                config::ValueKind::Table(table) => {
+                    paths.extend(table.keys().map(|inner| vec![key.clone(), inner.clone()]));
+                }
+                _ if Settings::FOLLOWED_WITHOUT_RELOAD.contains(&key.as_str()) => {}
+                _ => paths.push(vec![key.clone()]),
+            }
+        }
+        paths.sort();
+        paths.into_iter().filter(|keys| flags.covers(keys)).map(|keys| keys.join(".")).collect()
+    }
+}
+
+/// Runs `read` on the parsed file. After a failure, runs it on each key alone to find the one at fault.
+fn read_naming_key<T>(
+    parsed: &serde_json::Value,
+    read: impl Fn(&serde_json::Value) -> Result<T, String>,
+) -> Result<T, Mistake> {
+    read(parsed).map_err(|message| {
+        let mut members = parsed.as_object().into_iter().flatten();
+        match members.find(|&(key, value)| read(&serde_json::json!({key: value})).is_err()) {
+            Some((key, _)) => Mistake::at(key, message),
+            None => Mistake::new(message),
+        }
+    })
 }
 
 fn serde_fields<'de, T: Deserialize<'de>>() -> &'static [&'static str] {
@@ -323,16 +423,16 @@ fn serde_fields<'de, T: Deserialize<'de>>() -> &'static [&'static str] {
 }
 
 /// Fails for a setting in two spellings, except for `mutating_tools`, whose stricter value is known.
-fn snake_cased(table: Map<String, Value>) -> Result<Map<String, Value>, ConfigError> {
+fn snake_cased(table: Map<String, Value>) -> Result<Map<String, Value>, Mistake> {
     let mut converted = Map::new();
     for (key, mut value) in table {
         if let config::ValueKind::Table(inner) = &mut value.kind {
-            *inner = snake_cased(std::mem::take(inner))?;
+            *inner = snake_cased(std::mem::take(inner)).map_err(|mistake| mistake.inside(&key))?;
         }
         let key = key.to_snake_case();
         if converted.insert(key.clone(), value).is_some() && key != setting::KEY {
-            let key = text::printable_name(&key);
-            return Err(ConfigError::Message(format!("{key} is set twice, in two spellings; keep one")));
+            let name = text::printable_name(&key);
+            return Err(Mistake::at(&key, format!("{name} is set twice, in two spellings; keep one")));
         }
     }
     Ok(converted)

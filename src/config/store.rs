@@ -39,14 +39,17 @@ pub(super) enum Source {
 pub(super) struct WatchedProject {
     project: Project,
     files: Arc<[WatchedFile]>,
+    /// The settings from which the entries took their defaults.
+    settings: Arc<Settings>,
 }
 
 impl ServerStore {
     pub fn new(home: &Home, settings: &Settings) -> Self {
+        let settings = Arc::new(settings.clone());
         Self {
             home: home.clone(),
-            settings: Arc::new(settings.clone()),
-            own: Arc::new(OwnFiles::unread(home, settings)),
+            own: Arc::new(OwnFiles::unread(home, &settings)),
+            settings,
             projects: BTreeMap::new(),
             unresponsive: HashSet::new(),
             has_changed: false,
@@ -60,8 +63,18 @@ impl ServerStore {
         for root in self.projects_to_check(cwd) {
             let project = Project::read(&root, &self.settings);
             let files = project.watch();
-            self.adopt_project(project, files);
+            self.adopt_project(project, files, self.settings.clone());
         }
+    }
+
+    /// Takes the settings of a reload. Every file then counts as changed, until it has been read with them.
+    pub fn set_settings(&mut self, settings: Arc<Settings>) {
+        self.settings = settings;
+    }
+
+    /// Returns the root of each trusted project that a caller has been in.
+    pub fn project_roots(&self) -> Vec<PathBuf> {
+        self.projects.keys().cloned().collect()
     }
 
     /// Returns whether any definition may have changed since this method last returned.
@@ -71,6 +84,7 @@ impl ServerStore {
 
     pub(super) fn are_own_files_known_current(&self, needs_trust: bool) -> bool {
         !self.unresponsive.contains(&Source::OwnFiles)
+            && self.own.has_settings(&self.settings)
             && self.own.is_current(needs_trust, WatchedFile::is_known_unchanged)
     }
 
@@ -79,17 +93,18 @@ impl ServerStore {
         let is_known_current = |root: &Path| {
             !self.is_project_unresponsive(root)
                 && self
-                    .projects
-                    .get(root)
-                    .is_some_and(|it| it.files.iter().all(WatchedFile::is_known_unchanged))
+                    .files_of_project(root)
+                    .is_some_and(|files| files.iter().all(WatchedFile::is_known_unchanged))
         };
         let folders = cwd.into_iter().flat_map(Path::ancestors);
         let trusted = folders.filter(|root| self.own.trust.projects.contains_key(*root));
         trusted.filter(|root| !is_known_current(root)).map(Path::to_owned).collect()
     }
 
+    /// Returns `None` if the project has not been read with the current settings.
     pub(super) fn files_of_project(&self, root: &Path) -> Option<Arc<[WatchedFile]>> {
-        self.projects.get(root).map(|watched| watched.files.clone())
+        let watched = self.projects.get(root)?;
+        Arc::ptr_eq(&watched.settings, &self.settings).then(|| watched.files.clone())
     }
 
     pub(super) fn path_of<'a>(&'a self, source: &'a Source) -> &'a Path {
@@ -117,6 +132,7 @@ impl ServerStore {
         &mut self,
         mut project: Project,
         files: Arc<[WatchedFile]>,
+        settings: Arc<Settings>,
     ) -> Option<WatchedProject> {
         if !self.own.trust.projects.contains_key(&project.root) {
             return None;
@@ -125,7 +141,7 @@ impl ServerStore {
             self.own.live_settings.apply_to(entry);
         }
         self.has_changed = true;
-        self.projects.insert(project.root.clone(), WatchedProject { project, files })
+        self.projects.insert(project.root.clone(), WatchedProject { project, files, settings })
     }
 
     pub(super) fn set_responsive(&mut self, source: Source, is_responsive: bool) {

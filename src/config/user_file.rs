@@ -68,6 +68,11 @@ impl UserFile {
         true
     }
 
+    /// Makes the next [`Self::refresh`] read the file, if there is one, although it has not changed.
+    pub fn forget_version(&mut self) {
+        self.seen.take_if(|version| version.is_some());
+    }
+
     /// Whether the last read failed, and so has to be repeated although the file is unchanged.
     pub fn must_retry(&self) -> bool {
         self.seen.is_none()

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::api::{Code, Error};
-use crate::config::{Home, SessionFile, Settings, grants};
+use crate::config::{self, Home, SessionFile, Settings, grants};
 use crate::platform::files::{self, FileId};
 use crate::platform::lock::Lock;
 use crate::platform::socket;
@@ -119,10 +119,19 @@ impl Claim {
         FileId::of(&self.socket) == self.socket_file
     }
 
-    /// Removes the socket. From then on the CLI starts a new daemon, which waits for the lock.
-    pub fn stop_listening(&self) {
-        if self.has_socket() {
+    /// Moves the socket aside. From then on the CLI starts a new daemon, which waits for the lock. A client that
+    /// cannot start one finds the socket under its new name, and so knows to wait for the restart.
+    pub fn give_up_socket(&self) {
+        if self.has_socket() && std::fs::rename(&self.socket, config::draining_socket(&self.socket)).is_err()
+        {
             let _ = std::fs::remove_file(&self.socket);
+        }
+    }
+
+    pub fn remove_draining_socket(&self) {
+        let path = config::draining_socket(&self.socket);
+        if FileId::of(&path) == self.socket_file {
+            let _ = std::fs::remove_file(path);
         }
     }
 

@@ -3,25 +3,24 @@
 mod claim;
 mod port;
 mod runtime;
-mod shared;
 mod traces;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{Stream, StreamExt};
 use tokio_util::task::TaskTracker;
 
 use crate::accommodations::AccommodationsByServer;
 use crate::actions::ActionRouter;
 use crate::api::{self, Code, Error, Response};
 use crate::catalog::{Catalogs, Screen};
-use crate::config::{Home, Overrides, ServerStore, Settings};
+use crate::config::{CurrentSettings, Home, Overrides, ServerStore, Settings, SettingsSource, start_checks};
 use crate::platform::own_process;
 use crate::platform::service;
-use crate::platform::signals::ShutdownSignals;
+use crate::platform::signals::Signals;
 use crate::process::{Confinement, RunMarker};
 use crate::render::store::ResultStore;
 use crate::server::{self, AccessRules, ServerState, Tls};
@@ -76,38 +75,42 @@ fn report_start(report: Response) {
 fn run(flags: &Overrides, mode: Mode) -> Result<bool, Error> {
     let home = Home::locate()?;
     let settings = Settings::load(&home, flags)?;
-    shared::check(&home, &settings)?;
+    start_checks::check(&home, &settings)?;
     let Some(mut claim) = Claim::take(&home, &settings)? else {
         return Ok(false);
     };
     own_process::set_open_files_limit(OPEN_FILES.max(own_process::open_files_limit()));
-    let launch_directory = std::env::current_dir().unwrap_or_else(|_| home.path().to_owned());
+    let source = SettingsSource::of_this_process(&home, flags);
     // Staying in the caller's directory would keep its disk from being unmounted for as long as the daemon runs.
     let _ = std::env::set_current_dir("/");
 
     let system = runtime::start().map_err(cannot_start)?;
-    let outcome = system.block_on(serve(&home, settings, &mut claim, launch_directory, mode));
+    let outcome = system.block_on(serve(&source, settings, &mut claim, mode));
     // Dropping the runtime would wait for a read from a disk that has gone away.
     std::mem::forget(system);
     outcome.map(|()| true)
 }
 
 async fn serve(
-    home: &Home,
+    source: &SettingsSource,
     settings: Settings,
     claim: &mut Claim,
-    launch_directory: PathBuf,
     mode: Mode,
 ) -> Result<(), Error> {
-    let mut signals = ShutdownSignals::listen().map_err(cannot_start)?;
+    let home = &source.home;
+    let Signals { shutdown: mut shutdown_signals, reload: reload_signals } =
+        Signals::listen().map_err(cannot_start)?;
     let tls = Tls::load(&settings)?;
     let (tcp, port_notice) = port::bind(home, &settings).await?;
     let address = tcp.local_addr().map_err(cannot_start)?;
     let results = ResultStore::new(home, &settings);
     let services = start_shared_services(home, &settings, mode, address.port())?;
-    let access =
-        AccessRules::new(&settings, address.port(), (!settings.shared).then(|| claim.token()).flatten());
-    let router = Rc::new(ActionRouter::new(home, settings, services.clone(), address, launch_directory));
+    let access = AccessRules::new(
+        &services.settings,
+        address.port(),
+        (!settings.shared).then(|| claim.token()).flatten(),
+    );
+    let router = Rc::new(ActionRouter::new(source, services.clone(), address));
     let state = ServerState::new(router.clone(), access, mode == Mode::Background);
     claim.write_session_file(address.port());
     let local = claim.listen().inspect_err(|_| claim.remove_session_file())?;
@@ -120,6 +123,8 @@ async fn serve(
         sweeper.run_marker.stop_strays_of_earlier_daemons();
         results.delete_expired();
     }));
+    actix::spawn(log_warnings(router.settings()));
+    actix::spawn(reload_at_each(reload_signals, router.clone()));
 
     if let Some(notice) = &port_notice {
         tracing::warn!("{notice}");
@@ -139,31 +144,45 @@ async fn serve(
 
     tokio::select! {
         () = router.shutdown().cancelled() => {}
-        () = signals.next() => tracing::info!("signalled to shut down"),
+        _ = shutdown_signals.next() => tracing::info!("signalled to shut down"),
         () = claim.until_lost() => tracing::warn!("the lock or socket was deleted; shutting down"),
     }
 
     service::report_stopping();
-    claim.stop_listening();
+    claim.give_up_socket();
     router.shutdown().cancel();
     tokio::select! {
         () = router.drained() => {}
         () = clock::expiry(Some(router.settings().drain_timeout.0)) => tracing::warn!("calls outlasted drain_timeout"),
-        () = signals.next() => {}
+        _ = shutdown_signals.next() => {}
     }
     // Whatever is still running when the daemon exits is ended by its shim.
     tokio::select! {
         () = router.stop_sessions() => {}
-        () = stop_deadline(home.clone(), router.settings().clone()) => tracing::warn!("some servers did not stop in time"),
+        () = stop_deadline(home.clone(), router.settings()) => tracing::warn!("some servers did not stop in time"),
     }
+    state.closing.cancel();
     connections.close();
     let last_work = async { tokio::join!(connections.wait(), router.drained(), sweep) };
     let _ = tokio::time::timeout(FLUSH_TIMEOUT, last_work).await;
     tokio::join!(save_pending_writes(&services.pending_writes), services.tracer.flush());
     claim.remove_session_file();
+    claim.remove_draining_socket();
     tracing::info!("stopped");
     tokio::join!(services.logs.flush(), services.audit.flush());
     Ok(())
+}
+
+async fn log_warnings(settings: Arc<Settings>) {
+    for warning in blocking::always(move || settings.warnings()).await {
+        tracing::warn!("{warning}");
+    }
+}
+
+async fn reload_at_each(mut signals: impl Stream<Item = ()> + Unpin, router: Rc<ActionRouter>) {
+    while signals.next().await.is_some() && !router.shutdown().is_cancelled() {
+        router.reload_for_signal().await;
+    }
 }
 
 /// Makes the last attempt at each write that has failed, and logs what is lost.
@@ -178,7 +197,7 @@ async fn save_pending_writes(writes: &PendingWrites) {
 }
 
 /// Waits for as long as the slowest server may take to stop.
-async fn stop_deadline(home: Home, settings: Settings) {
+async fn stop_deadline(home: Home, settings: Arc<Settings>) {
     let timeout =
         blocking::always(move || settings.longest_shutdown(&home).saturating_sub(settings.drain_timeout.0));
     clock::expiry(Some(timeout.await)).await;
@@ -197,6 +216,7 @@ fn start_shared_services(
     let audit = Audit::start(home, settings, metrics.clone()).map_err(cannot_start)?;
     let screen = Screen::new(home, audit.clone(), metrics.clone());
     Ok(Arc::new(SessionDeps {
+        settings: CurrentSettings::new(settings.clone()),
         servers: Arc::new(Mutex::new(ServerStore::new(home, settings))),
         logs: Logs::start(home, settings, mode == Mode::Foreground).map_err(cannot_start)?,
         tracer: traces::start(settings, metrics.clone()),
@@ -205,13 +225,9 @@ fn start_shared_services(
         port,
         audit,
         confinement: Confinement::new(home, settings, Some(port)),
-        max_sessions: settings.max_sessions,
-        max_sessions_per_caller: settings.max_sessions_per_caller,
-        max_sessions_per_server: settings.max_sessions_per_server,
         accommodations: AccommodationsByServer::default(),
         logins: Logins::new(home, pending_writes.clone()),
         run_marker: RunMarker::new(home),
-        max_message_size: settings.max_message_size,
         metrics,
         savings,
         pending_writes,

@@ -1,6 +1,6 @@
 //! Turns search by meaning on and off, and gives a search its similarities.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,7 +27,7 @@ const DISK_HANGS: &str = "the disk does not answer";
 pub struct Embeddings {
     /// The folder with the record of the model in use, the downloaded model and the vectors.
     folder: PathBuf,
-    search_timeout: Duration,
+    search_timeout: Cell<Duration>,
     idle_timeout: Duration,
     /// `None` until the record has been read.
     state: RefCell<Option<State>>,
@@ -54,11 +54,15 @@ impl Embeddings {
     pub fn new(home: &Home, settings: &Settings) -> Self {
         Self {
             folder: home.path().join("search"),
-            search_timeout: settings.embedding_timeout.0,
+            search_timeout: Cell::new(settings.embedding_timeout.0),
             idle_timeout: settings.embedding_idle_timeout.0,
             state: RefCell::default(),
             changing: tokio::sync::Mutex::default(),
         }
+    }
+
+    pub fn set_search_timeout(&self, timeout: Duration) {
+        self.search_timeout.set(timeout);
     }
 
     /// Returns how similar each tool of `index` is to `query`, or an empty list if search by meaning is off. An error
@@ -78,7 +82,7 @@ impl Embeddings {
                 }
             }
         };
-        let outcome = clock::timeout(self.search_timeout, compare).await;
+        let outcome = clock::timeout(self.search_timeout.get(), compare).await;
         outcome.unwrap_or_else(|| Err("the model took longer than embedding_timeout.".to_owned()))
     }
 

@@ -14,8 +14,8 @@ pub struct Capacity {
     noun: &'static str,
     /// The setting of `max_count`. The setting of `max_size` adds `_size` to this name.
     setting: &'static str,
-    max_count: usize,
-    max_size: Size,
+    max_count: Cell<usize>,
+    max_size: Cell<Size>,
     /// The consumer and the bytes of each reservation, by its id.
     reserved: RefCell<HashMap<u64, (Consumer, usize)>>,
     next_id: Cell<u64>,
@@ -72,11 +72,17 @@ impl Capacity {
         Rc::new(Self {
             noun,
             setting,
-            max_count,
-            max_size,
+            max_count: Cell::new(max_count),
+            max_size: Cell::new(max_size),
             reserved: RefCell::default(),
             next_id: Cell::new(0),
         })
+    }
+
+    /// Reservations beyond a lowered limit are kept.
+    pub fn set_limits(&self, max_count: usize, max_size: Size) {
+        self.max_count.set(max_count);
+        self.max_size.set(max_size);
     }
 
     pub fn reserve(self: &Rc<Self>, consumer: Consumer, bytes: usize) -> Result<Reservation, NoRoom> {
@@ -97,9 +103,9 @@ impl Capacity {
                 total_bytes += size;
             }
             let (divisor, limit) = share.fraction();
-            let (reason, suffix) = if count >= (self.max_count / divisor).max(1) {
+            let (reason, suffix) = if count >= (self.max_count.get() / divisor).max(1) {
                 ("", "")
-            } else if count > 0 && total_bytes > self.max_size.bytes() / divisor {
+            } else if count > 0 && total_bytes > self.max_size.get().bytes() / divisor {
                 (", and too little memory left for more", "_size")
             } else {
                 continue;

@@ -118,6 +118,10 @@ impl JobManager {
         }
     }
 
+    pub fn set_limits(&self, settings: &Settings) {
+        self.capacity.set_limits(settings.max_jobs, settings.max_jobs_size);
+    }
+
     pub fn running_count(&self) -> usize {
         self.in_memory.borrow().values().filter(|job| !job.ended.is_cancelled()).count()
     }

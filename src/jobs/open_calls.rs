@@ -97,6 +97,10 @@ impl OpenCalls {
         }
     }
 
+    pub fn set_limits(&self, settings: &Settings) {
+        self.capacity.set_limits(settings.max_open_calls, settings.max_open_calls_size);
+    }
+
     /// Whether this request would continue a call.
     pub async fn is_open(&self, context: &CallContext, identity: &impl CallIdentity) -> bool {
         self.recorded_key(context, identity).await.is_some_and(|key| self.waiting.borrow().contains_key(&key))

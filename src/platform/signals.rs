@@ -1,12 +1,16 @@
-//! Listens for the signals that ask the daemon to shut down.
+//! Listens for the signals that ask the daemon to shut down or to reload.
 
 use std::io;
 
-use futures_util::stream::{self, LocalBoxStream, SelectAll, StreamExt};
+use futures_util::stream::{self, LocalBoxStream, StreamExt};
 
-pub struct ShutdownSignals(SelectAll<LocalBoxStream<'static, ()>>);
+/// Each stream yields once for each request.
+pub struct Signals {
+    pub shutdown: LocalBoxStream<'static, ()>,
+    pub reload: LocalBoxStream<'static, ()>,
+}
 
-impl ShutdownSignals {
+impl Signals {
     #[cfg(unix)]
     pub fn listen() -> io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
@@ -16,17 +20,20 @@ impl ShutdownSignals {
         let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         // If our parent ignored SIGCHLD, shims would inherit that and never learn that a child has exited.
         let _ = signal(SignalKind::child())?;
-        let hangup = (!is_hangup_ignored()).then(SignalKind::hangup);
+        // This comes before any handler of SIGHUP is installed, which would hide `nohup`.
+        let ends_with_terminal = !is_hangup_ignored() && terminal::is_attached();
         let listen = |kind| {
             signal(kind)
                 .map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)).boxed_local())
         };
-        [SignalKind::terminate(), SignalKind::interrupt()]
-            .into_iter()
-            .chain(hangup)
-            .map(listen)
-            .collect::<io::Result<_>>()
-            .map(Self)
+        let mut shutdown = vec![listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?];
+        if ends_with_terminal {
+            shutdown.push(stream::once(terminal::until_closed(listen(SignalKind::hangup())?)).boxed_local());
+        }
+        Ok(Self {
+            shutdown: stream::select_all(shutdown).boxed_local(),
+            reload: listen(SignalKind::hangup())?,
+        })
     }
 
     #[cfg(windows)]
@@ -34,19 +41,50 @@ impl ShutdownSignals {
         use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
 
         let (mut interrupt, mut control_break, mut close) = (ctrl_c()?, ctrl_break()?, ctrl_close()?);
-        Ok(Self(stream::select_all([
+        let shutdown = stream::select_all([
             stream::poll_fn(move |context| interrupt.poll_recv(context)).boxed_local(),
             stream::poll_fn(move |context| control_break.poll_recv(context)).boxed_local(),
             stream::poll_fn(move |context| close.poll_recv(context)).boxed_local(),
-        ])))
-    }
-
-    pub async fn next(&mut self) {
-        self.0.next().await;
+        ]);
+        Ok(Self { shutdown: shutdown.boxed_local(), reload: stream::pending().boxed_local() })
     }
 }
 
-/// Returns whether SIGHUP is ignored, as it is under `nohup`. Installing a handler would undo that.
+/// SIGHUP also says that a terminal has closed, and a daemon that runs in that terminal then has to shut down.
+#[cfg(unix)]
+mod terminal {
+    use std::time::Duration;
+
+    use futures_util::{Stream, StreamExt};
+    use rustix::fs::{Mode, OFlags};
+
+    /// A shell may pass SIGHUP on just before its terminal goes, so the terminal is checked again after each pause.
+    const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(100), Duration::from_secs(1)];
+
+    /// Whether this process has a controlling terminal.
+    pub fn is_attached() -> bool {
+        match rustix::fs::open("/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+        {
+            Ok(_) => true,
+            // Running out of descriptors says nothing about the terminal, and must not end the daemon.
+            Err(cause) => cause == rustix::io::Errno::MFILE || cause == rustix::io::Errno::NFILE,
+        }
+    }
+
+    /// Returns once the terminal has gone after one of the `hangups`.
+    pub async fn until_closed(mut hangups: impl Stream<Item = ()> + Unpin) {
+        while hangups.next().await.is_some() {
+            for pause in PAUSES {
+                tokio::time::sleep(pause).await;
+                if !is_attached() {
+                    return;
+                }
+            }
+        }
+    }
+}
+
+/// Returns whether SIGHUP is ignored, as it is under `nohup`, which asks a process to outlast its terminal.
 #[cfg(unix)]
 #[expect(unsafe_code, reason = "nothing safe reads how a signal is handled")]
 fn is_hangup_ignored() -> bool {

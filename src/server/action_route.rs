@@ -66,7 +66,8 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
     };
     let guest_follows_log = matches!(request.action, Action::Logs(_) | Action::Audit(_))
         && context.principal.guest_name().is_some();
-    let access_lost = guest_follows_log.then(|| Box::pin(intake::until_access_is_lost(state.clone(), http)));
+    let access_lost = guest_follows_log
+        .then(|| Box::pin(intake::until_rights_change(state.clone(), http, context.principal.clone())));
     // In a task of its own, the action runs on while its events are written.
     let task = tokio::task::spawn_local(async move {
         tokio::select! {

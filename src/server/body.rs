@@ -1,7 +1,6 @@
 //! Reads the bodies of requests, within a limit for each and a limit for all together.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, web};
@@ -23,38 +22,30 @@ pub struct Body {
     pub reservation: Option<Rc<Reservation>>,
 }
 
+#[derive(Default)]
 pub struct BodyReader {
-    max_size: Size,
-    max_total: Size,
     budget: Budget,
-    timeout: Duration,
     /// Large bodies take turns, so that the thread copies one chunk between other work however many are arriving.
     turn: tokio::sync::Mutex<()>,
 }
 
 impl BodyReader {
-    pub fn new(settings: &Settings) -> Self {
-        let max_size = settings.max_request_size;
-        // A guest has half of the total, and must be able to send one request of the largest size.
-        let max_total = Size(settings.max_request_memory.0.max(max_size.0.saturating_mul(2)));
-        let budget = Budget::new(max_total.bytes(), max_total.bytes() / 2);
-        Self { max_size, max_total, budget, timeout: settings.stall_timeout.0, turn: Default::default() }
-    }
-
     pub async fn read(
         &self,
         http: &HttpRequest,
         payload: web::Payload,
         principal: &Principal,
+        settings: &Settings,
     ) -> Result<Body, Rejection> {
+        let max_size = settings.max_request_size.bytes();
         let declared_length =
             http.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
-        if declared_length.is_some_and(|length: usize| length > self.max_size.bytes()) {
-            return Err(self.too_large());
+        if declared_length.is_some_and(|length: usize| length > max_size) {
+            return Err(too_large(settings));
         }
-        let read = self.read_chunks(payload, declared_length.unwrap_or(self.max_size.bytes()), principal);
-        clock::timeout(self.timeout, read).await.unwrap_or_else(|| {
-            let timeout = clock::show(self.timeout);
+        let read = self.read_chunks(payload, declared_length.unwrap_or(max_size), principal, settings);
+        clock::timeout(settings.stall_timeout.0, read).await.unwrap_or_else(|| {
+            let timeout = clock::show(settings.stall_timeout.0);
             let message = format!("The request did not arrive within {timeout} (the setting stall_timeout).");
             Err(Rejection { status: StatusCode::REQUEST_TIMEOUT, error: Code::BadRequest.error(message) })
         })
@@ -66,6 +57,7 @@ impl BodyReader {
         mut payload: web::Payload,
         max_length: usize,
         principal: &Principal,
+        settings: &Settings,
     ) -> Result<Body, Rejection> {
         let mut bytes = Vec::new();
         let mut reservation = None;
@@ -76,16 +68,18 @@ impl BodyReader {
                     .error(format!("The request's body broke off: {cause}. Send it again.")),
             })?;
             let length = bytes.len() + chunk.len();
-            if length > self.max_size.bytes() {
-                return Err(self.too_large());
+            if length > settings.max_request_size.bytes() {
+                return Err(too_large(settings));
             }
             if length > bytes.capacity() {
                 let capacity = (2 * bytes.capacity()).min(max_length).max(length);
                 if capacity > UNCOUNTED_BYTES {
-                    let held =
-                        reservation.get_or_insert_with(|| self.budget.reservation(principal.guest_name()));
+                    let held = reservation.get_or_insert_with(|| {
+                        let total = max_total(settings).bytes();
+                        self.budget.with_limits(total, total / 2).reservation(principal.guest_name())
+                    });
                     if !held.try_grow(capacity - held.amount()) {
-                        return Err(self.out_of_memory());
+                        return Err(out_of_memory(settings));
                     }
                 }
                 bytes.reserve_exact(capacity - bytes.len());
@@ -99,16 +93,24 @@ impl BodyReader {
         }
         Ok(Body { bytes, reservation: reservation.map(Rc::new) })
     }
+}
 
-    fn too_large(&self) -> Rejection {
-        Rejection { status: StatusCode::PAYLOAD_TOO_LARGE, error: api::request_too_large(self.max_size) }
-    }
+/// A guest has half of the total, and must be able to send one request of the largest size.
+fn max_total(settings: &Settings) -> Size {
+    Size(settings.max_request_memory.0.max(settings.max_request_size.0.saturating_mul(2)))
+}
 
-    fn out_of_memory(&self) -> Rejection {
-        Rejection::busy(format!(
-            "Large requests under way may hold {} in all, and a named caller's half of that \
-             (the setting max_request_memory).",
-            self.max_total
-        ))
+fn too_large(settings: &Settings) -> Rejection {
+    Rejection {
+        status: StatusCode::PAYLOAD_TOO_LARGE,
+        error: api::request_too_large(settings.max_request_size),
     }
+}
+
+fn out_of_memory(settings: &Settings) -> Rejection {
+    Rejection::busy(format!(
+        "Large requests under way may hold {} in all, and a named caller's half of that \
+         (the setting max_request_memory).",
+        max_total(settings)
+    ))
 }

@@ -8,7 +8,7 @@ use subtle::ConstantTimeEq;
 
 use crate::actions::ActionRouter;
 use crate::api::{Code, Error, KnownBy, Principal};
-use crate::config::Settings;
+use crate::config::CurrentSettings;
 use crate::platform::peer::{self, UserId};
 use crate::util::text;
 
@@ -26,20 +26,19 @@ pub enum ConnectionSource {
 pub struct AccessRules {
     token: Option<String>,
     port: u16,
-    allowed_hosts: Vec<String>,
-    trust_loopback: bool,
+    settings: CurrentSettings,
     is_shared: bool,
     scheme: &'static str,
     owner: Rc<Principal>,
 }
 
 impl AccessRules {
-    pub fn new(settings: &Settings, port: u16, token: Option<String>) -> Self {
+    pub fn new(current: &CurrentSettings, port: u16, token: Option<String>) -> Self {
+        let settings = current.get();
         Self {
             token,
             port,
-            allowed_hosts: settings.allowed_hosts.clone(),
-            trust_loopback: settings.trust_loopback,
+            settings: current.clone(),
             is_shared: settings.shared,
             scheme: settings.scheme(),
             owner: Rc::new(Principal::owner()),
@@ -54,7 +53,7 @@ impl AccessRules {
         let (name, port) = split_port(&host);
         let is_listed =
             |allowed: &String| allowed.eq_ignore_ascii_case(name) || allowed.eq_ignore_ascii_case(&host);
-        if !is_loopback(name) && !self.allowed_hosts.iter().any(is_listed) {
+        if !is_loopback(name) && !self.settings.get().allowed_hosts.iter().any(is_listed) {
             return Err(Code::Denied.error(format!(
                 "The host {} is not allowed. Use 127.0.0.1, or add it to the setting allowed_hosts.",
                 text::printable_name(&host)
@@ -131,7 +130,7 @@ impl AccessRules {
             (ConnectionSource::Local(Some(user)) | ConnectionSource::Loopback(Some(user)), None) => {
                 user == peer::own_user()
             }
-            (ConnectionSource::Loopback(None), None) => self.trust_loopback,
+            (ConnectionSource::Loopback(None), None) => self.settings.get().trust_loopback,
             (ConnectionSource::Local(None) | ConnectionSource::Remote, None) => false,
         }
     }
@@ -150,12 +149,17 @@ fn is_loopback(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Settings;
 
     #[test]
     fn loopback_is_trusted_only_when_set_and_the_kernel_cannot_say() {
         let is_owner = |trust_loopback, peer| {
-            AccessRules::new(&Settings { trust_loopback, ..Settings::default() }, 1, None)
-                .is_owner(peer, None)
+            AccessRules::new(
+                &CurrentSettings::new(Settings { trust_loopback, ..Settings::default() }),
+                1,
+                None,
+            )
+            .is_owner(peer, None)
         };
         let other_user = Some(peer::own_user() + 1);
         assert!(

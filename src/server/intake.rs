@@ -12,11 +12,12 @@ use super::identity::ConnectionSource;
 use super::response::{self, Rejection};
 use super::stall::{Activity, Busy};
 use super::state::{ServerState, State};
-use crate::api::{self, Error, Principal};
+use crate::api::{self, Code, Error, Principal};
 use crate::call::Frontend;
 use crate::protocol::trace_context::{TRACEPARENT, TRACESTATE, TraceContext};
 use crate::session;
 use crate::telemetry::metrics::Refusal;
+use crate::util::json::JsonText;
 
 const ACCESS_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
@@ -35,13 +36,13 @@ pub async fn accept(
     payload: web::Payload,
 ) -> Result<Accepted, Box<HttpResponse>> {
     let principal = authenticate(state, http).await?;
-    let mut guest_slot = principal.guest_name().map(|guest| state.guest_connections.reservation(Some(guest)));
+    let mut guest_slot = principal.guest_name().map(|guest| state.connection_slot(guest));
     if guest_slot.as_mut().is_some_and(|slot| !slot.try_grow(1)) {
         let message = "You have too many requests and streams open (the setting max_connections_per_caller).";
         return Ok(Accepted { principal, busy: None, body: Err(Rejection::busy(message.to_owned())) });
     }
     let busy = http.conn_data().map(|activity: &Rc<Activity>| activity.busy(guest_slot));
-    let body = state.bodies.read(http, payload, &principal).await;
+    let body = state.bodies.read(http, payload, &principal, &state.router.settings()).await;
     Ok(Accepted { principal, busy, body })
 }
 
@@ -72,6 +73,7 @@ pub async fn authenticate(
     state: &ServerState,
     http: &HttpRequest,
 ) -> Result<Rc<Principal>, Box<HttpResponse>> {
+    state.router.wait_for_reload().await;
     state.access.authenticate(source(http), http.headers(), &state.router).await.map_err(|error| {
         record_rejection(state, http.path(), None, Refusal::Unauthenticated);
         let mut refusal = response::error(StatusCode::UNAUTHORIZED, &error);
@@ -80,13 +82,29 @@ pub async fn authenticate(
     })
 }
 
-/// A stream may stay open for days, and must not outlast its token.
+/// A call may run for days, and must not outlast its token.
 pub async fn until_access_is_lost(state: State, http: HttpRequest) -> Error {
     loop {
         tokio::time::sleep(ACCESS_CHECK_PERIOD).await;
         if let Err(error) = state.access.authenticate(source(&http), http.headers(), &state.router).await {
             return error;
         }
+    }
+}
+
+/// Returns once the caller is no longer `principal`, with exactly its rights. A stream that only listens ends then,
+/// because its rights were checked only when it was opened. A reload is noticed at once.
+pub async fn until_rights_change(state: State, http: HttpRequest, principal: Rc<Principal>) -> Error {
+    let mut reloads = state.router.current_settings().subscribe();
+    loop {
+        match state.access.authenticate(source(&http), http.headers(), &state.router).await {
+            Ok(current) if current == principal => {}
+            Ok(_) => {
+                return Code::Denied.error("Your rights on this daemon have changed. Run the command again.");
+            }
+            Err(error) => return error,
+        }
+        let _ = tokio::time::timeout(ACCESS_CHECK_PERIOD, reloads.changed()).await;
     }
 }
 
@@ -100,17 +118,19 @@ pub async fn refuse_if_retiring(
     if principal.guest_name().is_none() && !state.router.shutdown().is_cancelled() {
         retire_for_newer_version(state, http).await;
     }
-    if !state.router.shutdown().is_cancelled() {
-        return None;
-    }
-    let body = session::shutting_down().with_advice().reply().into_string();
-    let mut refusal = HttpResponse::build(status);
-    Some(
-        refusal
-            .content_type(header::ContentType::json())
-            .insert_header((api::RETIRING_HEADER, "1"))
-            .body(body),
-    )
+    state
+        .router
+        .shutdown()
+        .is_cancelled()
+        .then(|| retiring_response(status, session::shutting_down().with_advice().reply()))
+}
+
+/// The response of a daemon that is shutting down. Its header tells a client that the request was not acted on.
+pub fn retiring_response(status: StatusCode, reply: JsonText) -> HttpResponse {
+    HttpResponse::build(status)
+        .content_type(header::ContentType::json())
+        .insert_header((api::RETIRING_HEADER, "1"))
+        .body(reply.into_string())
 }
 
 /// An idle daemon that the CLI started shuts down for a newer CLI, which then starts its own.

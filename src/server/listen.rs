@@ -1,6 +1,6 @@
 //! Accepts connections and hands them to actix-web on this thread, where the actors run too.
 //! actix-web's own `HttpServer` would add two threads and a hand-over to each connection, and could not close
-//! the listeners of a draining daemon without stopping the actors.
+//! the listeners without stopping the actors.
 
 use std::future::ready;
 use std::io;
@@ -24,9 +24,12 @@ use crate::platform::{peer, socket};
 
 /// How long a connection may take to send a request's head, or sit idle between requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a new connection is left open when the daemon is about to exit. Its request then gets a refusal, and
+/// the client knows that nothing ran.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(200);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Serves until the daemon shuts down. `connections` then tracks those still open.
+/// Serves until the daemon has drained. `connections` then tracks those still open.
 pub async fn serve_tcp(
     state: Rc<ServerState>,
     listener: TcpListener,
@@ -67,15 +70,27 @@ async fn serve<Raw, S, Handshake>(
     Handshake: Future<Output = io::Result<S>> + 'static,
 {
     let shutdown = state.router.shutdown().clone();
-    let closing = shutdown.clone();
-    let stall_timeout = state.router.settings().stall_timeout.0;
+    let closing = state.closing.clone();
+    let settings = state.router.current_settings().clone();
+    // actix calls this once for each connection, as it opens.
+    let until_connection_closes = {
+        let closing = closing.clone();
+        move || {
+            let closed = closing.clone().cancelled_owned();
+            let earliest = tokio::time::Instant::now() + FIRST_REQUEST_GRACE;
+            async move {
+                closed.await;
+                Box::pin(tokio::time::sleep_until(earliest)).await;
+            }
+        }
+    };
     let factory = HttpService::build()
         .client_request_timeout(HEAD_TIMEOUT)
         .keep_alive(HEAD_TIMEOUT)
         .client_disconnect_timeout(Duration::from_secs(1))
         // With half-closed connections, a caller who hangs up would go unnoticed, and their call would run on.
         .h1_allow_half_closed(false)
-        .graceful_shutdown_signal(move || closing.clone().cancelled_owned())
+        .graceful_shutdown_signal(until_connection_closes)
         .on_connect_ext(move |watched: &WatchedStream<S>, data| {
             data.insert(watched.source);
             data.insert(watched.activity.clone());
@@ -95,6 +110,7 @@ async fn serve<Raw, S, Handshake>(
                     is_failing = false;
                     let slot = open_connections.admit().await;
                     let (handshake, service) = (handshake_tls(stream), service.clone());
+                    let stall_timeout = settings.get().stall_timeout.0;
                     connections.spawn_local(async move {
                         let connection = async {
                             if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, handshake).await {
@@ -119,5 +135,5 @@ async fn serve<Raw, S, Handshake>(
             }
         }
     };
-    shutdown.run_until_cancelled(accept_all).await;
+    closing.run_until_cancelled(accept_all).await;
 }

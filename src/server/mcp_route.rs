@@ -9,7 +9,7 @@ use std::time::Duration;
 use actix_web::http::{Method, StatusCode, header};
 use actix_web::web::{self, Bytes};
 use actix_web::{HttpRequest, HttpResponse};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use percent_encoding::percent_decode_str;
 
 use super::body::Body;
@@ -20,6 +20,7 @@ use super::stall::Busy;
 use super::state::State;
 use crate::api::{self, Principal, SESSION_HEADER, StdioHost};
 use crate::call::{Frontend, RequestContext};
+use crate::protocol::message::Message;
 use crate::protocol::{INVALID_REQUEST, RpcError};
 use crate::telemetry::metrics::Refusal;
 use crate::util::blocking;
@@ -51,6 +52,7 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
     let keep_alive =
         if http.method() == Method::POST && meta.proxy_id.is_some() { api::HEARTBEAT } else { KEEP_ALIVE };
     let max_depth = state.router.settings().max_json_depth;
+    let mut only_listens = http.method() == Method::GET;
     let mcp_response = match (http.method(), body) {
         (_, Err(rejection)) => {
             let (status, refusal) = (rejection.status.as_u16(), rejection.refusal());
@@ -67,7 +69,10 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
         (&Method::POST, Ok(Body { bytes, reservation })) => {
             meta.context.body_reservation = reservation;
             match blocking::if_large(bytes.len(), move || parse_within_limits(&bytes, max_depth)).await {
-                Ok(message) => Some(state.mcp.receive(message, meta).await),
+                Ok(message) => {
+                    only_listens = matches!(&message, Message::Request(request) if request.method == "subscriptions/listen");
+                    Some(state.mcp.receive(message, meta).await)
+                }
                 Err(refused) => {
                     intake::record_rejection(&state, http.path(), Some(&principal), Refusal::BadRequest);
                     Some(refused.into_response())
@@ -81,8 +86,12 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
     let Some(McpResponse { session_id, messages }) = mcp_response else {
         return HttpResponse::MethodNotAllowed().insert_header((header::ALLOW, "POST")).finish();
     };
-    let messages =
-        messages.take_until(Box::pin(intake::until_access_is_lost(state, http.clone()))).boxed_local();
+    let access_ended = if only_listens {
+        intake::until_rights_change(state, http.clone(), principal).boxed_local()
+    } else {
+        intake::until_access_is_lost(state, http.clone()).boxed_local()
+    };
+    let messages = messages.take_until(access_ended).boxed_local();
     respond(&http, McpResponse { session_id, messages }, keep_alive, busy).await
 }
 

@@ -12,6 +12,7 @@ use super::identity::ConnectionSource;
 use super::state::{ServerState, State};
 use super::{action_route, intake, mcp_route, response, ui};
 use crate::api::{self, Code};
+use crate::session;
 use crate::telemetry::metrics::Refusal;
 use crate::util::json::JsonText;
 
@@ -59,6 +60,10 @@ async fn refuse_foreign_pages(
 
 /// A probe from beyond loopback is told only whether the daemon works.
 async fn health(state: State, http: HttpRequest) -> HttpResponse {
+    if state.router.shutdown().is_cancelled() {
+        let reply = session::shutting_down().reply().with("status", &"unavailable");
+        return intake::retiring_response(StatusCode::SERVICE_UNAVAILABLE, reply);
+    }
     let Some(health) = state.router.health().await else {
         let error = Code::Unavailable
             .error("The session supervisor has stopped, so no server can start. Run: mcp-on-demand shutdown");

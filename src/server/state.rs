@@ -3,13 +3,14 @@
 use std::rc::Rc;
 
 use actix_web::web;
+use tokio_util::sync::CancellationToken;
 
 use super::body::BodyReader;
 use super::connections;
 use super::identity::AccessRules;
 use super::mcp::McpEndpoint;
 use crate::actions::ActionRouter;
-use crate::util::budget::Budget;
+use crate::util::budget::{Budget, Reservation};
 
 pub struct ServerState {
     pub router: Rc<ActionRouter>,
@@ -17,7 +18,11 @@ pub struct ServerState {
     pub access: AccessRules,
     pub bodies: BodyReader,
     /// Counts the connections on which each guest has a request or a stream open.
-    pub guest_connections: Budget,
+    guest_connections: Budget,
+    /// No guest may take more than half of a listener's connections, whatever the settings say.
+    half_of_listener: usize,
+    /// Closes the listeners and the idle connections. Until then, a draining daemon tells callers that it drains.
+    pub closing: CancellationToken,
     /// Whether the CLI started this daemon, in which case a newer CLI may replace it.
     pub is_replaceable: bool,
 }
@@ -27,17 +32,21 @@ pub type State = web::ThinData<Rc<ServerState>>;
 
 impl ServerState {
     pub fn new(router: Rc<ActionRouter>, access: AccessRules, is_replaceable: bool) -> Rc<Self> {
-        let settings = router.settings();
-        let bodies = BodyReader::new(settings);
-        let per_guest = settings.max_connections_per_caller.min(connections::max_per_listener() / 2);
-        let guest_connections = Budget::new(usize::MAX, per_guest);
         Rc::new(Self {
-            bodies,
-            guest_connections,
+            bodies: BodyReader::default(),
+            guest_connections: Budget::default(),
+            half_of_listener: connections::max_per_listener() / 2,
+            closing: CancellationToken::new(),
             mcp: McpEndpoint::new(router.clone()),
             router,
             access,
             is_replaceable,
         })
+    }
+
+    /// Makes an empty reservation among the connections that `guest` may have open.
+    pub fn connection_slot(&self, guest: &str) -> Reservation {
+        let per_guest = self.router.settings().max_connections_per_caller.min(self.half_of_listener);
+        self.guest_connections.with_limits(usize::MAX, per_guest).reservation(Some(guest))
     }
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::subscriptions::SubscriptionHubs;
 use crate::accommodations::{Accommodations, AccommodationsByServer};
-use crate::api::units::Size;
 use crate::catalog::Catalogs;
-use crate::config::{Server, ServerStore};
+use crate::config::{CurrentSettings, Server, ServerStore};
 use crate::process::{Confinement, RunMarker};
 use crate::protocol::{List, ServerNotification};
 use crate::telemetry::audit::Audit;
@@ -19,6 +18,7 @@ use crate::util::pending_writes::PendingWrites;
 use crate::util::sync::Mutex;
 
 pub struct SessionDeps {
+    pub settings: CurrentSettings,
     pub servers: Arc<Mutex<ServerStore>>,
     pub metrics: Arc<Metrics>,
     pub logs: Logs,
@@ -33,11 +33,7 @@ pub struct SessionDeps {
     pub port: u16,
     pub audit: Audit,
     pub confinement: Confinement,
-    pub max_sessions: usize,
-    pub max_sessions_per_caller: usize,
-    pub max_sessions_per_server: usize,
     pub run_marker: RunMarker,
-    pub max_message_size: Size,
 }
 
 impl SessionDeps {

@@ -107,17 +107,17 @@ impl Supervisor {
 
     /// Evicts idle sessions until one more for `requester` fits within each cap. After an error, none was evicted.
     fn make_room(&self, requester: &Consumer) -> Result<(), Error> {
-        let deps = &self.deps;
+        let settings = self.deps.settings.get();
         let mut entries = self.registry.entries();
         entries.retain(|entry| entry.shared.takes_room());
         let mut plan = EvictionPlan::new(requester, entries.iter().enumerate().map(occupant).collect());
         if requester.caller.is_some() {
             let is_own = |other: &Occupant| other.consumer.caller == requester.caller;
-            plan.fit(is_own, deps.max_sessions_per_caller, "max_sessions_per_caller")?;
+            plan.fit(is_own, settings.max_sessions_per_caller, "max_sessions_per_caller")?;
         }
         let is_of_server = |other: &Occupant| other.consumer.server == requester.server;
-        plan.fit(is_of_server, deps.max_sessions_per_server, "max_sessions_per_server")?;
-        plan.fit(|_| true, deps.max_sessions, "max_sessions")?;
+        plan.fit(is_of_server, settings.max_sessions_per_server, "max_sessions_per_server")?;
+        plan.fit(|_| true, settings.max_sessions, "max_sessions")?;
 
         for index in plan.evicted {
             entries[index].shared.is_being_evicted.store(true, Ordering::Relaxed);

@@ -105,7 +105,6 @@ pub struct Audit {
     /// `None` if auditing is turned off.
     queue: Option<Sender<WriterCommand>>,
     budget: ByteBudget,
-    records_arguments: bool,
     metrics: Arc<Metrics>,
 }
 
@@ -122,23 +121,17 @@ impl Audit {
                 .spawn(move || run_writer(receiver, &file, max_size, &metrics))?;
             queue = Some(sender);
         }
-        Ok(Self {
-            queue,
-            budget: ByteBudget::new(QUEUE_BYTES),
-            records_arguments: settings.audit_arguments,
-            metrics,
-        })
+        Ok(Self { queue, budget: ByteBudget::new(QUEUE_BYTES), metrics })
     }
 
-    /// Returns the value for [`Entry::arguments`], or `None` if arguments are not audited.
-    pub fn arguments(&self, arguments: impl FnOnce() -> JsonText) -> Option<Arguments> {
-        let json = self.records_arguments.then(arguments)?;
-        Some(if json.size() <= MAX_ARGUMENTS_BYTES {
+    /// Returns the value for [`Entry::arguments`].
+    pub fn arguments(json: JsonText) -> Arguments {
+        if json.size() <= MAX_ARGUMENTS_BYTES {
             Arguments::Whole(json)
         } else {
             // A secret that the shown part ends in is kept whole, so that it is recognized.
             Arguments::Head(json.as_str().bytes().take(2 * MAX_ARGUMENTS_BYTES).collect())
-        })
+        }
     }
 
     pub fn record(&self, entry: Entry) {

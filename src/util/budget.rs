@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::sync::Mutex;
 
-#[derive(Clone)]
+/// The default budget has no room, until [`Self::with_limits`] gives it some.
+#[derive(Clone, Default)]
 pub struct Budget {
     total: usize,
     per_guest: usize,
@@ -31,6 +32,12 @@ impl Budget {
         Self { total, per_guest, usage: Arc::default() }
     }
 
+    /// Returns this budget with other limits. What is reserved already counts toward them, and is kept.
+    #[must_use]
+    pub fn with_limits(&self, total: usize, per_guest: usize) -> Self {
+        Self { total, per_guest, usage: self.usage.clone() }
+    }
+
     /// Makes a reservation that holds nothing yet. `None` stands for the owner, who is limited only by the total.
     pub fn reservation(&self, guest: Option<&str>) -> Reservation {
         Reservation { budget: self.clone(), guest: guest.map(str::to_owned), amount: 0 }
@@ -46,12 +53,12 @@ impl Reservation {
     #[must_use]
     pub fn try_grow(&mut self, amount: usize) -> bool {
         let mut usage = self.budget.usage.lock();
-        if amount > self.budget.total - usage.total {
+        if amount > self.budget.total.saturating_sub(usage.total) {
             return false;
         }
         if let Some(guest) = &self.guest {
             let held = usage.by_guest.get(guest).copied().unwrap_or(0);
-            if amount > self.budget.per_guest - held {
+            if amount > self.budget.per_guest.saturating_sub(held) {
                 return false;
             }
             usage.by_guest.insert(guest.clone(), held + amount);

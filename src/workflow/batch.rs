@@ -20,12 +20,12 @@ use crate::util::text;
 
 /// Compiles the filters of a batch that came with a request. A workflow's are compiled when its file is read.
 pub async fn check_filters(context: &CallContext, batch: &Batch) -> Result<(), Error> {
-    context.run_filter(references::check(&batch.steps, context.deps.settings.jq_timeout.0)).await
+    context.run_filter(references::check(&batch.steps, context.settings.jq_timeout.0)).await
 }
 
 /// Fails if the batch is known not to get to its end. Returns the server of each step.
 pub async fn check(context: &CallContext, batch: &Batch) -> Result<Vec<Arc<Server>>, CallError> {
-    let settings = &context.deps.settings;
+    let settings = &context.settings;
     if batch.steps.len() > settings.max_batch_calls {
         let limit = text::count(settings.max_batch_calls, "call");
         let size = batch.steps.len();
@@ -114,7 +114,7 @@ fn no_results(batch: &Batch) -> BatchResults {
 
 /// A batch keeps each server from its first step to its last, so those must all fit at once.
 fn check_session_limit(context: &CallContext, servers: &[Arc<Server>]) -> Result<(), Error> {
-    let settings = &context.deps.settings;
+    let settings = &context.settings;
     let keeps_state =
         |server: &Server| server.supervision.idle_timeout.is_none_or(|timeout| !timeout.is_zero());
     let all: Vec<_> = servers.iter().map(|server| (server.name.as_str(), keeps_state(server))).collect();

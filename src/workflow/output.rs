@@ -18,7 +18,7 @@ pub async fn of_workflow(context: &CallContext, workflow: &WorkflowOrigin) -> Re
     };
     context.history.delivery.set(Delivery::NotSent);
     let input = blocking::if_large(size, move || results.to_filter_input()).await;
-    let output = context.run_filter(jq::value(filter, &input, context.deps.settings.jq_timeout.0)).await?;
+    let output = context.run_filter(jq::value(filter, &input, context.settings.jq_timeout.0)).await?;
     Ok(blocking::if_large(output.as_ref().map_or(0, JsonText::size), move || value_as_result(output)).await)
 }
 

@@ -59,7 +59,7 @@ impl Run<'_> {
 
     /// Returns the items of a step. They are recorded, so that a resumed run has the same ones.
     async fn items(&self, place: Place, filter: &str) -> Result<Vec<JsonText>, Error> {
-        let settings = &self.context.deps.settings;
+        let settings = &self.context.settings;
         let list = match self.recorder.take_earlier(self.context, place).await?.and_then(|entry| entry.json) {
             Some(list) => list,
             None => {
@@ -187,7 +187,7 @@ impl Run<'_> {
         }
         let input = self.filter_input(item).await;
         if let Some(condition) = &step.condition {
-            let timeout = self.context.deps.settings.jq_timeout.0;
+            let timeout = self.context.settings.jq_timeout.0;
             let value = self.context.run_filter(jq::value(condition, &input, timeout)).await?;
             if value.is_none_or(|value| matches!(value.as_str(), "false" | "null")) {
                 return Ok(None);
@@ -211,7 +211,7 @@ impl Run<'_> {
         let written = arguments.json.clone();
         let with_files =
             arguments::read_files(context, server, written.clone(), &self.batch.options).await?.json;
-        let timeout = context.deps.settings.jq_timeout.0;
+        let timeout = context.settings.jq_timeout.0;
         arguments.json = context.run_filter(references::fill(&with_files, input, timeout)).await?;
         if !Arc::ptr_eq(&with_files, &written) {
             arguments.before_files =
@@ -257,7 +257,7 @@ impl Run<'_> {
     }
 
     fn check_results_size(&self) -> Result<(), Error> {
-        let limit = self.context.deps.settings.max_message_size;
+        let limit = self.context.settings.max_message_size;
         if self.results_size.get() <= limit.bytes() {
             return Ok(());
         }

@@ -159,7 +159,7 @@ fn bad_settings_stop_a_start_but_not_a_running_daemon() {
     let sandbox = Sandbox::plain();
     for (settings, part) in [
         ("idle_timout = '1m'", "Did you mean idle_timeout"),
-        ("port = ", "line 1"),
+        ("port = ", "settings.toml:1:8"),
         ("max_request_size = 'lots'", "max_request_size"),
         ("host = '0.0.0.0'", "not a loopback address"),
     ] {

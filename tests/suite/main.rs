@@ -81,6 +81,8 @@ mod selection;
 mod server_json;
 mod server_output;
 mod service;
+mod service_restart;
+mod settings_reload;
 mod signatures;
 mod skills;
 mod status_page;

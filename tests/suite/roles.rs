@@ -37,7 +37,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
     let steps = r#"[{"tool":"echo"}]"#;
     // Each row has the lowest caller who is allowed, a command, and the API request that does the same.
     #[rustfmt::skip]
-    let matrix: [(&str, &[&str], Value); 34] = [
+    let matrix: &[(&str, &[&str], Value)] = &[
         ("viewer", &["servers"], bare("servers")),
         ("viewer", &["whoami"], bare("whoami")),
         ("viewer", &["list"], bare("list")),
@@ -68,6 +68,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
         ("admin", &["stop", "s", "--caller", "second"], json!({"action": "stop", "mcpName": "s", "caller": "second"})),
         ("admin", &["audit", "--caller", "second"], json!({"action": "audit", "caller": "second"})),
         ("admin", &["logs"], bare("logs")),
+        ("admin", &["reload"], bare("reload")),
         ("admin", &["review", "s"], on_server("review", "s")),
         ("admin", &["approve", "s"], on_server("approve", "s")),
         ("admin", &["doctor", "s"], on_server("doctor", "s")),
@@ -75,7 +76,7 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
     ];
     for caller in CALLERS {
         let member = team.member(caller).set("BROWSER", "true");
-        for (lowest_allowed, args, request) in &matrix {
+        for (lowest_allowed, args, request) in matrix {
             let expected = expected_refusal(caller, lowest_allowed);
             let (status, reply) = team.send(caller, "/", request);
             let code = reply["code"]

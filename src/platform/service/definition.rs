@@ -21,13 +21,14 @@ pub fn systemd_unit(Definition { program, env, stop_time }: &Definition) -> Stri
         .iter()
         .map(|(name, value)| format!("Environment={}\n", quoted(&format!("{name}={value}"))))
         .collect();
+    let program = quoted(program);
     format!(
-        "[Unit]\nDescription=mcp-on-demand\n\n[Service]\nType=notify\nExecStart={} manager\n{env}\
+        "[Unit]\nDescription=mcp-on-demand\n\n[Service]\nType=notify\nExecStart={program} manager\n\
+         ExecReload={program} reload\n{env}\
          Restart=on-failure\nRestartSec=2\nWatchdogSec=60\nTimeoutStopSec={}\n\
          # The daemon stops its servers itself, once their calls have finished.\nKillMode=mixed\n\
          # One server that runs out of memory must not take the others along.\nOOMPolicy=continue\n\n\
          [Install]\nWantedBy=default.target\n",
-        quoted(program),
         stop_time.as_secs()
     )
 }

@@ -34,7 +34,7 @@ pub struct McpEndpoint {
 
 impl McpEndpoint {
     pub fn new(router: Rc<ActionRouter>) -> Rc<Self> {
-        let suspended = SuspendedRequests::new(router.settings().answer_timeout.0);
+        let suspended = SuspendedRequests::new(router.current_settings().clone());
         let hosts = Rc::<HostMemories>::default();
         Rc::new(Self {
             gateway: Rc::new(Gateway::new(router.clone(), hosts.clone())),

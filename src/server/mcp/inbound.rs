@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
@@ -19,6 +19,7 @@ use super::era;
 use super::message::{Outgoing, OutgoingStream, RpcResult, random_id};
 use super::peer::{RequestEvent, RequestToHost};
 use crate::api;
+use crate::config::CurrentSettings;
 use crate::protocol::message::{self, Params, RpcRequest};
 use crate::protocol::{INVALID_PARAMS, RpcError};
 use crate::upstream::RequestNotification;
@@ -41,7 +42,7 @@ pub struct RequestTask {
 /// The requests that wait for a host's answer, by the `requestState` that resumes each.
 pub struct SuspendedRequests {
     by_state: RefCell<HashMap<String, Suspended>>,
-    timeout: Duration,
+    settings: CurrentSettings,
 }
 
 struct Suspended {
@@ -63,8 +64,8 @@ struct RequestIdentity {
 }
 
 impl SuspendedRequests {
-    pub fn new(timeout: Duration) -> Rc<Self> {
-        Rc::new(Self { by_state: RefCell::default(), timeout })
+    pub fn new(settings: CurrentSettings) -> Rc<Self> {
+        Rc::new(Self { by_state: RefCell::default(), settings })
     }
 
     /// Returns the `requestState` that resumes the request.
@@ -78,7 +79,7 @@ impl SuspendedRequests {
         let state = format!("{STATE_PREFIX}{}", random_id());
         let (requests, expiring) = (self.clone(), state.clone());
         let expiry = tokio::task::spawn_local(async move {
-            clock::expiry(Some(requests.timeout)).await;
+            clock::expiry(Some(requests.settings.get().answer_timeout.0)).await;
             requests.expire(&expiring);
         });
         let suspended = Suspended {

@@ -64,7 +64,7 @@ async fn attempt(
             apps: runner.server.launch.apps,
         },
         log: runner.deps.logs.for_server(&runner.server.log_name(), secrets.clone()),
-        max_message_size: runner.deps.max_message_size,
+        max_message_size: runner.deps.settings.get().max_message_size,
         accommodations: runner.deps.accommodations_of(&runner.server),
     };
     let negotiation = negotiation.clone();

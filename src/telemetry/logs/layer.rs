@@ -1,19 +1,38 @@
 //! Turns `tracing` events into records in the daemon's log. An event with a `server` field also goes to that
 //! server's log.
 
+use std::sync::OnceLock;
+
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::{Registry, reload};
 
 use super::queue::LogQueue;
 use super::record::{MAX_MESSAGE_BYTES, new_record};
 use crate::config::LogLevel;
 use crate::util::text;
 
+/// The subscriber is global, and so is the handle by which its filter is replaced.
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+
 /// Routes this crate's `tracing` events, and panic messages, to `queue`.
 pub fn install(queue: LogQueue, level: LogLevel) {
+    let (filter, handle) = reload::Layer::new(filter_for(level));
+    let _ = FILTER.set(handle);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(queue));
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+}
+
+pub fn set_level(level: LogLevel) {
+    if let Some(handle) = FILTER.get() {
+        let _ = handle.reload(filter_for(level));
+    }
+}
+
+fn filter_for(level: LogLevel) -> Targets {
     let level = match level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -21,9 +40,7 @@ pub fn install(queue: LogQueue, level: LogLevel) {
         LogLevel::Debug => Level::DEBUG,
     };
     // Events from libraries are left out, because they can contain whole messages, including secrets.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(ours).with(queue));
-    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }
 
 impl<S: Subscriber> Layer<S> for LogQueue {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::api::LogRecord;
-use crate::config::{Home, Settings};
+use crate::config::{Home, LogLevel, Settings};
 use crate::util::byte_budget::ByteBudget;
 use crate::util::secrets::Secrets;
 pub use file::LogFile;
@@ -58,6 +58,10 @@ impl Logs {
         std::thread::Builder::new().name("logs".to_owned()).spawn(move || writer.run(&receiver))?;
         layer::install(queue.clone(), settings.log_level);
         Ok(Self { queue })
+    }
+
+    pub fn set_level(&self, level: LogLevel) {
+        layer::set_level(level);
     }
 
     pub fn for_server(&self, server: &str, secrets: Arc<Secrets>) -> ServerLog {

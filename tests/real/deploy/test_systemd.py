@@ -180,13 +180,52 @@ class SharedDaemon(UnitFileTest):
         wait_until("the call", lambda: self.succeeds(f"test -e {home}/began"))
         self.addCleanup(self.sh, "systemctl start mcp-on-demand")
         self.sh("systemctl stop --no-block mcp-on-demand")
-        wait_until("the drain", lambda: not self.succeeds("mcp-on-demand list", CALLER))
+        wait_until(
+            "the drain", lambda: not self.succeeds("mcp-on-demand status", CALLER)
+        )
         self.sh(f"touch {home}/release")
         self.assertIn("finished", call.communicate(timeout=30)[0])
         wait_until(
             "the stop", lambda: self.unit_property("ActiveState") != "deactivating"
         )
         self.assertEqual(self.unit_property("Result"), "success")
+
+    def test_a_reload_changes_the_callers_and_keeps_the_sessions(self):
+        by_command, by_systemd, check = guide_blocks("Change the settings")
+        path = f"{CONFIG}/settings.toml"
+        before = self.sh(f"cat {path}") + "\n"
+        self.addCleanup(self.sh, "systemctl reload mcp-on-demand")
+        self.addCleanup(self.write, path, before)
+        server = self.run_as_server("echo $PPID")
+        self.assertEqual(self.try_sh(ECHO, UNLISTED).returncode, EXIT_DENIED)
+
+        entry = f'[[callers]]\nuser = "{UNLISTED}"\nrole = "caller"\n'
+        self.write(path, before + entry)
+        self.assertIn("Applied: callers", self.sh(by_command, ADMIN))
+        self.sh(ECHO, UNLISTED)
+
+        self.write(path, "prot = 1\n" + before)
+        self.assertFalse(self.succeeds(by_systemd, ADMIN))
+        for block in by_command, check:
+            done = self.try_sh(block, ADMIN)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(f"{path}:1:1", done.stderr)
+        self.sh(ECHO, UNLISTED)
+
+        self.write(path, before)
+        self.sh(check, ADMIN)
+        self.sh(by_systemd, ADMIN)
+        self.assertEqual(self.try_sh(ECHO, UNLISTED).returncode, EXIT_DENIED)
+        self.assertEqual(self.run_as_server("echo $PPID"), server)
+
+    def test_commands_wait_out_a_restart(self):
+        pid = self.unit_property("MainPID")
+        calls = self.start(f"until [ -e restarted ]; do {ECHO}; done", CALLER)
+        self.assertIn("hi", calls.stdout.readline())
+        self.sh(f"systemctl restart mcp-on-demand; touch ~{CALLER}/restarted")
+        errors = calls.communicate(timeout=60)[1]
+        self.assertEqual(calls.returncode, 0, errors)
+        self.assertNotEqual(self.unit_property("MainPID"), pid)
 
     def test_a_killed_daemon_comes_back(self):
         server = self.run_as_server("echo $PPID")
@@ -248,6 +287,12 @@ class OwnDaemon(UnitFileTest):
         )
         status = self.sh(f"{self.SESSION}mcp-on-demand status", CALLER)
         self.assertRegex(status, rf"PID\W+{self.sh(show_pid, CALLER)}\b")
+        reload = f"{self.SESSION}systemctl --user reload mcp-on-demand"
+        self.sh("echo 'prot = 1' >.mcp-on-demand/settings.toml", CALLER)
+        self.assertFalse(self.succeeds(reload, CALLER))
+        self.sh("echo 'max_jobs = 8' >.mcp-on-demand/settings.toml", CALLER)
+        self.sh(reload, CALLER)
+        self.assertIn("Applied: max_jobs", self.sh("mcp-on-demand logs", CALLER))
         self.sh(f"{self.SESSION}mcp-on-demand service uninstall", CALLER)
         self.assertEqual(self.sh(show_pid, CALLER), "0")
 

@@ -3,8 +3,8 @@
 
 use std::path::PathBuf;
 
+use super::{Home, ServerStore, Settings};
 use crate::api::{Code, Error};
-use crate::config::{Home, ServerStore, Settings};
 use crate::platform::accounts::{self, Account};
 use crate::platform::peer;
 
