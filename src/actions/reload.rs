@@ -45,7 +45,9 @@ async fn reload_settings(daemon: &DaemonState) -> Result<Reloaded, Error> {
     deps.reload_config(None).await;
     let projects = deps.shared.servers.lock().project_roots();
     for root in projects {
-        deps.reload_config(Some(&root)).await;
+        // A project's disk may hang, and its callers read its files anyway, so the reply does not wait for this.
+        let deps = deps.clone();
+        actix::spawn(async move { deps.reload_config(Some(&root)).await });
     }
     warnings.extend(deps.shared.servers.lock().problems());
     Ok(Reloaded { applied, needs_restart, overridden: loaded.overridden, warnings })
