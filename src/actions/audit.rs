@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crate::api::{Action, Code, Principal};
 use crate::call::observer::{audit_entry, refusal_for};
 use crate::call::{CallContext, Frontend};
+use crate::config::Scope;
 use crate::session::SessionDeps;
 use crate::telemetry::audit::Entry;
 use crate::telemetry::metrics::Refusal;
@@ -85,13 +86,23 @@ impl AuditSubject {
     }
 
     fn write_line(&self, context: &CallContext, outcome: &'static str, began: Instant) {
-        context.deps.shared.audit.record(Entry {
+        let mut entry = Entry {
             server: self.server.clone(),
             tool: self.tool.clone(),
             outcome,
             duration: began.elapsed(),
             ..audit_entry(&context.caller, self.action)
-        });
+        };
+        if let Some(chosen) = &*context.history.chosen_session.borrow() {
+            entry.server = Some(chosen.name.clone());
+            entry.instance.clone_from(&chosen.tenant.instance);
+            entry.acting_for = match &chosen.tenant.caller {
+                caller if caller.as_deref() == context.caller.principal.guest_name() => None,
+                None if chosen.scope != Scope::Shared => Some(Principal::owner().name),
+                caller => caller.clone(),
+            };
+        }
+        context.deps.shared.audit.record(entry);
     }
 }
 

@@ -111,17 +111,34 @@ impl ActionContext {
 
     /// The sessions that this caller may see, each under the name that they know it by.
     pub async fn sessions(&self) -> Vec<Status> {
-        let principal = self.principal();
-        let is_visible = |status: &Status| {
-            let is_shared = status.server.has_one_session() && status.detail.instance.is_none();
-            let is_own = status.detail.caller.as_deref() == principal.guest_name();
-            principal.may_use(&status.detail.name) && (is_shared || is_own || principal.role >= Role::Admin)
-        };
         let statuses = self.call.deps.sessions.statuses().await.into_iter();
         statuses
             .filter_map(|status| status.seen_from(self.call.caller.cwd.as_deref()))
-            .filter(is_visible)
+            .filter(|status| self.may_see(status))
             .collect()
+    }
+
+    /// The sessions that this caller may see in any project, each under the name that commands take.
+    pub async fn sessions_of_all_projects(&self) -> Vec<Status> {
+        let mut statuses = self.call.deps.sessions.statuses().await;
+        statuses.retain(|status| status.server.project.is_none() || self.may_see_projects());
+        for status in &mut statuses {
+            status.detail.name = status.server.unqualified_name().to_owned();
+        }
+        statuses.retain(|status| self.may_see(status));
+        statuses
+    }
+
+    /// Projects are the owner's. A list of server names cannot grant one, because any project may use those names.
+    pub fn may_see_projects(&self) -> bool {
+        self.principal().role >= Role::Admin && self.principal().may_use_all_servers()
+    }
+
+    fn may_see(&self, status: &Status) -> bool {
+        let principal = self.principal();
+        let is_shared = status.server.has_one_session() && status.detail.instance.is_none();
+        let is_own = status.detail.caller.as_deref() == principal.guest_name();
+        principal.may_use(&status.detail.name) && (is_shared || is_own || principal.role >= Role::Admin)
     }
 
     /// The mistakes in the config files. Only an admin can fix them, so others are told of none.

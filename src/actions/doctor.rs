@@ -7,8 +7,7 @@ use futures_util::{StreamExt, stream};
 
 use super::advice::{Audience, Position};
 use super::context::ActionContext;
-use super::overview;
-use super::{pins, reload, secrets};
+use super::{health, pins, reload, secrets};
 use crate::api::{Check, Error, Response, SessionState};
 use crate::config::Server;
 use crate::config::servers::{Entry, Unusable};
@@ -148,7 +147,7 @@ fn check_sandbox(
     session: &ReadySession,
 ) -> Option<Check> {
     let mechanism = session.sandbox.as_ref()?.mechanism()?;
-    let grants = overview::sandbox_status(server, context.principal().role)?.grants;
+    let grants = health::sandbox_status(server, context.principal().role)?.grants;
     let grants = grants.map(|grants| format!(": {grants}")).unwrap_or_default();
     let summary = format!("sandboxed by {mechanism}{grants}");
     Some(match mechanism {

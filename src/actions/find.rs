@@ -84,11 +84,7 @@ pub async fn describe(context: &ActionContext, name: &str, tool: &str) -> Result
 
 pub async fn search(context: &ActionContext, search: Search) -> Result<Response, Error> {
     let (discovered, index) = searchable_tools(context).await?;
-    let similarities =
-        context.daemon.embeddings.similarities(&index, &search.query).await.unwrap_or_else(|cause| {
-            context.add_notice(format!("Only words were matched, because {cause}"));
-            Vec::new()
-        });
+    let similarities = similarities(context, &index, &search.query).await;
     let is_for_host = context.is_for_host();
     let matches = compute::if_large(index.size(), move || {
         summarized_matches(&index, &search, &similarities, is_for_host)
@@ -105,6 +101,14 @@ pub async fn search(context: &ActionContext, search: Search) -> Result<Response,
     let text =
         lines_or(lines, &format!("No tool matches. Try other words. {list_servers} to list the servers."));
     Ok(context.respond(&data::Matches { matches }, text))
+}
+
+/// Says how similar each tool is to the query. The list is empty if only words can be matched.
+pub async fn similarities(context: &ActionContext, index: &Arc<Index>, query: &str) -> Vec<f32> {
+    context.daemon.embeddings.similarities(index, query).await.unwrap_or_else(|cause| {
+        context.add_notice(format!("Only words were matched, because {cause}"));
+        Vec::new()
+    })
 }
 
 /// Returns the servers that the caller may use, and the index of the tools that they may see.
@@ -231,7 +235,7 @@ fn summarized_matches(
     index.search(&search.query, similarities, search.limit.get()).into_iter().map(summarize).collect()
 }
 
-async fn search_index(context: &ActionContext, sources: Vec<Source>) -> Arc<Index> {
+pub async fn search_index(context: &ActionContext, sources: Vec<Source>) -> Arc<Index> {
     let mut indexes = context.daemon.search_indexes.lock().await;
     let cached =
         indexes.iter().position(|index| index.is_built_from(&sources)).and_then(|at| indexes.remove(at));

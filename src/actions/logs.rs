@@ -3,7 +3,7 @@
 use tokio::sync::mpsc;
 
 use super::context::{ActionContext, lines_or};
-use super::sessions;
+use super::session_choice;
 use crate::api::{Code, Error, Event, LogRecord, Logs, Response, data};
 
 const FOLLOWER_QUEUE: usize = 1024;
@@ -35,7 +35,7 @@ pub async fn logs(context: &ActionContext, request: Logs) -> Result<Response, Er
 }
 
 async fn log_name(context: &ActionContext, name: &str) -> Result<String, Error> {
-    Ok(match sessions::find_to_operate(context, name).await? {
+    Ok(match session_choice::find_to_operate(context, name).await? {
         Some(server) => server.log_name(),
         None if context.call.caller.tenant().caller.is_some() => context.call.resolve(name)?.log_name(),
         // A removed server's log can still be read, unless the name has the `@` of a project's server.

@@ -1,32 +1,28 @@
-//! How the daemon is doing: for Prometheus, for the status page, and for the table that `status` prints.
+//! How the daemon is doing, for Prometheus and for the status page.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::context::{ActionContext, DaemonState};
-use crate::api::overview::{Minute, Overview, RecentCall, ServerOverview, ToolOverview};
-use crate::api::{
-    self, Response, Role, SandboxGrants, SandboxStatus, ServerHealth, SessionDetail, SessionState, WORKFLOWS,
-};
-use crate::catalog::Catalog;
-use crate::config::Server;
-use crate::config::servers::Unusable;
-use crate::render::summary;
-use crate::session::Status;
+use super::find;
+use super::health::{self, measure_memory};
+use crate::api::overview::{Matches, Minute, Overview, RecentCall, ServerOverview, ToolMatch, ToolOverview};
+use crate::api::{self, Response, Role, ServerHealth, SessionState, WORKFLOWS};
+use crate::catalog::search::Source;
+use crate::catalog::{Catalog, Tool};
 use crate::telemetry::metrics::{ServerSnapshot, history};
-use crate::util::{blocking, clock, json, text};
-use crate::{auth, process};
+use crate::util::{blocking, clock, compute, json, text};
+use crate::workflow::Workflows;
 
 const RECENT_CALLS: usize = 50;
 const MAX_TOOL_DESCRIPTION: usize = 500;
-/// A server with several sessions is shown in the first of these states that any of them has.
-const STATES_WORST_FIRST: [SessionState; 5] = [
-    SessionState::Failed,
-    SessionState::Backoff,
-    SessionState::Starting,
-    SessionState::Ready,
-    SessionState::Stopping,
-];
+const MAX_MATCHES: usize = 50;
+/// Each overview checks the files of this many trusted projects. Any other is read when a caller is in it.
+const MAX_CHECKED_PROJECTS: usize = 100;
+/// How long an overview waits for the files of projects. A slow disk's projects appear in a later overview.
+const PROJECT_WAIT: Duration = Duration::from_millis(500);
 
 /// Renders the metrics. It sends no message to a session, so none can hold it up.
 pub async fn metrics(daemon: &DaemonState) -> prometheus::Result<String> {
@@ -48,7 +44,7 @@ pub async fn metrics(daemon: &DaemonState) -> prometheus::Result<String> {
     let statuses = deps.sessions.statuses().await;
     for (status, memory) in statuses.iter().zip(measure_memory(&statuses).await) {
         let is_running = status.detail.state != SessionState::Stopped;
-        if is_running || status.server.is_demo() {
+        if health::keeps_series(status) {
             let snapshot = snapshots.entry(status.server.name.clone()).or_default();
             snapshot.states.extend(is_running.then_some(status.detail.state));
             snapshot.memory += memory;
@@ -60,15 +56,20 @@ pub async fn metrics(daemon: &DaemonState) -> prometheus::Result<String> {
 
 pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
     let (principal, metrics) = (context.principal(), &context.shared().metrics);
-    let health = server_health(context).await;
+    reload_projects(context).await;
+    let health = health::server_health(context).await;
     let describe_servers = move || {
         let describe = |(health, catalog): (ServerHealth, Option<Arc<Catalog>>)| ServerOverview {
             health,
-            tools: with_tools.then(|| catalog.as_deref().map(tool_overviews).unwrap_or_default()),
+            tools: with_tools.then(|| catalog.iter().flat_map(|it| it.tools()).map(tool_overview).collect()),
         };
         health.into_iter().map(describe).collect()
     };
     let servers = blocking::if_large(if with_tools { usize::MAX } else { 0 }, describe_servers).await;
+    let tokens_saved = health::tokens_saved(context).await;
+    let mut questions = context.call.deps.open_questions.visible_to(principal);
+    questions.retain(|question| principal.may_use(&question.server));
+    let problems = problems(context);
 
     let caller = principal.unique_name();
     let history = metrics.history.lock();
@@ -95,108 +96,84 @@ pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
         now: history::now(),
         caller: caller.clone(),
         role: principal.role,
-        tokens_saved: metrics.tokens_saved(),
-        problems: context.config_problems(),
+        tokens_saved,
+        problems,
         servers,
+        questions,
         recent: recent.collect(),
         history: minutes.filter(|minute| minute.traffic.calls > 0).collect(),
     })
 }
 
-/// Returns the health of every server that the caller may use, with its catalog if that is cached. It starts none.
-pub async fn server_health(context: &ActionContext) -> Vec<(ServerHealth, Option<Arc<Catalog>>)> {
-    let statuses = context.sessions().await;
-    let mut sessions_by_name = HashMap::<_, Vec<_>>::new();
-    for (status, memory) in statuses.iter().zip(measure_memory(&statuses).await) {
-        sessions_by_name.entry(status.detail.name.as_str()).or_default().push((&status.detail, memory));
+/// Ranks tools as the `search` action does, but only those that are cached, so that no server is started. No model reads
+/// the matches, so they do not count as delivered.
+pub async fn search(context: &ActionContext, query: String) -> Response {
+    let mut sources = Vec::new();
+    let mut ids_by_name = HashMap::new();
+    let entries = health::visible_entries(context);
+    let own_names: HashSet<_> = entries.iter().filter(|it| it.project.is_none()).map(|it| &it.name).collect();
+    for placed in &entries {
+        let Ok(server) = &placed.entry else { continue };
+        let Some(catalog) = context.shared().catalogs.get_visible(server).await else { continue };
+        // The name is among the words that are matched, so the suffix of a project is left out where that is possible.
+        let is_taken = own_names.contains(&placed.name) || ids_by_name.contains_key(&placed.name);
+        let name = if is_taken { &placed.id } else { &placed.name };
+        ids_by_name.insert(name.clone(), placed.id.clone());
+        sources.push(Source { server: name.clone(), description: server.description.clone(), catalog });
     }
-    let mut entries = context.servers().unwrap_or_default();
-    for status in statuses.iter().filter(|status| status.detail.state != SessionState::Stopped) {
-        entries
-            .entry(status.detail.name.clone())
-            .or_insert_with(|| Ok(context.call.deps.limit_tools(context.principal(), status.server.clone())));
+    let workflows = context.workflows().await;
+    if !workflows.is_empty() && !ids_by_name.contains_key(WORKFLOWS) {
+        let description = Workflows::server().description.clone();
+        sources.push(Source {
+            server: WORKFLOWS.to_owned(),
+            description,
+            catalog: workflows.catalog.clone(),
+        });
     }
-    let (_, traffic) = context.shared().metrics.history.lock().totals(|_| true);
-
-    let mut all = Vec::new();
-    for (name, entry) in entries {
-        let sessions = sessions_by_name.remove(name.as_str()).unwrap_or_default();
-        let details = || sessions.iter().map(|(detail, _)| *detail);
-        let server = entry.as_ref().ok();
-        let catalog = match server {
-            Some(server) => context.shared().catalogs.get_visible(server).await,
-            None => None,
+    let index = find::search_index(context, sources).await;
+    let similarities = find::similarities(context, &index, &query).await;
+    let matches = compute::if_large(index.size(), move || {
+        let describe = |(name, tool): (&str, Tool)| ToolMatch {
+            server: ids_by_name.get(name).map_or(name, String::as_str).to_owned(),
+            tool: tool_overview(tool),
         };
-        let unapproved_changes = match server {
-            Some(server) => context.shared().catalogs.screen.pending_count(server).await,
-            None => 0,
-        };
-        let worst_state = STATES_WORST_FIRST.into_iter().find(|state| details().any(|it| it.state == *state));
-        let worth_showing =
-            details().filter(|it| it.state != SessionState::Stopped || it.last_error.is_some());
-        let health = ServerHealth {
-            name,
-            description: summary::purpose(
-                server.and_then(|it| it.description.as_deref()),
-                catalog.as_deref(),
-            ),
-            state: worst_state.unwrap_or(SessionState::Stopped),
-            disabled: entry.as_ref().is_err_and(Unusable::is_disabled),
-            problem: entry.as_ref().err().filter(|it| !it.is_disabled()).map(ToString::to_string),
-            tool_count: catalog.as_ref().map(|catalog| catalog.tools().len()),
-            unapproved_changes,
-            holds_changes: server.is_some_and(|it| it.holds_changes()),
-            traffic: server
-                .and_then(|it| traffic.get(&it.name))
-                .map(|totals| totals.traffic())
-                .unwrap_or_default(),
-            memory_bytes: sessions.iter().map(|(_, memory)| memory).sum(),
-            restarts: details().map(|detail| detail.restarts).sum(),
-            may_operate: server.is_some_and(|it| auth::authorize_operating(context.principal(), it).is_ok()),
-            sandbox: server.and_then(|it| sandbox_status(it, context.principal().role)),
-            sessions: worth_showing.map(|detail| redact_for(context.principal().role, detail)).collect(),
-        };
-        all.push((health, catalog));
-    }
-    all
-}
-
-/// Returns `None` if the server has no sandbox.
-pub fn sandbox_status(server: &Server, role: Role) -> Option<SandboxStatus> {
-    let sandbox = server.launch.sandbox.as_ref()?;
-    let grants = (role >= Role::Admin).then(|| SandboxGrants {
-        read: sandbox.read.clone(),
-        write: sandbox.write.clone(),
-        network: sandbox.network.iter().map(ToString::to_string).collect(),
+        index.search(&query, &similarities, MAX_MATCHES).into_iter().map(describe).collect()
     });
-    Some(SandboxStatus { grants })
+    Response::of(&Matches { matches: matches.await })
 }
 
-/// A session's stderr is part of its log, so it takes the same role to read.
-fn redact_for(role: Role, detail: &SessionDetail) -> SessionDetail {
-    let needed = if detail.caller.is_some() { Role::Caller } else { Role::Admin };
-    SessionDetail { stderr: detail.stderr.clone().filter(|_| role >= needed), ..detail.clone() }
-}
-
-fn tool_overviews(catalog: &Catalog) -> Vec<ToolOverview> {
-    let mut tools = Vec::new();
-    for tool in catalog.tools() {
-        let members = json::members(tool.json).unwrap_or_default();
-        let description = json::member::<String>(&members, "description").unwrap_or_default();
-        let description = text::truncate(&description, MAX_TOOL_DESCRIPTION);
-        tools.push(ToolOverview { name: tool.name.to_owned(), description: description.into_owned() });
+/// Brings the trusted projects up to date. Other requests read only those around their directory, and the page has none.
+async fn reload_projects(context: &ActionContext) {
+    if !context.may_see_projects() {
+        return;
     }
-    tools
-}
-
-/// Returns the memory of each session's processes. It adds their CPU time to the metrics too.
-async fn measure_memory(statuses: &[Status]) -> Vec<u64> {
-    let anchors = statuses.iter().map(|status| status.tree.as_ref().map(|tree| tree.anchor));
-    let usages = process::usage::measure_trees(anchors.collect()).await;
-    for (status, usage) in statuses.iter().zip(&usages) {
-        if let Some(tree) = &status.tree {
-            tree.cpu.read(usage.cpu);
+    let deps = context.call.deps.clone();
+    let reload = actix::spawn(async move {
+        // The list of trusted projects is checked only for a request with a directory, and no project has this one.
+        deps.reload_config(Some(Path::new(""))).await;
+        let roots = deps.shared.servers.lock().trusted_roots(MAX_CHECKED_PROJECTS);
+        for root in roots {
+            deps.reload_config(Some(&root)).await;
         }
+    });
+    clock::timeout(PROJECT_WAIT, reload).await;
+}
+
+/// A caller who cannot fix the config is told only of a mistake that leaves them without any server.
+fn problems(context: &ActionContext) -> Vec<String> {
+    let mut problems = context.config_problems();
+    if context.may_see_projects() {
+        problems.extend(context.shared().servers.lock().project_problems());
     }
-    usages.iter().map(|usage| usage.memory).collect()
+    if problems.is_empty() && context.servers().is_err() {
+        problems.push("The daemon cannot read its config, so no server can be used.".to_owned());
+    }
+    problems
+}
+
+fn tool_overview(tool: Tool) -> ToolOverview {
+    let members = json::members(tool.json).unwrap_or_default();
+    let description = json::member::<String>(&members, "description").unwrap_or_default();
+    let description = text::truncate(&description, MAX_TOOL_DESCRIPTION).into_owned();
+    ToolOverview { name: tool.name.to_owned(), description }
 }

@@ -1,13 +1,14 @@
 //! The actions that operate sessions: `start`, `restart`, `stop`, `list` and `status`.
 
-use std::sync::Arc;
+use std::path::Path;
 
 use indexmap::IndexSet;
 
 use super::context::{ActionContext, lines_or};
-use super::{find, overview, shaping};
+use super::{find, health, session_choice, shaping};
 use crate::api::{
-    self, Code, DaemonStatus, Error, Format, Response, SessionDetail, SessionState, Start, TokensSaved, data,
+    self, Code, DaemonStatus, Error, Format, Response, ServerHealth, SessionDetail, SessionState, Start,
+    TokensSaved, data,
 };
 use crate::auth;
 use crate::config::Server;
@@ -16,12 +17,18 @@ use crate::render::table;
 use crate::session::{AcquireKind, Status};
 use crate::util::text;
 
+/// A notice names at most this many of a server's other sessions.
+const MAX_NAMED_SESSIONS: usize = 3;
+
 pub async fn start(context: &ActionContext, start: Start) -> Result<Response, Error> {
     let server = context.call.resolve(&start.server)?;
     server.check_config()?;
     context.mention_config_problems();
-    let lease =
-        context.call.deps.sessions.acquire(&server, &context.call.launch_context, AcquireKind::Start).await?;
+    let launch_context = session_choice::launch_context(context, &server).await;
+    let lease = context.call.deps.sessions.acquire(&server, &launch_context, AcquireKind::Start).await?;
+    if !lease.was_running() {
+        context.shared().metrics.forget_latest_failures(&server.name);
+    }
     let catalog = context.shared().catalogs.visible(&server, lease.session().catalog().await);
     context.call.history.add_notices(lease.session().take_notice());
     context.mention_changes(&server, &catalog);
@@ -57,16 +64,17 @@ pub async fn start(context: &ActionContext, start: Start) -> Result<Response, Er
 
 /// The notice that the server's state was reset is left for its next call, which may be another caller's.
 pub async fn restart(context: &ActionContext, name: &str) -> Result<Response, Error> {
-    let server = context.call.resolve(name)?;
+    let server = match session_choice::find_chosen(context, name).await? {
+        Some(chosen) => session_choice::current_definition(context, &chosen).await?,
+        None => context.call.resolve(name)?,
+    };
     auth::authorize_operating(context.principal(), &server)?;
     server.check_config()?;
     context.mention_config_problems();
-    let lease = context
-        .call
-        .deps
-        .sessions
-        .acquire(&server, &context.call.launch_context, AcquireKind::Restart)
-        .await?;
+    let launch_context = session_choice::launch_context(context, &server).await;
+    let lease = context.call.deps.sessions.acquire(&server, &launch_context, AcquireKind::Restart).await?;
+    context.shared().metrics.forget_latest_failures(&server.name);
+    mention_other_sessions(context, &server, "were not restarted").await;
     let tool_count =
         context.shared().catalogs.visible(&server, lease.session().catalog().await).tools().len();
     let text = format!("Restarted {} with {}", text::printable_name(name), text::count(tool_count, "tool"));
@@ -75,10 +83,16 @@ pub async fn restart(context: &ActionContext, name: &str) -> Result<Response, Er
 
 pub async fn stop(context: &ActionContext, name: &str) -> Result<Response, Error> {
     let label = text::printable_name(name);
-    if let Some(server) = find_to_operate(context, name).await?
-        && context.call.deps.sessions.stop(&server).await
-    {
-        return Ok(context.respond_with_message(format!("Session {label} stopped")));
+    let chosen = session_choice::find_chosen(context, name).await?;
+    // Stopping a chosen session that has no process succeeds too, because that dismisses its fault.
+    let is_chosen = chosen.is_some();
+    let server = if is_chosen { chosen } else { session_choice::find_to_operate(context, name).await? };
+    if let Some(server) = server {
+        let had_session = context.call.deps.sessions.stop(&server).await;
+        mention_other_sessions(context, &server, "still run").await;
+        if had_session || is_chosen {
+            return Ok(context.respond_with_message(format!("Session {label} stopped")));
+        }
     }
     Err(Code::NoSession
         .error(format!("No active session for {label}. See what runs with: mcp-on-demand list")))
@@ -102,36 +116,54 @@ pub async fn status(context: &ActionContext) -> Response {
         uptime: daemon.started.elapsed().as_secs(),
         sessions,
         details,
-        tokens_saved: context.shared().metrics.tokens_saved(),
+        tokens_saved: health::tokens_saved(context).await,
     };
     if context.format == Format::Json {
         return Response::of(&status);
     }
-    let health: Vec<_> =
-        overview::server_health(context).await.into_iter().map(|(health, _)| health).collect();
+    let mut health: Vec<_> =
+        health::server_health(context).await.into_iter().map(|(health, _)| health).collect();
+    health.retain(|server| !is_unused_elsewhere(server, context.call.caller.cwd.as_deref()));
     let mut sections = vec![status_text(&status)];
     sections.extend(table::health(&health));
     Response::text(sections.join("\n\n"))
 }
 
-/// Finds the server whose session `name` means to this caller, even if its entry has been removed from the config.
-pub async fn find_to_operate(context: &ActionContext, name: &str) -> Result<Option<Arc<Server>>, Error> {
-    let server = match context.call.resolve(name) {
-        Ok(server) => Some(server),
-        Err(error) if !context.principal().may_use(name) => return Err(error),
-        Err(_) => {
-            let tenant = context.call.caller.tenant();
-            let is_meant = |status: &Status| {
-                let callers_session = status.server.clone().for_tenant(&tenant).session_key();
-                status.detail.name == name && callers_session == status.server.session_key()
-            };
-            context.sessions().await.into_iter().rfind(is_meant).map(|status| status.server)
-        }
-    };
-    if let Some(server) = &server {
-        auth::authorize_operating(context.principal(), server)?;
+/// Whether this is an unused server of another project. A mistake in its entry is not worth a line to this caller.
+fn is_unused_elsewhere(server: &ServerHealth, cwd: Option<&Path>) -> bool {
+    let is_elsewhere =
+        server.project.as_ref().is_some_and(|root| !cwd.is_some_and(|cwd| cwd.starts_with(root)));
+    is_elsewhere && server.sessions.is_empty() && server.traffic.calls == 0
+}
+
+/// Names the same caller's other running sessions of `server`, which `stop NAME` or `restart NAME` may seem to cover.
+async fn mention_other_sessions(context: &ActionContext, server: &Server, outcome: &str) {
+    // A caller who names a session knows that there are others.
+    if context.call.caller.session.is_some() || server.tenant.instance.is_some() {
+        return;
     }
-    Ok(server)
+    let caller = context.call.caller.tenant().caller;
+    let mut others = Vec::new();
+    for Status { server: other, detail, .. } in context.sessions().await {
+        let is_other = other.name == server.name && other.tenant != server.tenant;
+        if is_other && detail.caller == caller && detail.state.is_active() {
+            let instance = detail.instance.map(|label| format!("--instance {label}"));
+            let project = detail.project.map(|root| format!("in {}", text::printable_name(&root)));
+            let words: Vec<_> = instance.into_iter().chain(project).collect();
+            others.push(if words.is_empty() {
+                "the one without a project".to_owned()
+            } else {
+                words.join(" ")
+            });
+        }
+    }
+    if others.is_empty() {
+        return;
+    }
+    let left_out = others.split_off(others.len().min(MAX_NAMED_SESSIONS)).len();
+    others.extend((left_out > 0).then(|| format!("{left_out} more")));
+    let name = text::printable_name(server.unqualified_name());
+    context.add_notice(format!("Other sessions of {name} {outcome}: {}.", others.join("; ")));
 }
 
 /// Returns each name once, though several callers may have a session of that server.

@@ -63,6 +63,8 @@ pub enum Action {
     Skill(Skill),
     Overview {
         with_tools: bool,
+        /// A query. If there is one, the reply has only the cached tools that match it.
+        search: Option<String>,
     },
     Token(TokenCommand),
     Whoami,

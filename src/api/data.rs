@@ -11,6 +11,12 @@ pub struct Message {
     pub message: String,
 }
 
+/// The early reply to an action that goes on in the background.
+#[derive(Debug, Serialize)]
+pub struct Pending {
+    pub pending: bool,
+}
+
 /// The reply to the first step of `login`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

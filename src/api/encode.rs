@@ -29,6 +29,8 @@ impl Serialize for Request {
         fields.flag("confirm", self.confirm)?;
         fields.optional("instance", &self.instance)?;
         fields.optional("caller", &self.acting_for)?;
+        fields.optional("session", &self.session)?;
+        fields.flag("background", self.background)?;
         fields.flag("inlineMedia", self.inline_media)?;
         fields.0.end()
     }
@@ -173,7 +175,10 @@ impl<M: SerializeMap> Fields<M> {
                 self.optional("mcpName", &skill.server)?;
                 self.flag("command", skill.command)
             }
-            Action::Overview { with_tools } => self.flag("tools", *with_tools),
+            Action::Overview { with_tools, search } => {
+                self.flag("tools", *with_tools)?;
+                self.optional("search", search)
+            }
             Action::Secret(command) => self.secret(command),
             Action::Token(command) => self.token(command),
             Action::Whoami | Action::Reload => Ok(()),
@@ -384,7 +389,7 @@ mod tests {
         r#"{"action":"logout","mcpName":"s"}"#,
         r#"{"action":"start","mcpName":"s","showTools":false,"callerEnv":{"A":"b"}}"#,
         r#"{"action":"stop","mcpName":"s","instance":"i","caller":"c"}"#,
-        r#"{"action":"restart","mcpName":"s"}"#,
+        r#"{"action":"restart","mcpName":"s","session":"s#i","background":true}"#,
         r#"{"action":"list","stream":true,"format":"text","interactive":true,"confirm":true,"inlineMedia":true}"#,
         r#"{"action":"status"}"#,
         r#"{"action":"logs","mcpName":"s","limit":0,"follow":true,"stream":true}"#,
@@ -396,7 +401,7 @@ mod tests {
         r#"{"action":"review","mcpName":"s","showHeld":true}"#,
         r#"{"action":"approve","mcpName":"s","tools":["t"]}"#,
         r#"{"action":"skill","mcpName":"s","command":true}"#,
-        r#"{"action":"overview","tools":true}"#,
+        r#"{"action":"overview","tools":true,"search":"q"}"#,
         r#"{"action":"secret","command":"set","name":"n","value":"v"}"#,
         r#"{"action":"secret","command":"list"}"#,
         r#"{"action":"secret","command":"remove","name":"n"}"#,

@@ -18,6 +18,7 @@ pub struct Overview {
     /// The mistakes in the config files.
     pub problems: Vec<String>,
     pub servers: Vec<ServerOverview>,
+    pub questions: Vec<OpenQuestion>,
     pub recent: Vec<RecentCall>,
     pub history: Vec<Minute>,
 }
@@ -35,6 +36,46 @@ pub struct ServerOverview {
 pub struct ToolOverview {
     pub name: String,
     pub description: String,
+}
+
+/// The reply to `overview` with `search`.
+#[derive(Serialize)]
+pub struct Matches {
+    pub matches: Vec<ToolMatch>,
+}
+
+#[derive(Serialize)]
+pub struct ToolMatch {
+    /// The server's [`ServerHealth::id`].
+    pub server: String,
+    #[serde(flatten)]
+    pub tool: ToolOverview,
+}
+
+/// A question of a server that waits for its answer.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenQuestion {
+    pub asked_at: String,
+    pub caller: String,
+    /// The server's [`ServerHealth::id`].
+    pub server: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The start of the question. Only the caller who was asked gets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    pub answer_by: AnswerBy,
+}
+
+/// The way in which an answer reaches a call.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AnswerBy {
+    /// The caller's terminal or host is showing the question.
+    Client,
+    /// The call is open, and its caller has to repeat it with an answer.
+    Repeat,
 }
 
 #[derive(Serialize)]

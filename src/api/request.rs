@@ -47,6 +47,10 @@ pub struct Request {
     pub instance: Option<String>,
     /// The caller whose session an admin means.
     pub acting_for: Option<String>,
+    /// The id of the session to stop or restart, as `overview` reports it.
+    pub session: Option<String>,
+    /// Whether a slow action goes on in the daemon after an early reply.
+    pub background: bool,
     /// Whether media go in the reply, because the caller cannot read the daemon's files.
     pub inline_media: bool,
 }
@@ -73,6 +77,8 @@ impl Request {
             confirm: false,
             instance: None,
             acting_for: None,
+            session: None,
+            background: false,
             inline_media: false,
         }
     }
@@ -95,7 +101,7 @@ impl Request {
         let action = fields.action()?;
         // For `audit`, the field `caller` is a filter.
         let acting_for = if matches!(action, Action::Audit(_)) { None } else { fields.optional("caller")? };
-        Ok(Self {
+        let request = Self {
             action,
             stream: fields.flag("stream")?,
             format: fields.optional("format")?.unwrap_or_default(),
@@ -106,8 +112,21 @@ impl Request {
             confirm: fields.flag("confirm")?,
             instance: fields.plain_name("instance")?,
             acting_for,
+            session: fields.optional("session")?,
+            background: fields.flag("background")?,
             inline_media: fields.flag("inlineMedia")?,
-        })
+        };
+        let ends_session = matches!(request.action, Action::Stop { .. } | Action::Restart { .. });
+        if request.session.is_some() && !ends_session {
+            return Err(fields.invalid("session", "only stop and restart take it"));
+        }
+        let may_go_on = ends_session || matches!(request.action, Action::Start(_) | Action::Tools { .. });
+        if request.background && (request.stream || !may_go_on) {
+            return Err(
+                fields.invalid("background", "only start, stop, restart and tools take it, without stream")
+            );
+        }
+        Ok(request)
     }
 }
 
@@ -169,7 +188,9 @@ impl Fields<'_> {
             "status" => Action::Status,
             "logs" => Action::Logs(self.logs()?),
             "audit" => Action::Audit(self.audit()?),
-            "overview" => Action::Overview { with_tools: self.flag("tools")? },
+            "overview" => {
+                Action::Overview { with_tools: self.flag("tools")?, search: self.optional("search")? }
+            }
             "token" => Action::Token(self.token()?),
             "reload" => Action::Reload,
             "shutdown" => Action::Shutdown,

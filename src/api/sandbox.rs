@@ -38,6 +38,20 @@ pub struct SandboxStatus {
     pub grants: Option<SandboxGrants>,
 }
 
+/// A connection that a server's sandbox refused lately.
+#[derive(Clone, Debug, Serialize)]
+pub struct SandboxDenial {
+    pub time: String,
+    /// What was refused, as the rest of a sentence that begins with "The sandbox".
+    pub refusal: String,
+    /// The command that would lift the refusal, if one would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The guest whose session was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+}
+
 /// The grants as the entry has them, with variables not yet expanded.
 #[derive(Clone, Debug, Serialize)]
 pub struct SandboxGrants {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::sandbox::SandboxStatus;
+use super::sandbox::{SandboxDenial, SandboxStatus};
 use crate::util::text;
 
 #[derive(
@@ -75,23 +75,51 @@ pub struct SessionDetail {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServerHealth {
+    /// The name in metrics and logs, which tells a project's server from others of its name.
+    pub id: String,
     pub name: String,
+    /// The root of the only project in which the server exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     pub description: String,
     pub state: SessionState,
     pub disabled: bool,
     pub problem: Option<String>,
+    /// Whether calls are refused because an edit broke the server's last good definition.
+    pub refuses_calls: bool,
     pub tool_count: Option<usize>,
     /// How many definitions differ from the approved ones.
     pub unapproved_changes: usize,
     pub holds_changes: bool,
+    /// The held tools that have plain names. Only an admin gets them.
+    pub held_tools: Vec<String>,
     #[serde(flatten)]
     pub traffic: Traffic,
+    /// How many of its last ten calls the server failed. This is 0 once a call succeeds or the server is repaired.
+    pub latest_failures: usize,
     pub memory_bytes: u64,
     pub restarts: u64,
     pub may_operate: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<SandboxStatus>,
-    pub sessions: Vec<SessionDetail>,
+    pub denials: Vec<SandboxDenial>,
+    /// The id of the session that this caller's `start` would start. `None` if they cannot start the server.
+    pub session_id: Option<String>,
+    pub sessions: Vec<SessionHealth>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionHealth {
+    /// What `stop` and `restart` take as `session`.
+    pub id: String,
+    #[serde(flatten)]
+    pub detail: SessionDetail,
+    /// The kind of the last fault, until the server runs again, is stopped on request, or is redefined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unresolved_fault: Option<&'static str>,
+    pub memory_bytes: u64,
+    pub may_operate: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -4,18 +4,20 @@ use std::cell::Cell;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::client::CurrentClient;
 use super::history::History;
-use super::request::{Frontend, RequestContext};
+use super::open_questions::{ListedQuestion, OpenQuestions};
+use super::request::{CallRequest, Frontend, RequestContext};
+use crate::api::overview::{AnswerBy, OpenQuestion};
 use crate::api::{Code, Delivery, Error, Principal, WORKFLOWS};
 use crate::auth::CallerQuotas;
 use crate::config::{self, Server, Settings, Survey, ToolPolicy, caller_policy};
 use crate::process::LaunchContext;
 use crate::render::store::ResultStore;
 use crate::session::{SessionDeps, Sessions};
-use crate::util::text;
+use crate::util::{clock, text};
 
 /// A call that is sent this soon after its request arrived does not check the config files a second time.
 const CONFIG_FRESHNESS: Duration = Duration::from_millis(1);
@@ -26,6 +28,7 @@ pub struct CallDeps {
     pub sessions: Sessions,
     pub quotas: CallerQuotas,
     pub results: ResultStore,
+    pub open_questions: OpenQuestions,
     next_requester_id: Cell<u64>,
 }
 
@@ -34,6 +37,7 @@ impl CallDeps {
         Self {
             sessions: Sessions::start(shared.clone()),
             quotas: CallerQuotas::new(shared.settings.clone()),
+            open_questions: OpenQuestions::default(),
             next_requester_id: Cell::new(0),
             shared,
             results,
@@ -173,6 +177,26 @@ impl CallContext {
             self.deps.reload_config(self.caller.cwd.as_deref()).await;
         }
         self.resolve(name)
+    }
+
+    /// Shows on the status page and in the metrics that `request` waits for an answer. `message` must hold no secret.
+    pub(super) fn list_question(
+        &self,
+        server: &Server,
+        request: &CallRequest,
+        message: &str,
+        answer_by: AnswerBy,
+    ) -> ListedQuestion<'_> {
+        let asked = &self.caller.principal;
+        let question = OpenQuestion {
+            asked_at: clock::format_rfc3339(SystemTime::now()),
+            caller: asked.unique_name(),
+            server: server.name.clone(),
+            tool: request.tool().map(text::printable_name),
+            message: Some(message.to_owned()),
+            answer_by,
+        };
+        self.deps.open_questions.add(asked, question, &self.deps.shared.metrics)
     }
 
     /// Runs a jq filter within the caller's quota. Its errors are marked as `NotSent`.

@@ -7,16 +7,21 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::context::CallContext;
+use super::open_questions::ListedQuestion;
 use super::outcome::{CallError, Unanswered, UnansweredState};
 use super::policy;
 use super::request::CallRequest;
+use crate::api::overview::AnswerBy;
 use crate::api::{Delivery, Error, Question};
 use crate::config::Server;
 use crate::protocol::{ELICITATION, ProtocolFamily, task};
 use crate::session::Lease;
 use crate::upstream::ServerRequestHandler;
 use crate::util::clock;
-use crate::util::json::JsonText;
+use crate::util::json::{self, JsonText};
+
+/// The status page shows this much of a question.
+const MAX_MESSAGE_BYTES: usize = 300;
 
 pub struct Elicitor<'a> {
     context: &'a CallContext,
@@ -81,8 +86,13 @@ impl<'a> Elicitor<'a> {
             return None;
         }
         let _turn = if peer.follows_tasks() { None } else { Some(self.turn.lock().await) };
-        let metrics = &self.context.deps.shared.metrics;
-        let _open_question = (method == ELICITATION).then(|| metrics.question_opened(&self.server.name));
+        let _listed = (method == ELICITATION).then(|| {
+            let members = json::members(params.as_str()).unwrap_or_default();
+            self.list_question(
+                &json::member::<String>(&members, "message").unwrap_or_default(),
+                AnswerBy::Client,
+            )
+        });
         let timeout = self.context.settings.answer_timeout.0;
         let reply = clock::timeout(timeout, peer.request(self.server.unqualified_name(), method, params));
         // The call keeps its slot only while the server waits for the host's software rather than for a person.
@@ -133,16 +143,17 @@ impl<'a> Elicitor<'a> {
         params: &JsonText,
         mut problem: Option<String>,
     ) -> Result<JsonText, UnansweredState> {
-        let _open_question = self.context.deps.shared.metrics.question_opened(&self.server.name);
         let client = &self.context.client;
         let timeout = self.context.settings.answer_timeout.0;
         let timed_out = || UnansweredState::TimedOut(timeout);
         loop {
             let peer = client.peer();
             if problem.is_none() && peer.supports(ELICITATION, params) {
+                let _listed = self.list_question(&question.message, AnswerBy::Client);
                 let reply = clock::timeout(timeout, peer.request(&question.mcp_name, ELICITATION, params));
                 return reply.await.ok_or_else(timed_out)?.ok_or(UnansweredState::ClientFailed);
             }
+            let _listed = self.list_question(&question.message, AnswerBy::Repeat);
             let resumed = clock::timeout(timeout, client.suspend(question, problem.take()));
             if !resumed.await.ok_or_else(timed_out)? {
                 return Err(UnansweredState::CannotStayOpen);
@@ -153,6 +164,11 @@ impl<'a> Elicitor<'a> {
                 None => {}
             }
         }
+    }
+
+    fn list_question(&self, message: &str, answer_by: AnswerBy) -> ListedQuestion<'a> {
+        let message = self.lease.session().connection.secrets().excerpt(message, MAX_MESSAGE_BYTES);
+        self.context.list_question(self.server, self.request, &message, answer_by)
     }
 
     /// The tool may have been denied while its question waited, and then the answer must not reach it.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::outcome::{BatchResults, CallError, CallOutcome, CallResult};
 use crate::api::{Code, Delivery};
+use crate::config::Server;
 use crate::protocol::trace_context::TraceContext;
 use crate::util::secrets::Secrets;
 
@@ -16,6 +17,8 @@ pub struct History {
     pub delivery: Cell<Delivery>,
     /// The server that asked the latest question.
     pub asking_server: RefCell<String>,
+    /// The server and tenant of the session that the request chose by its id.
+    pub chosen_session: RefCell<Option<Arc<Server>>>,
     pub batch: RefCell<Option<BatchResults>>,
     /// The span of the batch or workflow, which is the parent of its calls' spans.
     pub batch_span: RefCell<Option<TraceContext>>,

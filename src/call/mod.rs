@@ -14,6 +14,7 @@ mod host_roots;
 mod lease;
 pub mod listing;
 pub mod observer;
+mod open_questions;
 mod outcome;
 mod peer;
 mod pinned;

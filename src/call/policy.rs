@@ -8,6 +8,7 @@ use super::outcome::CallError;
 use super::peer::Confirmation;
 use super::request::{CallRequest, RequestContext};
 use super::spans;
+use crate::api::overview::AnswerBy;
 use crate::api::{Code, Error};
 use crate::catalog::{Catalog, Tool};
 use crate::config::{PolicyDecision, Server};
@@ -171,7 +172,8 @@ pub async fn confirm(
     let arguments = request.arguments.clone();
     let shown = blocking::if_large(arguments.size(), move || preview(&arguments.as_written())).await;
     let message = format!("Call {call}?{shown}");
-    let _open_question = context.deps.shared.metrics.question_opened(&server.name);
+    // The status page does not get the arguments, which may hold secrets.
+    let _listed = context.list_question(server, request, &format!("Call {call}?"), AnswerBy::Client);
     let mut waiting = spans::start_confirmation(context, span);
     let answer = clock::timeout(context.settings.answer_timeout.0, peer.confirm(&message)).await;
     waiting.end();

@@ -41,6 +41,8 @@ pub struct RequestContext {
     pub instance: Option<String>,
     /// The caller whose session an admin wants to operate.
     pub acting_for: Option<String>,
+    /// The id of the session to stop or restart, which then takes the place of [`Self::tenant`].
+    pub session: Option<String>,
     /// Whether the caller has confirmed, in advance, every tool that needs it.
     pub is_confirmed: bool,
     /// Whether only tools that their server marks as read-only may be called.
@@ -85,6 +87,7 @@ impl RequestContext {
             env: env.filter(|_| is_owner).map(Arc::new),
             instance: None,
             acting_for: None,
+            session: None,
             is_confirmed: false,
             is_read_only: false,
             reads_daemon_files: is_owner,

@@ -58,7 +58,7 @@ pub use server::{Inherit, Launch, Roots, Server, Target};
 pub use settings::{LogLevel, Overrides, Settings};
 pub use settings_change::SettingsChange;
 pub use settings_check::{CheckedSettings, SettingsSource};
-pub use store::ServerStore;
+pub use store::{PlacedEntry, ServerStore};
 pub use supervision::{RestartPolicy, Supervision};
 pub use surroundings::{Surroundings, Survey};
 pub use tenant::{Scope, Tenant, project_root};

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+
 use super::own_files::OwnFiles;
 use super::project::Project;
 use super::project_rules::is_inside;
@@ -15,6 +17,9 @@ use super::{Home, Scope, Server, Settings};
 use crate::api::{Code, Error};
 use crate::platform::files::WatchedFile;
 use crate::util::{blocking, clock, text};
+
+const TRUST_LAPSED: &str = "Its project's config has changed since it was trusted. In the project, review it with \
+    `mcp-on-demand trust --dry-run`, and allow it with `mcp-on-demand trust`.";
 
 /// Holds the definitions as they were last read. Only [`Self::refresh`] reads a file, and the daemon uses
 /// [`super::reload`] in its place.
@@ -27,6 +32,16 @@ pub struct ServerStore {
     /// The sources whose disk did not answer. They may hold a new restriction, so no call relies on their last state.
     unresponsive: HashSet<Source>,
     has_changed: bool,
+}
+
+/// An entry, with the project that it belongs to.
+pub struct PlacedEntry {
+    /// The [`Server::name`], which a broken entry has too.
+    pub id: String,
+    pub name: String,
+    /// `None` if the server exists everywhere.
+    pub project: Option<PathBuf>,
+    pub entry: Entry,
 }
 
 /// A set of files that are read together.
@@ -266,6 +281,52 @@ impl ServerStore {
         let bound_to_projects = self.own.user_file.entries.values().filter(|entry| !is_visible(entry, None));
         let everywhere = self.defined_or_demo(None).unwrap_or_default().into_values();
         everywhere.chain(bound_to_projects.cloned()).chain(of_projects).flatten().collect()
+    }
+
+    /// Returns the user's entries, and those of every project that has been read. `cwd` selects only the rules of
+    /// `inProjects`.
+    pub fn all_with_projects(&self, cwd: Option<&Path>) -> Vec<PlacedEntry> {
+        let mut all = IndexMap::new();
+        let mut add = |name: &str, project: Option<&Path>, entry: Entry| {
+            let id = name.to_owned() + &project.map(project_suffix).unwrap_or_default();
+            let project = project.map(Path::to_owned);
+            all.insert(id.clone(), PlacedEntry { id, name: name.to_owned(), project, entry });
+        };
+        for (name, entry) in self.defined_or_demo(None).unwrap_or_default() {
+            add(&name, None, entry.and_then(|server| with_project_rules(server, cwd)));
+        }
+        for (name, entry) in &self.own.user_file.entries {
+            if let Some(root) = entry.as_ref().ok().and_then(|server| server.project.as_deref()) {
+                add(name, Some(root), entry.clone());
+            }
+        }
+        for WatchedProject { project, .. } in self.projects.values() {
+            let is_trusted = self.own.trust.covers(project);
+            for (name, entry) in &project.entries {
+                let entry =
+                    if is_trusted { entry.clone() } else { Err(Unusable::Invalid(TRUST_LAPSED.to_owned())) };
+                add(name, Some(&project.root), entry);
+            }
+        }
+        all.into_values().collect()
+    }
+
+    /// Returns the roots of up to `limit` trusted projects, beginning with those that have been read.
+    pub fn trusted_roots(&self, limit: usize) -> Vec<PathBuf> {
+        let unread = self.own.trust.projects.keys().filter(|root| !self.projects.contains_key(*root));
+        self.projects.keys().chain(unread).take(limit).cloned().collect()
+    }
+
+    /// Describes the files of trusted projects that cannot be read.
+    pub fn project_problems(&self) -> Vec<String> {
+        let mut problems: Vec<_> =
+            self.projects.values().flat_map(|it| it.project.problems.clone()).collect();
+        for source in &self.unresponsive {
+            if let Source::Project(root) = source {
+                problems.extend(self.check_responsive(Some(root)).err().map(|error| error.message));
+            }
+        }
+        problems
     }
 
     /// Returns the user names that entries give in `runAs`.

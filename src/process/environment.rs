@@ -68,6 +68,13 @@ impl LaunchContext {
         }
     }
 
+    /// Returns this context's variables and those that only `other` has, as one layer.
+    pub fn env_completed_by(&self, other: &Self) -> Vec<Arc<JsonText>> {
+        let mut variables = other.variables();
+        variables.extend(self.variables());
+        vec![Arc::new(JsonText::of(&variables))]
+    }
+
     pub fn variables(&self) -> BTreeMap<String, String> {
         let layers = self
             .env

@@ -4,6 +4,11 @@ use crate::api::units::Size;
 use crate::api::{ServerHealth, SessionState};
 use crate::util::text;
 
+const HEADER: [&str; 10] =
+    ["SERVER", "STATE", "CALLS/1H", "ERRORS", "P50", "P95", "MEMORY", "RESTARTS", "PROJECT", "LAST ERROR"];
+/// This column is left out unless a project's server has a row.
+const PROJECT_COLUMN: usize = 8;
+
 /// Renders the table, or returns `None` if it would be empty. Servers with nothing to report are left out,
 /// because every line costs the reader tokens.
 pub fn health(servers: &[ServerHealth]) -> Option<String> {
@@ -13,18 +18,20 @@ pub fn health(servers: &[ServerHealth]) -> Option<String> {
             && server.problem.is_none()
             && server.sessions.is_empty()
     };
-    let header = ["SERVER", "STATE", "CALLS/1H", "ERRORS", "P50", "P95", "MEMORY", "RESTARTS", "LAST ERROR"]
-        .map(str::to_owned);
-    let rows: Vec<_> = [header]
-        .into_iter()
-        .chain(servers.iter().filter(|server| !has_nothing_to_report(server)).map(row))
-        .collect();
-    let widths: [_; 9] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; 9]| {
+    let shown: Vec<_> = servers.iter().filter(|server| !has_nothing_to_report(server)).collect();
+    let mut rows = vec![HEADER.map(str::to_owned).to_vec()];
+    rows.extend(shown.iter().map(|server| row(server).to_vec()));
+    if shown.iter().all(|server| server.project.is_none()) {
+        for row in &mut rows {
+            row.remove(PROJECT_COLUMN);
+        }
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    let line = |row: &Vec<String>| {
         row.iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
+            .zip(&widths)
+            .map(|(cell, &width)| format!("{cell:width$}  "))
             .collect::<String>()
             .trim_end()
             .to_owned()
@@ -42,12 +49,12 @@ pub(super) fn duration(millis: Option<f64>) -> String {
     }
 }
 
-fn row(server: &ServerHealth) -> [String; 9] {
+fn row(server: &ServerHealth) -> [String; HEADER.len()] {
     let last_error = server
         .sessions
         .iter()
-        .max_by_key(|session| &session.last_error_at)
-        .and_then(|session| session.last_error.as_ref());
+        .max_by_key(|session| (session.unresolved_fault.is_some(), &session.detail.last_error_at))
+        .and_then(|session| session.detail.last_error.as_ref());
     [
         text::printable_name(&server.name),
         server.state.name().to_owned(),
@@ -57,6 +64,7 @@ fn row(server: &ServerHealth) -> [String; 9] {
         duration(server.traffic.p95_ms),
         if server.memory_bytes == 0 { "-".to_owned() } else { Size(server.memory_bytes).to_string() },
         server.restarts.to_string(),
+        server.project.as_deref().map_or("-".to_owned(), text::printable_name),
         server.problem.as_ref().or(last_error).map(|error| text::printable_name(error)).unwrap_or_default(),
     ]
 }

@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
@@ -16,12 +17,15 @@ use super::intake::{self, Accepted};
 use super::response::{self, Rejection};
 use super::state::State;
 use super::stream::{self, RunningAction};
-use crate::api::{self, Action, Principal, Request, Response};
+use crate::api::{self, Action, Principal, Request, Response, data};
 use crate::call::{Frontend, RequestContext};
-use crate::util::blocking;
 use crate::util::json::JsonText;
+use crate::util::{blocking, clock};
 
 const EVENT_QUEUE: usize = 256;
+/// How long a request with `background` waits for its action. A browser opens only six connections to a host, so slow
+/// starts that each held one would keep the status page from polling.
+const BACKGROUND_WAIT: Duration = Duration::from_millis(500);
 
 pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> HttpResponse {
     let Accepted { principal, body, busy } = match intake::accept(&state, &http, payload).await {
@@ -55,6 +59,18 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
     let trace_parent = intake::trace_parent(&state, &http);
     let context =
         RequestContext { body_reservation, trace_parent, ..request_context(principal, &mut request) };
+    if request.background {
+        let task = tokio::task::spawn_local(async move {
+            // The action counts toward a guest's connections for as long as it runs.
+            let _busy = busy;
+            state.router.dispatch(request, context, peer).await
+        });
+        let reply = match clock::timeout(BACKGROUND_WAIT, task).await {
+            Some(ended) => ended.unwrap_or_else(|_| api::internal_error().into()),
+            None => Response::of(&data::Pending { pending: true }),
+        };
+        return response::json(StatusCode::OK, encode(reply).await);
+    }
     let Some(event_queue) = event_queue else {
         let _busy = busy;
         let reply =
@@ -97,6 +113,7 @@ fn request_context(principal: Rc<Principal>, request: &mut Request) -> RequestCo
             .acting_for
             .take()
             .filter(|name| Some(name.as_str()) != context.principal.guest_name()),
+        session: request.session.take(),
         is_confirmed: request.confirm,
         reads_daemon_files: context.reads_daemon_files && !request.inline_media,
         ..context

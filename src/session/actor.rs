@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use actix::WeakRecipient;
 use actix::prelude::*;
@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::deps::SessionDeps;
-use super::fault::{Fault, StopReason};
+use super::fault::{Fault, FaultKind, StopReason};
 use super::lifecycle::{AcquireKind, Effect, Event, Generation, Lifecycle, Ticket};
 use super::ready::ReadySession;
 use super::runner::{self, Report, Runner, RunnerEvent};
@@ -91,6 +91,8 @@ pub enum Request {
     /// The reply comes once the process is gone, and says whether there was a session.
     Stop(Ticket, oneshot::Sender<bool>),
     AwaitStop(Ticket, oneshot::Sender<bool>),
+    /// Asks what the last process was started with. There is no reply if that has been forgotten.
+    GetLaunchContext(oneshot::Sender<LaunchContext>),
 }
 
 /// Tells the supervisor to replace a session's actor.
@@ -158,11 +160,18 @@ impl Handler<Request> for SessionActor {
             Request::Drain => Event::Draining,
             Request::Stop(ticket, reply) => {
                 self.pending_stops.insert(ticket, reply);
+                self.shared.status.lock().unresolved_fault = None;
                 Event::Stop(ticket)
             }
             Request::AwaitStop(ticket, reply) => {
                 self.pending_stops.insert(ticket, reply);
                 Event::AwaitStop(ticket)
+            }
+            Request::GetLaunchContext(reply) => {
+                if self.lifecycle.is_wanted() || !self.launch_context.env.is_empty() {
+                    let _ = reply.send(self.launch_context.clone());
+                }
+                return;
             }
         };
         self.apply(event, context);
@@ -286,6 +295,9 @@ impl SessionActor {
         *session.notice.lock() = (!notices.is_empty()).then(|| notices.join(" "));
 
         self.shared.status.lock().detail.protocol_version = Some(protocol.clone());
+        if self.shared.status.lock().unresolved_fault.take() == Some(FaultKind::StartFailed) {
+            self.deps.metrics.forget_latest_failures(&self.server.name);
+        }
         self.last_family = Some(session.handshake.family);
         process.session = Some(session);
     }
@@ -298,6 +310,12 @@ impl SessionActor {
         let earlier = std::mem::replace(&mut self.server, current);
         if earlier != self.server {
             self.shared.status.lock().server = self.server.clone();
+            if earlier.fingerprint != self.server.fingerprint
+                || earlier.supervision != self.server.supervision
+            {
+                self.shared.forget_error();
+                self.deps.metrics.forget_latest_failures(&self.server.name);
+            }
             self.apply(Event::Reconfigured(self.server.supervision), context);
             if earlier.fingerprint != self.server.fingerprint {
                 self.apply(Event::Outdated, context);
@@ -411,11 +429,7 @@ impl SessionActor {
         self.deps.savings.stopped(&self.server.name);
         if let StopReason::Fault(fault) = &reason {
             tracing::warn!(server, reason = reason.label(), "{reason}");
-            self.shared.forget_process();
-            let detail = &mut self.shared.status.lock().detail;
-            detail.last_error = Some(fault.cause.clone());
-            detail.last_error_at = Some(clock::format_rfc3339(SystemTime::now()));
-            detail.stderr = (!fault.stderr.is_empty()).then(|| fault.stderr.clone());
+            self.shared.record_fault(fault);
             if process.session.is_none() {
                 // The start may have failed because the server no longer speaks that family.
                 self.last_family = None;
@@ -431,10 +445,13 @@ impl SessionActor {
         }
     }
 
-    /// A stopped session may be remembered for long, and its next caller brings an environment of their own.
+    /// A stopped session may be remembered for long. Its environment is kept only if the status page, which has none to
+    /// give, offers to start it.
     fn free_memory_if_stopped(&mut self) {
         if self.lifecycle.state() == SessionState::Stopped && !self.lifecycle.is_wanted() {
-            self.launch_context.env = Vec::new();
+            if self.server.tenant.instance.is_some() && self.shared.status.lock().unresolved_fault.is_none() {
+                self.launch_context.env = Vec::new();
+            }
             self.pending_acquires.shrink_to_fit();
             self.pending_stops.shrink_to_fit();
             self.lease_timers.shrink_to_fit();

@@ -75,6 +75,7 @@ impl SessionDeps {
     pub fn free_removed_servers(&self) {
         let configured = self.servers.lock().all_known_servers();
         self.catalogs.free_all_but(&configured);
+        self.savings.configured(configured.iter().map(|server| server.name.clone()).collect());
         self.logins.abandon_all_but(&configured);
     }
 }

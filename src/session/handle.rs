@@ -94,6 +94,13 @@ impl Sessions {
         }
     }
 
+    /// Returns the directory and variables of the session's last process, if they are still known.
+    pub async fn last_launch_context(&self, server: &Server) -> Option<LaunchContext> {
+        let (reply, launch_context) = oneshot::channel();
+        self.registry.get(&server.session_key())?.actor.do_send(Request::GetLaunchContext(reply));
+        launch_context.await.ok()
+    }
+
     /// Has every session compare its definition with the config.
     pub async fn reconcile(&self) {
         let _ = self.supervisor.send(Reconcile).await;

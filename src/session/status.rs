@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
+use super::fault::{Fault, FaultKind};
 use crate::api::{SessionDetail, SessionState};
 use crate::config::Server;
 use crate::telemetry::metrics::CpuMeter;
+use crate::util::clock;
 use crate::util::fair_share::Consumer;
 use crate::util::sync::Mutex;
 
@@ -33,6 +35,9 @@ pub struct Status {
     pub detail: SessionDetail,
     pub server: Arc<Server>,
     pub tree: Option<ProcessTree>,
+    /// The kind of the last fault, until the server runs again, is stopped on request, or is redefined. A session
+    /// that is stopped and has one is down, and not merely idle.
+    pub unresolved_fault: Option<FaultKind>,
 }
 
 /// What is needed to measure the memory and CPU time of a server's processes.
@@ -70,7 +75,7 @@ impl SessionShared {
             ..SessionDetail::default()
         };
         Self {
-            status: Mutex::new(Status { detail, server: server.clone(), tree: None }),
+            status: Mutex::new(Status { detail, server: server.clone(), tree: None, unresolved_fault: None }),
             process_lock: Arc::default(),
             users: AtomicUsize::new(0),
             suspended_users: AtomicUsize::new(0),
@@ -85,6 +90,24 @@ impl SessionShared {
         status.detail.pid = None;
         status.detail.sandbox = None;
         status.tree = None;
+    }
+
+    pub fn record_fault(&self, fault: &Fault) {
+        self.forget_process();
+        let mut status = self.status.lock();
+        status.detail.last_error = Some(fault.cause.clone());
+        status.detail.last_error_at = Some(clock::format_rfc3339(SystemTime::now()));
+        status.detail.stderr = (!fault.stderr.is_empty()).then(|| fault.stderr.clone());
+        status.unresolved_fault = Some(fault.kind);
+    }
+
+    /// Forgets an error that says nothing about the server's new definition.
+    pub fn forget_error(&self) {
+        let mut status = self.status.lock();
+        status.detail.last_error = None;
+        status.detail.last_error_at = None;
+        status.detail.stderr = None;
+        status.unresolved_fault = None;
     }
 
     pub fn enter(self: &Arc<Self>) -> UsageGuard {

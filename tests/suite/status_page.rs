@@ -49,3 +49,52 @@ fn overview_and_status_show_which_server_failed_and_why() {
     assert_eq!(rows, [["well", "ready", "2", "1"], ["sick", "failed", "1", "1"]]);
     assert_contains(table, "status 3");
 }
+
+#[test]
+fn a_session_is_chosen_by_its_id_only_by_those_who_may_operate_it() {
+    let team = Team::with("");
+    let pids = ["first", "second"].map(|caller| team.pid(caller, "s"));
+    team.pid("first", "common");
+    let id_of = |caller: &str, server: &str| {
+        let overview = team.post(caller, json!({"action": "overview"}));
+        let server = overview["servers"].as_array().unwrap().iter().find(|it| it["name"] == server).unwrap();
+        assert_eq!(server["sessions"].as_array().unwrap().len(), 1);
+        server["sessions"][0]["id"].clone()
+    };
+    let (firsts, shared) = (id_of("first", "s"), id_of("first", "common"));
+    for (caller, action, server, session, code) in [
+        ("second", "stop", "s", &firsts, "no_session"),
+        ("second", "restart", "s", &firsts, "no_session"),
+        ("limited", "stop", "demo", &firsts, "no_session"),
+        ("viewer", "stop", "s", &firsts, "denied"),
+        ("first", "stop", "common", &shared, "denied"),
+        ("admin", "start", "s", &firsts, "bad_request"),
+    ] {
+        let reply = team.post(caller, json!({"action": action, "mcpName": server, "session": session}));
+        assert_eq!(reply["code"], code, "{caller} {action}: {reply}");
+    }
+    assert_eq!(team.pid("first", "s"), pids[0]);
+
+    let reply = team.post("admin", json!({"action": "restart", "mcpName": "s", "session": firsts}));
+    assert_eq!(reply["success"], true, "{reply}");
+    assert_ne!(team.pid("first", "s"), pids[0]);
+    assert_eq!(team.pid("second", "s"), pids[1]);
+    let line = wait_for("the audit line", || {
+        let log = std::fs::read_to_string(team.sandbox.home.join("audit.jsonl")).ok()?;
+        let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        lines.find(|line| line["action"] == "restart" && line["outcome"] == "ok")
+    });
+    assert_contains(line["for"].as_str().unwrap(), "first");
+}
+
+#[test]
+fn stop_and_restart_name_the_sessions_that_they_leave_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.configure(json!({"s": sandbox.scripted("s", json!({}), json!({}))}));
+    sandbox.run(&["start", "s", "--instance", "review"]).ok();
+    for (action, notice) in [("restart", "were not restarted"), ("stop", "still run"), ("stop", "still run")]
+    {
+        let reply = sandbox.post(json!({"action": action, "mcpName": "s"}));
+        assert_contains(reply["notice"].as_str().unwrap(), &format!("{notice}: --instance review."));
+    }
+}

@@ -1,8 +1,8 @@
-//! Records a process's denials in the logs, the audit log and the metrics.
+//! Records a process's denials in the logs, the audit log, the metrics and the status page's history.
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -11,6 +11,7 @@ use crate::config::Server;
 use crate::platform::sandbox::Denial;
 use crate::telemetry::audit::{Audit, Entry};
 use crate::telemetry::metrics::Metrics;
+use crate::telemetry::metrics::history::RecentDenial;
 use crate::util::secrets::Secrets;
 use crate::util::text;
 
@@ -54,6 +55,14 @@ impl DenialRecorder<'_> {
         let allow = connections::allow_command(denial, &name, &self.secrets);
         let refusal = connections::describe(denial, &self.secrets);
         tracing::warn!(server = self.server.log_name(), allow, "the sandbox {refusal}");
+        self.metrics.history.lock().add_denial(RecentDenial {
+            time: SystemTime::now(),
+            server: self.server.name.clone(),
+            fingerprint: self.server.fingerprint.clone(),
+            caller: self.server.tenant.caller.clone(),
+            refusal,
+            command: allow,
+        });
         let target = connections::printable_target(denial, &self.secrets);
         self.audit.record(Entry { target: Some(target), ..self.audit_entry() });
     }

@@ -4,6 +4,7 @@
  * @typedef {"stopped" | "starting" | "ready" | "stopping" | "backoff" | "failed"} Lifecycle
  *
  * @typedef {object} Session
+ * @property {string} id
  * @property {string} name
  * @property {Lifecycle} state
  * @property {number | null} pid
@@ -15,31 +16,53 @@
  * @property {string} [lastError] Continues a sentence that begins with the server's name.
  * @property {string} [lastErrorAt]
  * @property {string} [stderr]
+ * @property {string} [unresolvedFault] The kind of the last fault, if the server has not run since.
+ * @property {number} memoryBytes
+ * @property {boolean} mayOperate
  * @property {string} [caller]
  * @property {string} [instance]
  * @property {string} [project]
  *
  * @typedef {{read?: string[], write?: string[], network?: string[]}} Sandbox Only an admin gets the grants.
  *
+ * @typedef {{time: string, refusal: string, command?: string, caller?: string}} Denial
+ * @typedef {{name: string, description: string}} Tool
+ * @typedef {Tool & {server: string}} ServerTool A tool, with the id of its server.
+ *
  * @typedef {object} Server A configured server. The calls, errors and percentiles cover the last hour.
+ * @property {string} id Unlike the name, this differs between projects.
  * @property {string} name
+ * @property {string} [project]
  * @property {string} description
  * @property {Lifecycle} state The worst state among the server's sessions.
  * @property {boolean} disabled
  * @property {string | null} problem
+ * @property {boolean} refusesCalls
  * @property {number | null} toolCount
  * @property {number} unapprovedChanges
  * @property {boolean} holdsChanges
+ * @property {string[]} heldTools
  * @property {number} calls
  * @property {number} errors
+ * @property {number} latestFailures How many of the last ten calls failed, or 0 if the very last one succeeded.
  * @property {number | null} p50Ms
  * @property {number | null} p95Ms
  * @property {number} memoryBytes
  * @property {number} restarts
  * @property {boolean} mayOperate
  * @property {Sandbox} [sandbox]
+ * @property {Denial[]} denials
+ * @property {string | null} sessionId The id of the session that `start` would start for this user.
  * @property {Session[]} sessions
- * @property {{name: string, description?: string | null}[]} [tools]
+ * @property {Tool[]} [tools]
+ *
+ * @typedef {object} Question
+ * @property {string} askedAt
+ * @property {string} caller
+ * @property {string} server
+ * @property {string} [tool]
+ * @property {string} [message] Missing if another caller was asked.
+ * @property {"client" | "repeat"} answerBy
  *
  * @typedef {{time: string, caller: string, server: string, tool: string, outcome: string, durationMs: number}} Call
  * @typedef {{time: number, calls: number, errors: number, p50Ms: number, p95Ms: number, tokensSaved: number}} Minute
@@ -52,6 +75,7 @@
  * @property {{context: number, text: number, media: number, estimated: number}} tokensSaved
  * @property {string[]} problems
  * @property {Server[]} servers
+ * @property {Question[]} questions
  * @property {Call[]} recent
  * @property {Minute[]} history
  * @property {number} now
@@ -113,3 +137,15 @@ export async function fetchOverview(tools) {
   const request = tools ? { action: "overview", tools } : { action: "overview" };
   return /** @type {Overview} */ (await post(request, AbortSignal.timeout(OVERVIEW_TIMEOUT_MS)));
 }
+
+/**
+ * Ranks the cached tools for a query. This starts no server.
+ * @param {string} search
+ */
+export async function searchTools(search) {
+  const reply = await post({ action: "overview", search });
+  return /** @type {{matches: ServerTool[], notice?: string}} */ (reply);
+}
+
+/** @param {Overview} overview */
+export const isAdmin = ({ role }) => role === "admin" || role === "owner";

@@ -3,6 +3,7 @@
 import { badge, command, emptyState, scrollable, tableHead } from "./components.js";
 import { byId, containsSelection, h, patch } from "./dom.js";
 import { duration, timeOfDay, unixSeconds } from "./format.js";
+import { nameOfServerId } from "./names.js";
 
 /** @import { Call, Overview } from "./api.js" */
 
@@ -25,7 +26,7 @@ function callRow({ time, caller, server, tool, outcome, durationMs }, showsCalle
     h(
       "td.what",
       {},
-      h("span.muted", {}, server),
+      h("span.muted", {}, nameOfServerId(server)),
       " ",
       h("code", {}, tool),
       showsCaller && h("span.muted", {}, ` by ${caller}`),

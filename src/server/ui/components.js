@@ -1,12 +1,13 @@
 // Small components that several panels share.
 
 import { h } from "./dom.js";
-import { elapsed, timeOfDay, unixSeconds } from "./format.js";
+import { age, timeOfDay, unixSeconds } from "./format.js";
+import { projectName } from "./names.js";
 import { state, toggle } from "./state.js";
 
-/** @import { Session } from "./api.js" */
+/** @import { Server, Session } from "./api.js" */
 /** @import { Child } from "./dom.js" */
-/** @typedef {Exclude<keyof typeof SHAPES, "chevron">} Tone */
+/** @typedef {Exclude<keyof typeof SHAPES, "chevron" | "folder">} Tone */
 
 const RING = "M8 1.75a6.25 6.25 0 1 0 0 12.5a6.25 6.25 0 1 0 0-12.5z";
 
@@ -19,6 +20,8 @@ const SHAPES = {
   busy: `${RING}M8 4.8V8l2.2 1.4`,
   idle: RING,
   off: `${RING}M3.7 12.3l8.6-8.6`,
+  asking: `${RING}M6.3 6.4a1.75 1.75 0 1 1 2.5 1.6c-.5.25-.8.5-.8 1M8 11.3v.1`,
+  folder: "M1.75 3.25h4.1l1.5 1.75h6.9v7.75H1.75z",
   chevron: "M6 4l4 4-4 4",
 };
 
@@ -64,10 +67,19 @@ export function tableHead(columns) {
 export const scrollable = (label) => ({ tabindex: 0, role: "group", "aria-label": label });
 
 /**
- * Returns the label that distinguishes a session from the other sessions of its server.
- * @param {Session} session
+ * Shows which project a server belongs to, if any.
+ * @param {Server} server
  */
-export const sessionLabel = ({ caller, instance, project }) => [caller, instance, project].filter(Boolean).join(" · ");
+export const projectTag = ({ project }) =>
+  project && h("span.project", { title: project }, icon("folder"), h("span", {}, projectName(project)));
+
+/**
+ * Shows how long ago something happened.
+ * @param {string} time
+ * @param {number} now
+ */
+export const timeAgo = (time, now) =>
+  h("time.muted", { datetime: time, title: timeOfDay(unixSeconds(time)) }, age(time, now));
 
 /**
  * Shows a session's last error, with its stderr.
@@ -76,16 +88,13 @@ export const sessionLabel = ({ caller, instance, project }) => [caller, instance
  */
 export function lastError({ name, lastError, lastErrorAt, stderr }, now) {
   if (!lastError) return [];
-  const time = lastErrorAt ? unixSeconds(lastErrorAt) : null;
-  const age = time && now - time >= 1 ? `${elapsed(now - time)} ago` : "just now";
-  const when = time && h("time.muted", { datetime: lastErrorAt, title: timeOfDay(time) }, age);
   return [
     h(
       "p.reason",
       { key: "reason" },
       h("span", { freezeWhileSelected: true }, `${name} ${lastError}`),
       " ",
-      when || null,
+      lastErrorAt && timeAgo(lastErrorAt, now),
     ),
     stderr?.trim() &&
       h(

@@ -1,4 +1,4 @@
-// Formats numbers, sizes, durations and times for display, and matches search queries.
+// Formats numbers, sizes, durations and times for display, and matches the filter of servers.
 
 export const NO_VALUE = "–";
 
@@ -26,6 +26,9 @@ export const shortCount = (n) => (n < 100_000 ? count(n) : compact(n));
  * @param {string} noun
  */
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** @param {number | null} n */
+export const countOrDash = (n) => (n ? count(n) : NO_VALUE);
 
 /** @param {number} n */
 const rounded = (n) => (n < 10 ? twoDigitFormat.format(n) : count(Math.round(n)));
@@ -57,6 +60,14 @@ export function elapsed(time) {
 
 /** @param {string} time RFC 3339. */
 export const unixSeconds = (time) => Date.parse(time) / 1000;
+
+/**
+ * Formats how long ago something happened.
+ * @param {string} time RFC 3339.
+ * @param {number} now In Unix seconds.
+ */
+export const age = (time, now) =>
+  now - unixSeconds(time) >= 1 ? `${elapsed(now - unixSeconds(time))} ago` : "just now";
 
 /** @param {number} time In Unix seconds. */
 export const hourAndMinute = (time) => minuteFormat.format(time * 1000);

@@ -1,9 +1,11 @@
 // The top of the page: whether the daemon answers, and a one-line summary of the servers' health.
 
 import { badge, command, icon } from "./components.js";
+import { allDenials } from "./denials.js";
 import { h, patch } from "./dom.js";
 import { elapsed, plural, shortCount, timeOfDay } from "./format.js";
 import { generalConfigProblems, isUnconfigured } from "./health.js";
+import { serverName } from "./names.js";
 import { state } from "./state.js";
 
 /** @import { Overview } from "./api.js" */
@@ -26,8 +28,8 @@ const CONNECTION_BADGES = {
 
 /** @param {ServerHealth[]} unhealthy */
 function titleFor(unhealthy) {
-  if (unhealthy.length === 1) return `${unhealthy[0].server.name} ${unhealthy[0].symptom}`;
-  const names = list.format(unhealthy.map(({ server }) => server.name));
+  if (unhealthy.length === 1) return `${serverName(unhealthy[0].server)} ${unhealthy[0].symptom}`;
+  const names = list.format(unhealthy.map(({ server }) => serverName(server)));
   return `${names.length > MAX_NAMES_LENGTH ? plural(unhealthy.length, "server") : names} need attention`;
 }
 
@@ -37,16 +39,25 @@ function titleFor(unhealthy) {
  * @returns {Headline}
  */
 function serversHeadline(overview, health) {
-  const { servers, tokensSaved } = overview;
-  const ready = servers.filter((server) => server.state === "ready").length;
+  const { servers, questions, tokensSaved } = overview;
+  const ready = servers.filter(({ sessions }) => sessions.some((session) => session.state === "ready")).length;
+  const starting = servers.filter((server) => server.state === "starting").length;
+  const denials = allDenials(overview).length;
   const detail = [
     `${ready} of ${plural(servers.length, "server")} running`,
+    starting > 0 && ` · ${starting} starting`,
+    questions.length > 0 && ` · ${plural(questions.length, "open question")}`,
+    denials > 0 && ` · ${plural(denials, "sandbox denial")}`,
     tokensSaved.context > 0 && ` · ${shortCount(tokensSaved.context)} tokens saved in every prompt`,
   ];
   const flagged = health.filter(({ symptom }) => symptom);
   const unhealthy = flagged.filter(({ tone }) => tone !== "recovered");
   if (unhealthy.length) return { tone: unhealthy[0].tone, title: titleFor(unhealthy), detail };
   if (generalConfigProblems(overview).length) return { tone: "warn", title: "The config has a problem", detail };
+  if (questions.length) {
+    const title = questions.length > 1 ? `${questions.length} questions wait` : "A question waits";
+    return { tone: "asking", title: `${title} for an answer`, detail };
+  }
   if (flagged.length > 1) return { tone: "recovered", title: `${flagged.length} servers have just recovered`, detail };
   if (flagged.length) return { tone: "recovered", title: titleFor(flagged), detail };
   if (isUnconfigured(overview)) {

@@ -4,10 +4,11 @@ import { drawActivity } from "./activity.js";
 import { ApiError, fetchOverview, setToken, UnauthorizedError } from "./api.js";
 import { drawAttention } from "./attention.js";
 import { drawCalls } from "./calls.js";
-import { drawNotices } from "./controls.js";
 import { byId } from "./dom.js";
 import { drawHeadline } from "./headline.js";
 import { checkServers } from "./health.js";
+import { drawNotices, placeNotices } from "./notices.js";
+import { followOperations } from "./operations.js";
 import { drawServers } from "./servers.js";
 import { pageEvents, state } from "./state.js";
 import { drawTools } from "./tools.js";
@@ -15,6 +16,8 @@ import { drawTools } from "./tools.js";
 /** @import { Overview } from "./api.js" */
 
 const POLL_MS = 1000;
+/** A hidden tab still shows the headline as its title, which must not stay green. */
+const HIDDEN_POLL_MS = 15_000;
 
 const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
 let timer = 0;
@@ -29,38 +32,41 @@ function draw() {
   byId("login").hidden = connection !== "locked";
   byId("data").hidden = !overview;
   drawHeadline(health);
+  if (overview) {
+    drawAttention(overview, health);
+    drawActivity(overview);
+    drawServers(overview, health);
+    drawCalls(overview);
+    drawTools(overview);
+  }
+  // The notices come last, because their place depends on where the focused control now is.
   drawNotices();
-  if (!overview) return;
-  drawAttention(overview, health);
-  drawActivity(overview);
-  drawServers(overview, health);
-  drawCalls(overview);
-  drawTools(overview);
 }
 
 /** @param {Overview} overview */
-const toolCounts = ({ servers }) => JSON.stringify(servers.map(({ name, toolCount }) => [name, toolCount]));
+const toolCounts = ({ servers }) =>
+  JSON.stringify(servers.map((server) => [server.id, server.toolCount, server.unapprovedChanges]));
 
-/** Fetches the overview. Tool lists can be large, so they are fetched only when a server's tool count changes. */
+/** Fetches the overview. Tool lists can be large, so they are fetched only when a server's counts change. */
 async function loadOverview() {
   const withoutTools = loadedToolCounts === null ? null : await fetchOverview(false);
   if (withoutTools && toolCounts(withoutTools) === loadedToolCounts) return withoutTools;
   const overview = await fetchOverview(true);
   loadedToolCounts = toolCounts(overview);
-  state.tools = overview.servers.flatMap(({ name: server, tools }) =>
-    (tools ?? []).map(({ name, description }) => ({ server, name, description: description ?? "" })),
-  );
+  state.tools = overview.servers.flatMap(({ id, tools }) => (tools ?? []).map((tool) => ({ server: id, ...tool })));
   return overview;
 }
 
 async function poll() {
   // Polling pauses until the user enters a token, or each poll would add to the daemon's count of refusals.
-  if (isPolling || document.hidden || state.connection === "locked") return;
+  if (isPolling || state.connection === "locked") return;
   clearTimeout(timer);
   isPolling = true;
   let isLocked = false;
   try {
+    const askedAt = performance.now();
     state.overview = await loadOverview();
+    followOperations(state.overview, askedAt);
     state.updatedAt = Date.now() / 1000;
     state.connection = "live";
   } catch (failure) {
@@ -73,7 +79,7 @@ async function poll() {
     }
   }
   isPolling = false;
-  timer = setTimeout(poll, POLL_MS);
+  timer = setTimeout(poll, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
   draw();
   if (isLocked) tokenField.focus();
 }
@@ -88,6 +94,8 @@ byId("login").addEventListener("submit", (event) => {
 byId("server-query").addEventListener("input", draw);
 byId("tool-query").addEventListener("input", draw);
 addEventListener("resize", draw);
+addEventListener("focusin", placeNotices);
+addEventListener("scroll", placeNotices, { capture: true, passive: true });
 document.addEventListener("visibilitychange", poll);
 pageEvents.addEventListener("redraw", draw);
 pageEvents.addEventListener("refresh", poll);

@@ -1,23 +1,17 @@
-// The table of all servers. Each row expands to show the server's sessions.
+// The table of all servers. A server's row expands to show its details.
 
-import { badge, emptyState, icon, lastError, sessionLabel, showAllButton, tableHead } from "./components.js";
-import { controls } from "./controls.js";
+import { badge, emptyState, icon, projectTag, showAllButton, tableHead } from "./components.js";
+import { sessionControls, startControl } from "./controls.js";
 import { byId, h, patch } from "./dom.js";
-import { bytes, count, duration, matcher, NO_VALUE, plural, sum } from "./format.js";
-import { LIFECYCLE } from "./health.js";
+import { bytes, count, countOrDash, duration, matcher, NO_VALUE, plural, sum } from "./format.js";
+import { currentSessions, serverName } from "./names.js";
+import { sessionDetails, sessionRows, sessionsWithRows } from "./sessions.js";
 import { state, toggle } from "./state.js";
 
 /** @import { Overview, Sandbox, Server, Session } from "./api.js" */
 /** @import { ServerHealth } from "./health.js" */
 
 const MAX_COLLAPSED_ROWS = 12;
-
-const LANDLOCK_LIMITS =
-  "Without user namespaces it can see the names and metadata of other files and the command lines of other " +
-  "processes, and it cannot listen on a port.";
-
-/** @param {number | null} n */
-const countOrDash = (n) => (n ? count(n) : NO_VALUE);
 
 /** @type {[label: string, text: (server: Server) => string][]} */
 const NUMBER_COLUMNS = [
@@ -29,49 +23,21 @@ const NUMBER_COLUMNS = [
   ["Memory", ({ memoryBytes }) => bytes(memoryBytes)],
   ["Restarts", ({ restarts }) => countOrDash(restarts)],
 ];
+const COLUMN_COUNT = NUMBER_COLUMNS.length + 3;
 
-/** @type {Map<string, number>} The position of each server's row, by the server's name. */
+/** @type {Map<string, number>} The position of each server's row, by the server's id. */
 let rowPositions = new Map();
 
 /**
  * Keeps the rows in their current order while the pointer or the keyboard focus is on one. Otherwise a click on Stop
  * could land on another server.
  * @param {ServerHealth[]} health
+ * @param {boolean} isInUse
  */
-function inStableOrder(health) {
-  const isInUse = byId("servers").querySelector("tbody:hover, tbody :focus-visible");
-  if (!isInUse) rowPositions = new Map(health.map(({ server }, index) => [server.name, index]));
-  const position = (/** @type {ServerHealth} */ { server }) => rowPositions.get(server.name) ?? rowPositions.size;
+function inStableOrder(health, isInUse) {
+  if (!isInUse) rowPositions = new Map(health.map(({ server }, index) => [server.id, index]));
+  const position = (/** @type {ServerHealth} */ { server }) => rowPositions.get(server.id) ?? rowPositions.size;
   return health.toSorted((a, b) => position(a) - position(b));
-}
-
-/**
- * @param {Server} server
- * @param {Session} session
- * @param {number} now
- */
-function sessionView(server, session, now) {
-  const facts = [
-    sessionLabel(session),
-    session.pid && `pid ${session.pid}`,
-    session.protocolVersion && `protocol ${session.protocolVersion}`,
-    session.sandbox && `sandboxed by ${session.sandbox}`,
-    `${count(session.inFlight)} in flight`,
-    `${count(session.waiting)} waiting`,
-  ];
-  return h(
-    "div.session",
-    { key: sessionLabel(session) },
-    h(
-      "header",
-      {},
-      badge(LIFECYCLE[session.state]),
-      h("span.muted", {}, facts.filter(Boolean).join(" · ")),
-      server.sessions.length > 1 && controls(server, session),
-    ),
-    session.sandbox === "landlock" && h("p.muted", { key: "landlock" }, LANDLOCK_LIMITS),
-    lastError(session, now),
-  );
 }
 
 /** @param {Sandbox} sandbox */
@@ -95,41 +61,55 @@ function details(server, now) {
   );
   return h(
     "td",
-    { colspan: NUMBER_COLUMNS.length + 3 },
+    { colspan: COLUMN_COUNT },
     server.description && h("p", {}, server.description),
+    server.project && h("p.muted", { key: "project" }, "Only in the project ", h("code", {}, server.project)),
     server.problem && h("p.reason", { key: "problem" }, server.problem),
     h("dl.narrow-only", {}, figures),
     server.sandbox && sandboxView(server.sandbox),
-    server.sessions.map((session) => sessionView(server, session, now)),
+    server.sessions.map((session) => sessionDetails(server, session, now)),
     !server.sessions.length &&
       h("p.muted", { key: "none" }, server.disabled ? "Disabled in the config." : "Not running."),
   );
 }
 
 /**
+ * Builds the buttons of a server's own row. A session that has a row of its own has its buttons there.
+ * @param {Server} server
+ * @param {Session[]} withRows
+ */
+function serverControls(server, withRows) {
+  const own = currentSessions(server).find(({ id }) => id === server.sessionId);
+  if (!own) return startControl(server);
+  return !withRows.length && sessionControls(server, own);
+}
+
+/**
  * @param {ServerHealth} health
  * @param {number} now
+ * @param {boolean} isInUse
  */
-function serverRows(health, now) {
+function serverRows(health, now, isInUse) {
   const { server } = health;
-  const key = `server ${server.name}`;
+  const key = `server ${server.id}`;
   const isOpen = state.expanded.has(key);
-  const expandProps = { "aria-expanded": isOpen, onclick: () => toggle(key) };
+  const expandProps = { "aria-expanded": isOpen, title: server.name, onclick: () => toggle(key) };
   const name = h("button.expand", expandProps, icon("chevron"), h("span", {}, server.name));
-  const sessions = server.sessions.length > 1 && `${server.sessions.length} sessions`;
+  const sessions = sessionsWithRows(server, isInUse);
   // An open row has room for the whole description below.
-  const summary = [server.sandbox && "Sandboxed", sessions, !isOpen && server.description].filter(Boolean).join(" · ");
+  const summary = [server.sandbox && "Sandboxed", !isOpen && server.description].filter(Boolean).join(" · ");
   return h(
     "tbody",
-    { key, "data-server": server.name },
+    { key, "data-server": serverName(server) },
     h(
       "tr.server",
       {},
-      h("th", { scope: "row" }, h("div.named", {}, name, h("span.muted.wide-only", {}, summary))),
+      h("th", { scope: "row" }, h("div.named", {}, name, projectTag(server), h("span.muted.wide-only", {}, summary))),
       h("td.state", {}, badge(health)),
       NUMBER_COLUMNS.map(([, text]) => h("td.number.wide-only", {}, text(server))),
-      h("td.actions", {}, controls(server)),
+      h("td.actions", {}, serverControls(server, sessions)),
     ),
+    sessionRows(server, sessions, now, COLUMN_COUNT),
     isOpen && h("tr.details", { key: "details" }, details(server, now)),
   );
 }
@@ -140,8 +120,9 @@ function serverRows(health, now) {
  */
 export function drawServers({ servers, now }, health) {
   const matches = matcher(/** @type {HTMLInputElement} */ (byId("server-query")).value);
-  const found = inStableOrder(health).filter(({ server, label }) =>
-    matches(`${server.name} ${label} ${server.description ?? ""}`),
+  const isInUse = byId("servers").querySelector("tbody:hover, tbody :focus-visible") !== null;
+  const found = inStableOrder(health, isInUse).filter(({ server, label }) =>
+    matches(`${server.name} ${server.project ?? ""} ${label} ${server.description ?? ""}`),
   );
   const shown = state.expanded.has("servers") ? found : found.slice(0, MAX_COLLAPSED_ROWS);
   const head = tableHead([
@@ -165,7 +146,7 @@ export function drawServers({ servers, now }, health) {
           "table",
           { "aria-labelledby": "servers-title" },
           head,
-          shown.map((row) => serverRows(row, now)),
+          shown.map((row) => serverRows(row, now, isInUse)),
         )
       : emptyState(servers.length ? "No server matches." : "No servers yet."),
     found.length > MAX_COLLAPSED_ROWS && showAllButton("servers", `Show all ${plural(found.length, "server")}`),

@@ -1,6 +1,6 @@
 // The page's state. The panels read it, and any code that changes it must call `redraw`.
 
-/** @import { Overview } from "./api.js" */
+/** @import { Overview, ServerTool } from "./api.js" */
 
 export const state = {
   /** @type {Overview | null} */
@@ -11,7 +11,7 @@ export const state = {
   apiError: "",
   /** When `overview` arrived, in Unix seconds. */
   updatedAt: 0,
-  /** @type {{server: string, name: string, description: string}[]} */
+  /** @type {ServerTool[]} */
   tools: [],
   /** @type {Set<string>} The keys of the rows and lists that the user has expanded. */
   expanded: new Set(),

@@ -1,40 +1,50 @@
 // The searchable list of cached tools.
 
+import { ApiError, searchTools } from "./api.js";
 import { emptyState, scrollable, showAllButton } from "./components.js";
 import { actionButton } from "./controls.js";
 import { byId, h, patch } from "./dom.js";
-import { count, matcher } from "./format.js";
-import { state } from "./state.js";
+import { count } from "./format.js";
+import { nameOfServerId } from "./names.js";
+import { redraw, state } from "./state.js";
 
-/** @import { Overview, Server } from "./api.js" */
+/** @import { Overview, Server, ServerTool } from "./api.js" */
 
 const MAX_TOOLS_SHOWN = 100;
 const MAX_LIST_BUTTONS = 6;
+const SEARCH_RETRY_MS = 2000;
 
-let lastSearch = { query: "", tools: state.tools, found: state.tools };
+/** @type {{query: string, tools: ServerTool[] | null, matches: ServerTool[], notice?: string, hasFailed?: boolean}} */
+let lastSearch = { query: "", tools: null, matches: [] };
+let isSearching = false;
 
 /**
- * Finds the tools that match, with matches by name first. The result is cached, because every poll repeats the search
- * and there may be thousands of tools.
+ * Has the daemon rank the tools, unless the last search was the same. Only one search runs at a time, and the draw
+ * that follows it picks up whatever has been typed since.
  * @param {string} query
  */
-function search(query) {
+async function updateSearch(query) {
   const { tools } = state;
-  if (query !== lastSearch.query || tools !== lastSearch.tools) {
-    const matches = matcher(query);
-    const byName = tools.filter(({ server, name }) => matches(`${server} ${name}`));
-    const byAnything = tools.filter(({ server, name, description }) => matches(`${server} ${name} ${description}`));
-    lastSearch = { query, tools, found: [...new Set([...byName, ...byAnything])] };
+  if (isSearching || state.connection !== "live" || (query === lastSearch.query && tools === lastSearch.tools)) return;
+  isSearching = true;
+  try {
+    const { matches, notice } = await searchTools(query);
+    lastSearch = { query, tools, matches, notice };
+  } catch (failure) {
+    const notice = failure instanceof ApiError ? failure.message : "The daemon did not answer.";
+    lastSearch = { query, tools, matches: [], notice, hasFailed: true };
+    setTimeout(() => (lastSearch.tools = null), SEARCH_RETRY_MS);
   }
-  return lastSearch.found;
+  isSearching = false;
+  redraw();
 }
 
-/** @param {(typeof state.tools)[number]} tool */
+/** @param {ServerTool} tool */
 function toolItem({ server, name, description }) {
   const summary = h(
     "summary",
     {},
-    h("span.muted", {}, server),
+    h("span.muted", {}, nameOfServerId(server)),
     " ",
     h("code", {}, name),
     h("span.preview", {}, description),
@@ -48,7 +58,7 @@ function toolItem({ server, name, description }) {
  * @param {Server[]} servers
  */
 function listToolsButtons(servers) {
-  const unlisted = servers.filter((server) => server.toolCount === null && !server.disabled && !server.problem);
+  const unlisted = servers.filter((server) => server.toolCount === null && server.sessionId !== null);
   const shown = state.expanded.has("unlisted") ? unlisted : unlisted.slice(0, MAX_LIST_BUTTONS);
   return (
     unlisted.length > 0 &&
@@ -63,21 +73,35 @@ function listToolsButtons(servers) {
   );
 }
 
+/**
+ * Says why the list is empty.
+ * @param {string} query
+ */
+function emptyMessage(query) {
+  if (!state.tools.length) return "No tools are known yet.";
+  if (query !== lastSearch.query) return state.connection === "live" ? "Searching…" : "A search needs the daemon.";
+  return lastSearch.hasFailed ? "The search failed." : "No tool matches.";
+}
+
 /** @param {Overview} overview */
 export function drawTools({ servers }) {
   const query = /** @type {HTMLInputElement} */ (byId("tool-query")).value.trim();
-  const found = search(query);
+  if (query) updateSearch(query);
+  else lastSearch = { query, tools: null, matches: state.tools };
+  // The last matches stay while the next are on their way, so that the list does not flicker with each key.
+  const isCurrent = query === lastSearch.query;
+  const found = isCurrent || isSearching ? lastSearch.matches : [];
   const hiddenCount = found.length - MAX_TOOLS_SHOWN;
   const items = found.slice(0, MAX_TOOLS_SHOWN).map(toolItem);
   const truncationNote =
     hiddenCount > 0 && h("p.truncated.muted", {}, `${count(hiddenCount)} more. Search to narrow the list.`);
+  const listProps = { key: lastSearch.query, "aria-busy": !isCurrent, ...scrollable("Tools") };
 
-  patch("tools-note", query && `${count(found.length)} of `, count(state.tools.length));
+  patch("tools-note", lastSearch.query ? found.length > 0 && `top ${count(found.length)}` : count(state.tools.length));
   patch(
     "tools",
-    found.length
-      ? h("div.scroll", { key: query, ...scrollable("Tools") }, h("ul", {}, items), truncationNote)
-      : emptyState(state.tools.length ? "No tool matches." : "No tools are known yet."),
+    found.length ? h("div.scroll", listProps, h("ul", {}, items), truncationNote) : emptyState(emptyMessage(query)),
+    lastSearch.notice && h("p.truncated.muted", { key: "notice" }, lastSearch.notice),
     listToolsButtons(servers),
   );
 }

@@ -1,5 +1,5 @@
-//! Statistics of the last hour of calls, for the status page and the `status` command, which cannot query
-//! Prometheus.
+//! Statistics of the last hour of calls and sandbox denials, for the status page and the `status` command, which
+//! cannot query Prometheus.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, SystemTime};
@@ -7,7 +7,16 @@ use std::time::{Duration, SystemTime};
 use crate::api::Traffic;
 
 const MINUTES_KEPT: u64 = 60;
+const TIME_KEPT: Duration = Duration::from_mins(MINUTES_KEPT);
 const MAX_RECENT_CALLS: usize = 200;
+/// How many of a server's latest calls say whether it is failing now.
+const LATEST_CALLS: usize = 10;
+/// The outcomes that a running server is to blame for. A failed start shows in the state of its session instead.
+const SERVER_FAILURES: [&str; 6] =
+    ["tool_error", "server_error", "timeout", "outcome_unknown", "unavailable", "auth_required"];
+/// How many different denials are kept for one caller's sessions of one server.
+const MAX_DENIALS_PER_CALLER: usize = 20;
+const MAX_DENIALS: usize = 1000;
 /// The ratio between the bounds of neighboring duration buckets. It keeps a percentile within 5% of the true
 /// value.
 const BUCKET_RATIO: f64 = 1.1;
@@ -18,6 +27,27 @@ pub struct History {
     minutes: VecDeque<(u64, HashMap<String, Totals>)>,
     /// The most recent calls, newest first.
     pub recent: VecDeque<RecentCall>,
+    /// The latest calls of each server that has failed one within the last hour.
+    latest_calls: HashMap<String, LatestCalls>,
+    /// The most recent denials, newest first.
+    denials: VecDeque<RecentDenial>,
+}
+
+struct LatestCalls {
+    /// Whether each call failed, newest first.
+    failures: VecDeque<bool>,
+    last_failed_at: SystemTime,
+}
+
+/// A connection that a sandbox refused.
+pub struct RecentDenial {
+    pub time: SystemTime,
+    pub server: String,
+    /// The fingerprint of the definition, and so of the grants, under which it was refused.
+    pub fingerprint: String,
+    pub caller: Option<String>,
+    pub refusal: String,
+    pub command: Option<String>,
 }
 
 pub struct RecentCall {
@@ -43,14 +73,71 @@ pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
+fn is_recent(time: SystemTime) -> bool {
+    time.elapsed().unwrap_or_default() < TIME_KEPT
+}
+
 impl History {
     pub fn add(&mut self, call: RecentCall) {
+        self.add_to_latest_calls(&call);
         let totals = self.current_minute(&call.server);
         totals.errors += u64::from(!matches!(call.outcome, "ok" | "cancelled"));
         let bucket = (call.duration.as_micros().max(1) as f64).log(BUCKET_RATIO) as u8;
         *totals.by_duration.entry(bucket).or_default() += 1;
         self.recent.truncate(MAX_RECENT_CALLS - 1);
         self.recent.push_front(call);
+    }
+
+    /// A caller's own mistake says nothing about the server, and is left out.
+    fn add_to_latest_calls(&mut self, call: &RecentCall) {
+        if call.outcome == "ok" {
+            if let Some(latest) = self.latest_calls.get_mut(&call.server) {
+                latest.add(false);
+            }
+        } else if SERVER_FAILURES.contains(&call.outcome) {
+            self.latest_calls.retain(|_, latest| is_recent(latest.last_failed_at));
+            let first = || LatestCalls { failures: VecDeque::new(), last_failed_at: call.time };
+            let latest = self.latest_calls.entry(call.server.clone()).or_insert_with(first);
+            latest.last_failed_at = call.time;
+            latest.add(true);
+        }
+    }
+
+    /// Counts the failures among the server's latest calls. Returns 0 if the very last call succeeded.
+    pub fn latest_failures(&self, server: &str) -> usize {
+        match self.latest_calls.get(server) {
+            Some(latest) if latest.failures.front() == Some(&true) && is_recent(latest.last_failed_at) => {
+                latest.failures.iter().filter(|has_failed| **has_failed).count()
+            }
+            _ => 0,
+        }
+    }
+
+    pub(super) fn forget_latest_failures(&mut self, server: &str) {
+        self.latest_calls.remove(server);
+    }
+
+    /// Adds a denial in the place of any earlier one of the same connection.
+    pub fn add_denial(&mut self, denial: RecentDenial) {
+        let mut kept_of_caller = 0;
+        self.denials.retain(|earlier| {
+            if earlier.server != denial.server || earlier.caller != denial.caller {
+                return true;
+            }
+            if earlier.refusal == denial.refusal {
+                return false;
+            }
+            kept_of_caller += 1;
+            kept_of_caller < MAX_DENIALS_PER_CALLER
+        });
+        self.denials.truncate(MAX_DENIALS - 1);
+        self.denials.push_front(denial);
+    }
+
+    /// Returns the last hour's denials of a server under its present grants, newest first.
+    pub fn denials_of(&self, server: &str, fingerprint: &str) -> impl Iterator<Item = &RecentDenial> {
+        let is_current = move |it: &&RecentDenial| it.server == server && it.fingerprint == fingerprint;
+        self.denials.iter().filter(is_current).take_while(|denial| is_recent(denial.time))
     }
 
     /// Returns the server's totals for the current minute. When a new minute starts, expired ones are
@@ -78,6 +165,13 @@ impl History {
             }
         }
         (by_minute, by_server)
+    }
+}
+
+impl LatestCalls {
+    fn add(&mut self, has_failed: bool) {
+        self.failures.truncate(LATEST_CALLS - 1);
+        self.failures.push_front(has_failed);
     }
 }
 

@@ -222,6 +222,11 @@ impl Metrics {
         self.series.session_start_duration.with_label_values(&[server]).observe(duration.as_secs_f64());
     }
 
+    /// Call this when a server may have been repaired, so that its earlier calls no longer count against it.
+    pub fn forget_latest_failures(&self, server: &str) {
+        self.history.lock().forget_latest_failures(server);
+    }
+
     pub fn session_restarted(&self, server: &str) {
         self.series.session_restarts.with_label_values(&[server]).inc();
     }
@@ -279,16 +284,20 @@ impl Metrics {
         self.series.result_tokens_estimated.with_label_values(&[server, kind.into()]).inc_by(tokens);
     }
 
-    pub fn tokens_saved(&self) -> TokensSaved {
+    /// Sums the savings of the servers that `is_counted` accepts.
+    pub fn tokens_saved(&self, is_counted: impl Fn(&str) -> bool) -> TokensSaved {
         let sum = |collector: &dyn Collector, kind: Option<ResultKind>| {
             let families = collector.collect();
             let series = families.iter().flat_map(|family| family.get_metric());
-            let of_kind = series.filter(|metric| {
-                let Some(kind) = kind.map(<&str>::from) else { return true };
-                metric.get_label().iter().any(|label| label.name() == "kind" && label.value() == kind)
+            let counted = series.filter(|metric| {
+                metric.get_label().iter().all(|label| match label.name() {
+                    "server" => is_counted(label.value()),
+                    "kind" => kind.is_none_or(|kind| label.value() == <&str>::from(kind)),
+                    _ => true,
+                })
             });
             // A series is either a counter or a gauge, and the other value reads as zero.
-            of_kind
+            counted
                 .map(|metric| metric.get_counter().get_value() + metric.get_gauge().get_value())
                 .sum::<f64>() as u64
         };

@@ -40,8 +40,14 @@ enum Event {
     CatalogLoaded(Arc<str>),
     DefinitionsDelivered(Arc<str>),
     ServerStopped,
+    /// The config has changed, and now has the servers with these names.
+    Configured(HashSet<String>),
     CountRequested(Arc<str>, oneshot::Sender<u64>),
-    Result { full: Arc<str>, media: Vec<Arc<str>>, delivered: Arc<str> },
+    Result {
+        full: Arc<str>,
+        media: Vec<Arc<str>>,
+        delivered: Arc<str>,
+    },
 }
 
 /// The token counts of one server.
@@ -89,6 +95,11 @@ impl TokenSavings {
     /// Records that a server stopped, which resets its count of delivered definitions.
     pub fn stopped(&self, server: &str) {
         self.send(server, Event::ServerStopped, None);
+    }
+
+    /// Records which servers the config has. The tools of any other are no longer saved in a prompt.
+    pub fn configured(&self, servers: HashSet<String>) {
+        self.send("", Event::Configured(servers), None);
     }
 
     /// Records a result of which the caller got only `delivered`. `full` is the result's JSON without its
@@ -146,6 +157,9 @@ async fn process_events(mut queue: mpsc::Receiver<QueuedEvent>, metrics: Arc<Met
                 continue;
             }
         };
+        if let Event::Configured(servers) = &event {
+            forget_catalogs(&mut totals_by_server, servers, &metrics);
+        }
         let totals = totals_by_server.entry(server.clone()).or_default();
         totals.apply(&server, event, &mut counter, &metrics).await;
         drop(permit);
@@ -153,6 +167,22 @@ async fn process_events(mut queue: mpsc::Receiver<QueuedEvent>, metrics: Arc<Met
             metrics.set_context_tokens(&server, catalog, catalog.saturating_sub(totals.delivered_tokens));
         }
     }
+}
+
+/// Forgets the tool lists of the servers that are not among `configured`, so that none counts for a later server of the
+/// same name.
+fn forget_catalogs(
+    totals: &mut HashMap<String, ServerTotals>,
+    configured: &HashSet<String>,
+    metrics: &Metrics,
+) {
+    totals.retain(|server, totals| {
+        let is_removed = totals.catalog_tokens.is_some() && !configured.contains(server);
+        if is_removed {
+            metrics.set_context_tokens(server, 0, 0);
+        }
+        !is_removed
+    });
 }
 
 impl ServerTotals {
@@ -178,6 +208,8 @@ impl ServerTotals {
             Event::CountRequested(text, reply) => {
                 let _ = reply.send(counter.count(&text).await?.tokens);
             }
+            // This event concerns all servers, so `process_events` has handled it.
+            Event::Configured(_) => {}
             Event::ServerStopped => {
                 self.delivered_hashes = HashSet::new();
                 self.delivered_tokens = 0;

@@ -7,14 +7,11 @@ import assert from "node:assert/strict";
 import { readFileSync, rmSync } from "node:fs";
 import { after, afterEach, before, beforeEach, test } from "node:test";
 
-import { focusedLabel, launch, tabTo, waitForText } from "./browser.mjs";
+import { card, focusedLabel, launch, openPage, overflowingElements, row, tabTo, waitForText } from "./browser.mjs";
 import { Daemon, scriptedServer, waitUntil } from "./daemon.mjs";
 
 const HTML = `<b>Bold</b> &amp; <img src="/ui/icon.svg"> <script>document.title = "ran"</script>`;
 const LONG_NAME = "a-server-with-a-name-far-too-long-for-a-narrow-window";
-
-const row = (name) => `#servers [data-server="${name}"]`;
-const card = (name) => `#attention [data-server="${name}"]`;
 
 const daemon = new Daemon();
 let browser, page, consoleErrors;
@@ -48,15 +45,7 @@ after(async () => {
 beforeEach(async () => {
   consoleErrors = [];
   expectedError = null;
-  page = await browser.newPage();
-  page.on("console", (message) => message.type() === "error" && consoleErrors.push(message.text()));
-  page.on("pageerror", (error) => consoleErrors.push(error.message));
-  await page.evaluateOnNewDocument(() => {
-    document.addEventListener("securitypolicyviolation", (event) => console.error(`CSP: ${event.violatedDirective}`));
-  });
-  const response = await page.goto(`${daemon.url}/ui`);
-  assert.match(response.headers()["content-security-policy"], /default-src 'none'/);
-  await waitForText(page, "#daemon", /Live/);
+  page = await openPage(browser, daemon.url, consoleErrors);
 });
 
 afterEach(async () => {
@@ -128,7 +117,8 @@ test("a server is started, restarted and stopped by keyboard", async () => {
 test("HTML in a description shows as plain text", async () => {
   await page.click('[aria-label="List tools of markup"]');
   await page.type("#tool-query", "marked bold");
-  await waitForText(page, "#tools-note", /^1 of/);
+  await waitForText(page, "#tools-note", /^top 1$/);
+  await waitUntil("the search has caught up", () => page.$('#tools [aria-busy="false"]'));
   await page.click("#tools summary");
   assert.equal(await page.$eval("#tools details p", (element) => element.innerText), HTML);
   await waitForText(page, row("markup"), /<b>Bold<\/b>/);
@@ -166,13 +156,7 @@ test("a failed start shows its error and stderr, and fits in 360 px", async () =
   await waitForText(page, "#notices", /Could not start[^]*the database is locked/);
   await waitForText(page, `${card(LONG_NAME)} pre`, /fatal: the database is locked/);
   await page.$$eval(".expand, summary", (elements) => elements.forEach((element) => element.click()));
-
-  const overflowing = await page.$$eval("html, .panel, .card, .scroll, .notice", (elements) =>
-    elements
-      .filter((element) => element.scrollWidth > element.clientWidth)
-      .map((element) => element.cloneNode().outerHTML),
-  );
-  assert.deepEqual(overflowing, []);
+  assert.deepEqual(await overflowingElements(page), []);
 });
 
 test("after a wrong token the page asks for another", async () => {
