@@ -25,10 +25,11 @@ const MAX_COLLAPSED_CARDS = 4;
 function unapprovedChanges({ name, project, unapprovedChanges: changes, holdsChanges, heldTools }, overview) {
   const state = holdsChanges ? "held until approved" : "in use and not approved";
   const word = /^[\w.-]+$/.test(name) ? ` ${name}` : "";
-  const run = `${isAdmin(overview) ? "Run" : "Ask an admin to run"}${project ? ` in ${project}` : ""}`;
+  const verb = isAdmin(overview) ? "run" : "ask an admin to run";
+  const run = project ? `In ${project}, ${verb}` : `To decide, ${verb}`;
   return [
-    h("p", { key: "changes" }, `${plural(changes, "change")} ${state}. ${run} `, command(`review${word}`)),
     heldTools.length > 0 && h("p", { key: "held" }, "Held tools: ", h("code", {}, heldTools.join(", "))),
+    h("p", { key: "changes" }, `${plural(changes, "change")} ${state}. ${run} `, command(`review${word}`)),
   ];
 }
 

@@ -1,7 +1,7 @@
 // The buttons that start, restart and stop a server's sessions.
 
 import { h } from "./dom.js";
-import { targetName } from "./names.js";
+import { currentSessions, targetName } from "./names.js";
 import { ACTIONS, operate, pendingAction } from "./operations.js";
 import { state } from "./state.js";
 
@@ -55,10 +55,12 @@ export function sessionControls(server, session) {
 }
 
 /**
- * Builds the button that starts the user's own session, or nothing if they may not start it.
+ * Builds the buttons of the user's own session, which they can also start.
  * @param {Server} server
  */
-export const startControl = (server) =>
-  server.mayOperate &&
-  server.sessionId !== null &&
-  h("div.controls", { key: "controls" }, actionButton("start", server));
+export function ownControls(server) {
+  const own = currentSessions(server).find(({ id }) => id === server.sessionId);
+  if (own) return sessionControls(server, own);
+  const mayStart = server.mayOperate && server.sessionId !== null;
+  return mayStart && h("div.controls", { key: "controls" }, actionButton("start", server));
+}

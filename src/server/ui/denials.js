@@ -26,7 +26,7 @@ export const allDenials = ({ servers }) =>
  */
 function denialItem(server, { time, refusal, command, caller }, overview) {
   const who = isAdmin(overview) ? "run" : "ask an admin to run";
-  const where = server.project ? ` in ${server.project}` : "";
+  const where = server.project ? ` this in ${server.project}:` : "";
   return h(
     "li",
     { key: `${server.id} ${caller} ${refusal}` },

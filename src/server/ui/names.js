@@ -57,11 +57,11 @@ export function nameOfServerId(id) {
  */
 export function sessionName(server, { id, caller, instance, project }) {
   const parts = [
-    caller,
+    caller && id !== server.sessionId && `caller ${caller}`,
     instance && `instance ${instance}`,
     project && project !== server.project && `project ${projectName(project)}`,
   ];
-  return parts.filter(Boolean).join(" · ") || (id === server.sessionId ? "default" : "owner");
+  return parts.filter(Boolean).join(" · ") || (id === server.sessionId ? "default" : "owner's default");
 }
 
 /**

@@ -1,14 +1,14 @@
 // The table of all servers. A server's row expands to show its details.
 
 import { badge, emptyState, icon, projectTag, showAllButton, tableHead } from "./components.js";
-import { sessionControls, startControl } from "./controls.js";
+import { ownControls } from "./controls.js";
 import { byId, h, patch } from "./dom.js";
 import { bytes, count, countOrDash, duration, matcher, NO_VALUE, plural, sum } from "./format.js";
-import { currentSessions, serverName } from "./names.js";
+import { serverName } from "./names.js";
 import { sessionDetails, sessionRows, sessionsWithRows } from "./sessions.js";
 import { state, toggle } from "./state.js";
 
-/** @import { Overview, Sandbox, Server, Session } from "./api.js" */
+/** @import { Overview, Sandbox, Server } from "./api.js" */
 /** @import { ServerHealth } from "./health.js" */
 
 const MAX_COLLAPSED_ROWS = 12;
@@ -74,17 +74,6 @@ function details(server, now) {
 }
 
 /**
- * Builds the buttons of a server's own row. A session that has a row of its own has its buttons there.
- * @param {Server} server
- * @param {Session[]} withRows
- */
-function serverControls(server, withRows) {
-  const own = currentSessions(server).find(({ id }) => id === server.sessionId);
-  if (!own) return startControl(server);
-  return !withRows.length && sessionControls(server, own);
-}
-
-/**
  * @param {ServerHealth} health
  * @param {number} now
  * @param {boolean} isInUse
@@ -107,7 +96,7 @@ function serverRows(health, now, isInUse) {
       h("th", { scope: "row" }, h("div.named", {}, name, projectTag(server), h("span.muted.wide-only", {}, summary))),
       h("td.state", {}, badge(health)),
       NUMBER_COLUMNS.map(([, text]) => h("td.number.wide-only", {}, text(server))),
-      h("td.actions", {}, serverControls(server, sessions)),
+      h("td.actions", {}, !sessions.length && ownControls(server)),
     ),
     sessionRows(server, sessions, now, COLUMN_COUNT),
     isOpen && h("tr.details", { key: "details" }, details(server, now)),

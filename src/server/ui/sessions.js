@@ -1,7 +1,7 @@
 // The sessions of one server: a row for each, and their details.
 
 import { badge, lastError, showAllButton } from "./components.js";
-import { sessionControls } from "./controls.js";
+import { ownControls, sessionControls } from "./controls.js";
 import { h } from "./dom.js";
 import { bytes, count, countOrDash, plural } from "./format.js";
 import { checkSession } from "./health.js";
@@ -16,12 +16,23 @@ const LANDLOCK_LIMITS =
   "Without user namespaces it can see the names and metadata of other files and the command lines of other " +
   "processes, and it cannot listen on a port.";
 
+/** @type {Omit<Session, "id" | "name" | "restarts">} */
+const NOT_RUNNING = {
+  state: "stopped",
+  unresolvedFault: undefined,
+  pid: null,
+  inFlight: 0,
+  waiting: 0,
+  memoryBytes: 0,
+  mayOperate: false,
+};
+
 /** @type {Map<string, Session[]>} The sessions that had a row in the last draw, by the id of their server. */
 const lastRows = new Map();
 
 /**
  * Returns the sessions that get a row of their own, those that are down first. The user's own session needs none while
- * it is the only one.
+ * it is the only one, and has one beside any other even if it is stopped.
  * @param {Server} server
  * @param {boolean} isInUse Whether the user points at the table. The rows then keep their places, even that of a
  *   session that has ended, or a second click on Stop would land on the next session.
@@ -32,12 +43,12 @@ export function sessionsWithRows(server, isInUse) {
   const isOwnOnly = !earlier.length && current.every(({ id }) => id === server.sessionId);
   /** @type {Map<string, Session>} */
   const rows = new Map();
-  for (const session of earlier) {
-    const ended = { unresolvedFault: undefined, mayOperate: false, memoryBytes: 0 };
-    rows.set(session.id, { ...session, ...ended, state: "stopped" });
-  }
+  for (const session of earlier) rows.set(session.id, { ...session, ...NOT_RUNNING });
   const downFirst = current.toSorted((a, b) => Number(!a.unresolvedFault) - Number(!b.unresolvedFault));
   for (const session of isOwnOnly ? [] : downFirst) rows.set(session.id, session);
+  if (rows.size && server.mayOperate && server.sessionId !== null && !rows.has(server.sessionId)) {
+    rows.set(server.sessionId, { ...NOT_RUNNING, id: server.sessionId, name: server.name, restarts: 0 });
+  }
   lastRows.set(server.id, [...rows.values()]);
   return [...rows.values()];
 }
@@ -60,7 +71,7 @@ export function sessionRows(server, sessions, now, columnCount) {
       h("td.wide-only", { colspan: columnCount - 5 }),
       h("td.number.wide-only", {}, bytes(session.memoryBytes)),
       h("td.number.wide-only", {}, countOrDash(session.restarts)),
-      h("td.actions", {}, sessionControls(server, session)),
+      h("td.actions", {}, session.id === server.sessionId ? ownControls(server) : sessionControls(server, session)),
     ),
   );
   const more = showAllButton(key, `Show all ${plural(sessions.length, "session")}`);

@@ -44,7 +44,7 @@ function toolItem({ server, name, description }) {
   const summary = h(
     "summary",
     {},
-    h("span.muted", {}, nameOfServerId(server)),
+    h("span.muted.server-name", {}, nameOfServerId(server)),
     " ",
     h("code", {}, name),
     h("span.preview", {}, description),

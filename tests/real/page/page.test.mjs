@@ -89,7 +89,7 @@ test("a changed definition is shown until it is approved", async () => {
   daemon.write("changing.json", [{ ...tool, title: "Changed" }]);
   await daemon.post({ action: "review", mcpName: "changing" });
   await waitForText(page, "h1", /changing has changed its definitions/);
-  await waitForText(page, card("changing"), /1 change in use and not approved\. Run\s+mcp-on-demand review changing/);
+  await waitForText(page, card("changing"), /1 change in use and not approved[^]*mcp-on-demand review changing/);
 
   await daemon.post({ action: "approve", mcpName: "changing" });
   await waitForText(page, "h1", /All servers are healthy/);

@@ -119,8 +119,7 @@ test("a button acts on the session in whose row it is", async () => {
   await operate("Restart multi (instance two)", /Restarted/);
   const [restarted, untouched, ...others] = await runningPids();
   assert.deepEqual([restarted !== pids.two, untouched, others], [true, pids.ana, []]);
-  await click(page, `${row("multi")} button.start[aria-label*="ana"]`);
-  await waitForText(page, "#notices", /Restarted multi \(.*ana/);
+  await operate("Restart multi (caller ana)", /Restarted multi \(caller ana\)/);
   assert.notEqual((await daemon.processOf("multi", sessions.ana)).pid, pids.ana);
 
   await logInAs("ana");
@@ -280,13 +279,13 @@ test("denials, held tools and open questions are shown with what to do, until th
   await daemon.call("asking", "ask", QUESTION, { token: "ana" });
 
   await waitForText(page, "#denials", new RegExp(`mcp-on-demand allow confined net localhost:${port}`));
-  await waitForText(page, card("held"), /1 change held until approved[^]*review held[^]*Held tools: added/);
+  await waitForText(page, card("held"), /Held tools: added\s+1 change held until approved[^]*review held/);
   await waitForText(page, "#questions", /asking\s+ask[^]*Only ana can answer/);
   assert.doesNotMatch((await textsOf("#questions"))[0], /Delete/);
 
   await logInAs("ana");
   await waitForText(page, "#questions", /Delete <b>3<\/b> rows\?\s+Repeat the call with --answer/);
-  await waitForText(page, card("held"), /Ask an admin/);
+  await waitForText(page, card("held"), /ask an admin/);
   assert.equal(await page.$("#denials"), null);
 
   await logInAs("boss");
