@@ -43,15 +43,14 @@ function serversHeadline(overview, health) {
   const ready = servers.filter(({ sessions }) => sessions.some((session) => session.state === "ready")).length;
   const starting = servers.filter((server) => server.state === "starting").length;
   const denials = allDenials(overview).length;
-  const facts = [
+  const savings = ` · ${shortCount(tokensSaved.context)} tokens saved in every prompt`;
+  const detail = [
     `${ready} of ${plural(servers.length, "server")} running`,
-    starting > 0 && `${starting} starting`,
-    questions.length > 0 && `${plural(questions.length, "open question")}`,
-    denials > 0 && `${plural(denials, "sandbox denial")}`,
-    tokensSaved.context > 0 && `${shortCount(tokensSaved.context)} tokens saved in every prompt`,
-  ].filter(Boolean);
-  // A narrow window breaks the line between two facts, and not inside one.
-  const detail = facts.flatMap((fact, index) => [h("span.fact", {}, fact, index < facts.length - 1 && " ·"), " "]);
+    starting > 0 && ` · ${starting} starting`,
+    questions.length > 0 && ` · ${plural(questions.length, "open question")}`,
+    denials > 0 && ` · ${plural(denials, "sandbox denial")}`,
+    tokensSaved.context > 0 && h("span.wide-only", {}, savings),
+  ];
   const flagged = health.filter(({ symptom }) => symptom);
   const unhealthy = flagged.filter(({ tone }) => tone !== "recovered");
   if (unhealthy.length) return { tone: unhealthy[0].tone, title: titleFor(unhealthy), detail };
