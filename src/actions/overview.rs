@@ -105,8 +105,8 @@ pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
     })
 }
 
-/// Ranks tools as the `search` action does, but only those that are cached, so that no server is started. No model reads
-/// the matches, so they do not count as delivered.
+/// Ranks tools as the `search` action does, but only those that are cached, so that no server is started. No model
+/// reads the matches, so they do not count as delivered.
 pub async fn search(context: &ActionContext, query: String) -> Response {
     let mut sources = Vec::new();
     let mut ids_by_name = HashMap::new();
@@ -142,7 +142,7 @@ pub async fn search(context: &ActionContext, query: String) -> Response {
     Response::of(&Matches { matches: matches.await })
 }
 
-/// Brings the trusted projects up to date. Other requests read only those around their directory, and the page has none.
+/// Brings the trusted projects up to date. A request reads only those around its directory, and the page has none.
 async fn reload_projects(context: &ActionContext) {
     if !context.may_see_projects() {
         return;

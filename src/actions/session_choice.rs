@@ -53,8 +53,10 @@ pub async fn current_definition(context: &ActionContext, chosen: &Server) -> Res
     let current = context.shared().servers.lock().current(chosen);
     current.map(|server| context.call.deps.limit_tools(context.principal(), server)).ok_or_else(|| {
         let name = text::printable_name(chosen.unqualified_name());
-        Code::BadConfig
-            .error(format!("The config no longer has a usable entry for this session of {name}. Check it with: mcp-on-demand doctor"))
+        Code::BadConfig.error(format!(
+            "The config no longer has a usable entry for this session of {name}. \
+             Check it with: mcp-on-demand doctor"
+        ))
     })
 }
 

@@ -36,6 +36,7 @@ struct RemoteOverview {
 #[derive(Deserialize)]
 struct RemoteServer {
     name: String,
+    project: Option<String>,
     tools: Option<Vec<RemoteTool>>,
 }
 
@@ -114,9 +115,12 @@ fn remote_servers(with_tools: bool) -> Option<Vec<RemoteServer>> {
     let settings =
         Settings::load(&home, &Overrides::default()).ok().filter(|settings| settings.url.is_some())?;
     let client = Client::new(home, Settings { client_timeout: REMOTE_TIMEOUT, ..settings });
-    let reply = client.send_if_running(Request::new(Action::Overview { with_tools })).ok();
+    let reply = client.send_if_running(Request::new(Action::Overview { with_tools, search: None })).ok();
     let overview = reply.and_then(|reply| reply.data::<RemoteOverview>().ok());
-    Some(overview.map(|overview| overview.servers).unwrap_or_default())
+    let mut servers = overview.map(|overview| overview.servers).unwrap_or_default();
+    // An admin is shown the servers of the owner's projects, but cannot call them.
+    servers.retain(|server| server.project.is_none());
+    Some(servers)
 }
 
 fn candidates<'a>(names: impl Iterator<Item = &'a str>) -> Vec<CompletionCandidate> {
