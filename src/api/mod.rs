@@ -51,10 +51,10 @@ pub use reload::Reloaded;
 pub use request::{Format, Request};
 pub use response::{Response, StepResponse};
 pub use sandbox::{SandboxDenial, SandboxGrants, SandboxHint, SandboxStatus};
+pub use secret::{SECRET_NAME, SecretCommand, SecretList, SecretSummary, SecretValue, is_secret_name};
 pub use status::{
     DaemonStatus, Health, ServerHealth, SessionDetail, SessionHealth, SessionState, TokensSaved, Traffic,
 };
-pub use secret::{SECRET_NAME, SecretCommand, SecretList, SecretSummary, SecretValue, is_secret_name};
 pub use stdio_host::StdioHost;
 pub use tool_limits::{ToolLimits, pattern_list};
 

@@ -153,6 +153,7 @@ impl Handler<Request> for SessionActor {
                 if let Some(process) = &mut self.process {
                     process.has_outdated_secret = true;
                 }
+                self.shared.forget_failures(&self.deps.metrics);
                 // The old value may explain the recent faults, so they are no reason to wait.
                 self.apply(Event::Reconfigured(self.server.supervision), context);
                 Event::Outdated
@@ -313,8 +314,7 @@ impl SessionActor {
             if earlier.fingerprint != self.server.fingerprint
                 || earlier.supervision != self.server.supervision
             {
-                self.shared.forget_error();
-                self.deps.metrics.forget_latest_failures(&self.server.name);
+                self.shared.forget_failures(&self.deps.metrics);
             }
             self.apply(Event::Reconfigured(self.server.supervision), context);
             if earlier.fingerprint != self.server.fingerprint {

@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 use super::fault::{Fault, FaultKind};
 use crate::api::{SessionDetail, SessionState};
 use crate::config::Server;
-use crate::telemetry::metrics::CpuMeter;
+use crate::telemetry::metrics::{CpuMeter, Metrics};
 use crate::util::clock;
 use crate::util::fair_share::Consumer;
 use crate::util::sync::Mutex;
@@ -101,9 +101,10 @@ impl SessionShared {
         status.unresolved_fault = Some(fault.kind);
     }
 
-    /// Forgets an error that says nothing about the server's new definition.
-    pub fn forget_error(&self) {
+    /// Forgets the last error and the failed calls, which say nothing about a new definition or a new secret.
+    pub fn forget_failures(&self, metrics: &Metrics) {
         let mut status = self.status.lock();
+        metrics.forget_latest_failures(&status.server.name);
         status.detail.last_error = None;
         status.detail.last_error_at = None;
         status.detail.stderr = None;
