@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use crate::api::{Action, Code, Principal};
 use crate::call::observer::{audit_entry, refusal_for};
 use crate::call::{CallContext, Frontend};
-use crate::config::Scope;
 use crate::session::SessionDeps;
 use crate::telemetry::audit::Entry;
 use crate::telemetry::metrics::Refusal;
@@ -98,7 +97,7 @@ impl AuditSubject {
             entry.instance.clone_from(&chosen.tenant.instance);
             entry.acting_for = match &chosen.tenant.caller {
                 caller if caller.as_deref() == context.caller.principal.guest_name() => None,
-                None if chosen.scope != Scope::Shared => Some(Principal::owner().name),
+                None if !chosen.has_one_session() => Some(Principal::owner().name),
                 caller => caller.clone(),
             };
         }
