@@ -34,6 +34,14 @@ function addProject(t, folder, servers) {
   return root;
 }
 
+/** The page polls at once when its visibility changes. The tests use that, so as not to wait a second for each poll. */
+async function open() {
+  page = await openPage(browser, daemon.url, consoleErrors);
+  const pollOften = () => void setInterval(() => document.dispatchEvent(new Event("visibilitychange")), 250);
+  await page.evaluate(pollOften);
+  await page.evaluateOnNewDocument(pollOften);
+}
+
 async function logInAs(token) {
   await page.evaluate((value) => sessionStorage.setItem("mcp-on-demand-token", value), token);
   await page.reload();
@@ -59,7 +67,7 @@ after(async () => {
 
 beforeEach(async () => {
   consoleErrors = [];
-  page = await openPage(browser, daemon.url, consoleErrors);
+  await open();
 });
 
 afterEach(async () => {
@@ -210,7 +218,7 @@ test("the tokens saved in every prompt leave out a removed server, as /metrics d
   await page.close();
   await daemon.stop();
   await daemon.start();
-  page = await openPage(browser, daemon.url, consoleErrors);
+  await open();
   await waitUntil("the cached tools are counted", async () => (await savedByServer()).removed);
   configure({ kept: scriptedServer() });
   // A scrape drops the series of a removed server, so the page and `status` are read before one.
