@@ -12,6 +12,7 @@ use crate::api::{self, Code, Error, KnownBy, Principal, Role, ToolLimits};
 use crate::platform::accounts::Account;
 use crate::platform::files;
 use crate::util::json::JsonText;
+use crate::util::text;
 
 /// This is enough for tens of thousands of tokens.
 const MAX_FILE_SIZE: Size = Size::mebibytes(16);
@@ -79,6 +80,54 @@ impl Grant {
             read_only: self.read_only,
         }
     }
+
+    /// Whether every caller whom `later` matches is matched by this grant too.
+    fn covers(&self, later: &Self, is_in_group: impl Fn(&str, &str) -> bool) -> bool {
+        match (&later.user, &later.group, &later.token_sha256) {
+            (Some(user), ..) => {
+                self.user == later.user || self.group.as_ref().is_some_and(|group| is_in_group(user, group))
+            }
+            (_, Some(_), _) => self.group == later.group,
+            (_, _, Some(hash)) => {
+                self.token_sha256.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(hash))
+            }
+            (None, None, None) => false,
+        }
+    }
+
+    /// Says whom the grant is for, as in `group mcp-callers`.
+    pub fn subject(&self) -> String {
+        let (kind, name) = match (&self.user, &self.group) {
+            (Some(user), _) => ("user", user.as_str()),
+            (_, Some(group)) => ("group", group.as_str()),
+            (None, None) => ("token", self.name.as_deref().unwrap_or_default()),
+        };
+        format!("{kind} {}", text::printable_name(name))
+    }
+}
+
+/// Returns a warning for each grant that never applies, because an earlier one matches first. `is_in_group` takes the
+/// names of a user and a group.
+pub fn shadowed(grants: &[Grant], is_in_group: impl Fn(&str, &str) -> bool) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (index, grant) in grants.iter().enumerate() {
+        if let Some(earlier) = grants[..index].iter().position(|other| other.covers(grant, &is_in_group)) {
+            warnings.push(format!(
+                "[[callers]] entry {} ({}) never applies, because entry {} ({}) matches first. \
+                 Move it above that one, or remove it.",
+                index + 1,
+                grant.subject(),
+                earlier + 1,
+                grants[earlier].subject()
+            ));
+        }
+    }
+    warnings
+}
+
+/// Whether the Unix user named `user` is in `group`. This reads the system's databases, which may block.
+pub fn is_in_group(user: &str, group: &str) -> bool {
+    Account::named(user).is_some_and(|account| account.is_in_group(group))
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -145,4 +194,38 @@ pub fn save_tokens(home: &Home, tokens: Vec<Token>) -> Result<(), Error> {
 pub fn new_secret(prefix: &str) -> Result<String, getrandom::Error> {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).map(|()| prefix.to_owned() + &hex::encode(secret))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_entry_is_shadowed_only_by_an_earlier_one_that_matches_all_of_its_callers() {
+        let entries = json!([
+            {"user": "early", "role": "admin"},
+            {"group": "staff", "role": "caller"},
+            {"user": "member", "role": "viewer"},
+            {"user": "outsider", "role": "viewer"},
+            {"group": "staff", "role": "viewer"},
+            {"name": "early", "token_sha256": "ab", "role": "viewer"},
+            {"name": "early", "token_sha256": "cd", "role": "viewer"},
+            {"name": "other", "token_sha256": "AB", "role": "viewer"},
+            {"user": "early", "role": "viewer"},
+        ]);
+        let grants: Vec<Grant> = serde_json::from_value(entries).unwrap();
+        let warnings = shadowed(&grants, |user, _| user != "outsider");
+        let expected = [
+            "entry 3 (user member) never applies, because entry 2 (group staff)",
+            "entry 5 (group staff) never applies, because entry 2 ",
+            "entry 8 (token other) never applies, because entry 6 ",
+            "entry 9 (user early) never applies, because entry 1 ",
+        ];
+        assert_eq!(warnings.len(), expected.len(), "{warnings:?}");
+        for (warning, part) in warnings.iter().zip(expected) {
+            assert!(warning.contains(part), "{warning}");
+        }
+    }
 }
