@@ -74,7 +74,9 @@ pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
     let caller = principal.unique_name();
     let history = metrics.history.lock();
     let is_visible = |call: &&history::RecentCall| {
-        principal.may_use(&call.server) && (principal.role >= Role::Admin || call.caller == caller)
+        // Other callers' calls would name tools beyond an admin's own limits.
+        let sees_others = principal.role >= Role::Admin && principal.tool_limits.is_empty();
+        principal.may_use(&call.server) && (sees_others || call.caller == caller)
     };
     let recent = history.recent.iter().filter(is_visible).take(RECENT_CALLS).map(|call| RecentCall {
         time: clock::format_rfc3339(call.time),

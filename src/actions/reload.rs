@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::{ActionContext, DaemonState};
 use crate::api::{Check, Code, Error, Reloaded, Response};
 use crate::auth::{self, Permission};
-use crate::config::{CheckedSettings, Settings, SettingsChange, SettingsSource};
+use crate::config::{CheckedSettings, Settings, SettingsChange, SettingsSource, grants};
 use crate::util::{blocking, clock};
 
 pub async fn reload(context: &ActionContext) -> Result<Response, Error> {
@@ -50,6 +50,7 @@ async fn reload_settings(daemon: &DaemonState) -> Result<Reloaded, Error> {
         actix::spawn(async move { deps.reload_config(Some(&root)).await });
     }
     warnings.extend(deps.shared.servers.lock().problems());
+    warnings.extend(grants::unknown_servers(&loaded.callers, &deps.server_names()));
     Ok(Reloaded { applied, needs_restart, overridden: loaded.overridden, warnings })
 }
 
@@ -79,6 +80,7 @@ pub async fn check_settings(context: &ActionContext) -> Vec<Check> {
         SettingsChange::between(context.settings(), &settings);
     applied.retain(|name| !Settings::FOLLOWED_WITHOUT_RELOAD.contains(name));
     let mut messages = warnings;
+    messages.extend(grants::unknown_servers(&settings.callers, &context.call.deps.server_names()));
     if !applied.is_empty() {
         messages.push(format!("Not yet applied: {}. Run: mcp-on-demand reload", applied.join(", ")));
     }

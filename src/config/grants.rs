@@ -73,7 +73,7 @@ impl Grant {
             || self.group.as_ref().is_some_and(|group| account.is_in_group(group))
     }
 
-    pub fn tool_limits(&self) -> ToolLimits {
+    fn tool_limits(&self) -> ToolLimits {
         ToolLimits {
             allow_tools: self.allow_tools.clone(),
             deny_tools: self.deny_tools.clone(),
@@ -96,7 +96,7 @@ impl Grant {
     }
 
     /// Says whom the grant is for, as in `group mcp-callers`.
-    pub fn subject(&self) -> String {
+    fn subject(&self) -> String {
         let (kind, name) = match (&self.user, &self.group) {
             (Some(user), _) => ("user", user.as_str()),
             (_, Some(group)) => ("group", group.as_str()),
@@ -120,6 +120,18 @@ pub fn shadowed(grants: &[Grant], is_in_group: impl Fn(&str, &str) -> bool) -> V
                 earlier + 1,
                 grants[earlier].subject()
             ));
+        }
+    }
+    warnings
+}
+
+/// Returns a warning for each tool pattern whose server is not among `servers`.
+pub fn unknown_servers(grants: &[Grant], servers: &[String]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for grant in grants {
+        for pattern in caller::patterns_without_server(&grant.tool_limits(), servers) {
+            let (pattern, subject) = (text::printable_name(pattern), grant.subject());
+            warnings.push(format!("The tool pattern {pattern} of the {subject} names no configured server."));
         }
     }
     warnings

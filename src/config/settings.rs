@@ -9,7 +9,7 @@ use heck::ToSnakeCase;
 use serde::Deserialize;
 use toml::de::DeTable;
 
-use super::grants::Grant;
+use super::grants::{self, Grant};
 use super::policy::{MutatingRule, sandbox, setting};
 use super::settings_mistake::Mistake;
 use super::supervision::SupervisionKeys;
@@ -317,6 +317,7 @@ impl Settings {
             let user = text::printable_name(user);
             warnings.push(format!("A [[callers]] entry names the user {user}, and there is no such user."));
         }
+        warnings.extend(grants::shadowed(&self.callers, grants::is_in_group));
         warnings
     }
 

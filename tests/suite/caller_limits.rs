@@ -174,6 +174,8 @@ fn a_limited_token_is_listed_cannot_make_another_and_is_kept_from_older_releases
     let deputy =
         admin.run(&["token", "create", "deputy", "--role", "admin", "--deny-tools", "gone:echo"]).ok();
     assert_contains(&deputy.stderr, "gone:echo names no configured server");
+    assert_eq!(team.call("first", "s", "echo", json!({}))["success"], true);
+    assert_eq!(team.post(deputy.stdout.trim(), json!({"action": "overview"}))["recent"], json!([]));
     let deputy = team.member(deputy.stdout.trim());
     for args in [&["token", "create", "wider"][..], &["review", "s"], &["doctor", "s"]] {
         deputy.run(args).fails(6, "while limited to some tools");
@@ -182,6 +184,24 @@ fn a_limited_token_is_listed_cannot_make_another_and_is_kept_from_older_releases
         admin.run(&["token", "revoke", name]).ok();
     }
     assert_eq!(version(), 1);
+}
+
+#[test]
+fn a_reload_applies_new_limits_and_warns_of_a_shadowed_entry() {
+    let team = team_with(&entry("ci", ""), "notify");
+    assert_eq!(team.call("ci", "s", "echo", json!({}))["success"], true);
+    let settings = std::fs::read_to_string(team.sandbox.home.join("settings.toml")).unwrap();
+    let limited = entry("ci", "deny_tools = ['s:echo', 'gone:*']") + &entry("ci", "");
+    team.sandbox.write_state("settings.toml", settings.replace(&entry("ci", ""), &limited));
+
+    let admin = team.member("admin");
+    for command in [&["doctor", "s"][..], &["reload"]] {
+        let output = admin.run(command).ok();
+        let printed = output.stdout + &output.stderr;
+        assert_contains(&printed, "entry 2 (token ci) never applies, because entry 1 (token ci)");
+        assert_contains(&printed, "gone:* of the token ci names no configured server");
+    }
+    assert_error(&team.call("ci", "s", "echo", json!({})), "denied", "in your tool limits");
 }
 
 #[test]
