@@ -83,6 +83,8 @@ fn reason_of(error: ConfigError, key: &str) -> String {
         ConfigError::Type { unexpected, expected, .. } => {
             format!("expected {expected}, and found {unexpected}")
         }
+        // The path ends in the field's name, as in `callers[0]role`.
+        ConfigError::NotFound(path) => format!("it needs a {}", path.rsplit(']').next().unwrap_or_default()),
         other => other.to_string(),
     };
     // For a bad choice, `config` names the Rust type and none of its values.

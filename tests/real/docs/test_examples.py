@@ -216,7 +216,7 @@ JSON_CHECKS = {
     ("security.md", "durationMs"): check_audit_line,
     ("security.md", '"tokens"'): check_tokens_file,
     ("servers.md", "client_credentials"): check_server_entry,
-    ("team.md", "manager"): check_service_file,
+    ("team.md", '"manager"'): check_service_file,
     ("workflows.md", '"params"'): check_filter_input,
     ("workflows.md", "toolCalls"): check_workflow,
 }
