@@ -24,6 +24,12 @@ pub fn without_subreaper() -> bool {
     variable("TEST_WITHOUT_SUBREAPER").is_some()
 }
 
+/// Turns off the counting of tokens, for tests that do not look at it. Loading the tokenizer costs more than
+/// the rest of a typical test.
+pub fn without_tokenizer() -> bool {
+    variable("TEST_WITHOUT_TOKENIZER").is_some()
+}
+
 /// Caps the Landlock ABI that sandboxes use, so that a new kernel can act as an older one.
 pub fn landlock_abi_limit() -> Option<u32> {
     variable("TEST_LANDLOCK_ABI")?.parse().ok()

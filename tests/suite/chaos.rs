@@ -40,7 +40,7 @@ type Outcomes = Vec<(String, String)>;
 
 /// Returns the daemon's footprint after the warm-up and at the end.
 fn run(calls: usize, kills: usize, time_limit: Duration) -> (Footprint, Footprint) {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().counting_tokens();
     let restart = json!({"initial": "5ms", "max": "50ms", "attempts": 4, "resetAfter": "100ms"});
     let keys = json!({"idleTimeout": "40ms", "stopTimeout": "50ms", "callTimeout": "500ms", "maxConcurrency": 4, "restart": restart});
     sandbox.configure(

@@ -96,7 +96,7 @@ fn a_very_long_home_path_works() {
 
 #[test]
 fn running_out_of_descriptors_refuses_new_work_until_some_are_free() {
-    let sandbox = Sandbox::plain();
+    let sandbox = Sandbox::plain().counting_tokens();
     let pid = sandbox.pid_of("s");
     let daemon = sandbox.daemon_pid();
     wait_until("the tokenizer to exit", || {
@@ -181,7 +181,7 @@ fn a_pause_of_the_whole_machine_times_nothing_out() {
 
 #[test]
 fn servers_still_start_after_the_binary_is_replaced_or_deleted() {
-    let sandbox = Sandbox::plain();
+    let sandbox = Sandbox::plain().counting_tokens();
     let installed = sandbox.path("installed");
     // Another process makes the copy, because a file that this one had open for writing might not run yet.
     RunningCommand::start(sandbox.program("cp").arg(BINARY).arg(&installed)).finish().ok();

@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn a_healthy_setup_passes_and_is_left_as_it_was() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().counting_tokens();
     sandbox.configure(
         ["idle", "busy"]
             .map(|name| (name, sandbox.scripted(name, json!({"listing": "paged"}), json!({}))))

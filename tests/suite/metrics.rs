@@ -56,7 +56,7 @@ fn callers_cannot_create_arbitrary_labels() {
 
 #[test]
 fn delivering_definitions_reduces_the_savings_until_the_server_stops() {
-    let sandbox = Sandbox::plain();
+    let sandbox = Sandbox::plain().counting_tokens();
     let expect =
         |name: &str, value: f64| wait_until(name, || sandbox.metric(name, &[("server", "s")]) == Some(value));
     sandbox.run(&["call", "s", "echo"]).ok();
@@ -77,7 +77,7 @@ fn delivering_definitions_reduces_the_savings_until_the_server_stops() {
 
 #[test]
 fn a_repeated_summary_reduces_the_savings_once_but_counts_as_delivered_each_time() {
-    let sandbox = Sandbox::plain();
+    let sandbox = Sandbox::plain().counting_tokens();
     let printed = |args: &[&str]| count_tokens(sandbox.run(args).ok().stdout.trim_end()) as f64;
     let (list, signature) = (printed(&["tools", "s"]), printed(&["describe", "s", "echo"]));
     printed(&["tools", "s"]);
@@ -91,7 +91,7 @@ fn a_repeated_summary_reduces_the_savings_once_but_counts_as_delivered_each_time
 
 #[test]
 fn result_savings_count_media_separately_and_exclude_what_is_read_later() {
-    let sandbox = Sandbox::plain();
+    let sandbox = Sandbox::plain().counting_tokens();
     let saved = |kind| sandbox.metric("result_tokens_saved_total", &[("kind", kind)]).unwrap() as usize;
     let call_as_text = |result: &Value| {
         sandbox.post(json!({"action": "call", "mcpName": "s", "toolName": "result", "args": {"result": result}, "format": "text"}))
@@ -116,7 +116,7 @@ fn result_savings_count_media_separately_and_exclude_what_is_read_later() {
 
 #[test]
 fn savings_that_had_to_be_estimated_are_marked() {
-    let sandbox = Sandbox::plain();
+    let sandbox = Sandbox::plain().counting_tokens();
     sandbox.run(&["call", "s", "big", r#"{"bytes":34000000}"#, "--text"]).ok();
     let estimated = sandbox.metric("result_tokens_estimated_total", &[("kind", "text")]).unwrap();
     assert_eq!(sandbox.metric("result_tokens_saved_total", &[("kind", "text")]), Some(estimated));
@@ -125,7 +125,7 @@ fn savings_that_had_to_be_estimated_are_marked() {
 
 #[test]
 fn a_servers_series_start_at_zero_and_are_removed_with_its_entry() {
-    let sandbox = Sandbox::plain();
+    let sandbox = Sandbox::plain().counting_tokens();
     let server_metric = |name| sandbox.metric(name, &[("server", "s")]);
     for name in [
         "cold_starts_total",

@@ -29,7 +29,7 @@ fn a_server_without_resources_or_prompts_is_not_asked_for_them() {
 
 #[test]
 fn a_resource_is_filtered_shortened_and_counted_like_a_tool_result() {
-    let sandbox = with_resources_and_prompts();
+    let sandbox = with_resources_and_prompts().counting_tokens();
     assert_eq!(sandbox.run(&["read", "s", "note://plain", "--jq", ".n"]).ok().stdout, "7\n");
     let picture = sandbox.run(&["read", "s", "note://picture"]).ok().stdout;
     let ["[note://picture]", path, "[note://caption]", "A cat"] = picture.lines().collect::<Vec<_>>()[..]

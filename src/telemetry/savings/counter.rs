@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
 use crate::platform::own_process;
-use crate::util::{blocking, subprocess};
+use crate::util::{blocking, subprocess, testing};
 
 const MAX_CACHED_COUNTS: usize = 16_384;
 const COUNT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -35,6 +35,9 @@ impl TokenCounter {
     /// Counts the tokens of `text`, starting the helper if needed. Logs the cause and returns `None` on
     /// failure.
     pub async fn count(&mut self, text: &Arc<str>) -> Option<TokenCount> {
+        if testing::without_tokenizer() {
+            return None;
+        }
         let (hasher, shared) = (self.hasher.clone(), text.clone());
         let hash = blocking::if_large(text.len(), move || hasher.hash_one(shared)).await;
         if let Some(&tokens) = self.cache.get(&hash) {

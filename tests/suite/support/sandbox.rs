@@ -13,6 +13,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_mcp-on-demand");
 /// The path of the MCP server in `tests/scripted-server`, which misbehaves on request.
 pub const SCRIPTED_SERVER: &str = env!("CARGO_BIN_EXE_scripted-server");
 
+const WITHOUT_TOKENIZER: &str = "TEST_WITHOUT_TOKENIZER";
+
 /// A temporary `HOME` to run commands in. The first command that needs a daemon starts one.
 pub struct Sandbox {
     root: TempDir,
@@ -27,7 +29,7 @@ impl Sandbox {
     /// Creates a sandbox with no configured servers.
     pub fn new() -> Self {
         let root = TempDir::with_prefix("mod-test-").unwrap();
-        let env = vec![("MCP_ON_DEMAND_PORT", "0".to_owned())];
+        let env = vec![("MCP_ON_DEMAND_PORT", "0".to_owned()), (WITHOUT_TOKENIZER, "1".to_owned())];
         Self { home: root.path().join(".mcp-on-demand"), root, env, agent: super::http::agent() }
     }
 
@@ -88,6 +90,13 @@ impl Sandbox {
     /// Sets an environment variable for every later command.
     pub fn set(mut self, name: &'static str, value: impl ToString) -> Self {
         self.env.push((name, value.to_string()));
+        self
+    }
+
+    /// Lets the daemon count tokens, as it always does outside the tests. Counting is otherwise off, because
+    /// loading the tokenizer for each test would double the suite's work.
+    pub fn counting_tokens(mut self) -> Self {
+        self.env.retain(|(name, _)| *name != WITHOUT_TOKENIZER);
         self
     }
 
