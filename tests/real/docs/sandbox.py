@@ -62,7 +62,7 @@ class Sandbox:
         self.substitutions = {
             r"/srv/data": lambda: str(self.data),
             r"/run/mcp-on-demand": lambda: str(self.home),
-            r"/home/ana": lambda: str(self.home),
+            r"/home/you": lambda: str(self.home),
             r"(?<=port = )9876": lambda: "0",
             r"http://127\.0\.0\.1:9876": self.url,
             r"http://localhost:3000": self.serve_web_page,
