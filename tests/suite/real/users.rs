@@ -1,7 +1,10 @@
 //! Several Unix users on one machine. The tests need root to run commands as each of them.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -25,6 +28,10 @@ impl User {
         RunningCommand::start(self.sandbox.program(program).args(args).uid(self.uid).gid(self.uid)).finish()
     }
 
+    fn cli(&self, args: &[&str]) -> CommandOutput {
+        self.run("./mcp-on-demand", args)
+    }
+
     /// Runs curl as this user, and returns the HTTP status. `000` means that no response came.
     fn http_status(&self, args: &[&str]) -> String {
         self.run("curl", &[&["-s", "-o", "/dev/null", "-w", "%{http_code}"], args].concat()).stdout
@@ -37,10 +44,10 @@ fn each_user_gets_a_daemon_that_refuses_the_other() {
     let call = ["call", "demo", "echo", r#"{"message":"hi"}"#];
     let list = r#"{"action":"list"}"#;
     let first = User::new(61001, 0);
-    first.run("./mcp-on-demand", &call).ok();
+    first.cli(&call).ok();
     let url = first.sandbox.url();
     let second = User::new(61002, first.sandbox.port());
-    assert_contains(second.run("./mcp-on-demand", &call).ok().stderr, "is taken");
+    assert_contains(second.cli(&call).ok().stderr, "is taken");
 
     assert_eq!(first.http_status(&[&url, "-d", list]), "200");
     assert_eq!(second.http_status(&[&second.sandbox.url(), "-d", list]), "200");
@@ -60,9 +67,9 @@ fn each_user_gets_a_daemon_that_refuses_the_other() {
     assert_eq!(second.http_status(&[&url, "-H", &bearer, "-d", list]), "200");
 
     for _ in 0..2 {
-        second.run("./mcp-on-demand", &["shutdown"]).ok();
+        second.cli(&["shutdown"]).ok();
     }
-    first.run("./mcp-on-demand", &["status"]).ok();
+    first.cli(&["status"]).ok();
 }
 
 // These users exist on every Debian system.
@@ -71,50 +78,82 @@ const SERVER_USER: &str = "nobody";
 const SERVER_UID: u32 = 65534;
 const CALLERS: [(&str, u32); 2] = [("bin", 2), ("sys", 3)];
 
+/// The folders of a shared daemon that runs as a user of its own, as it does under the systemd unit.
+struct SharedDaemon {
+    service: User,
+    /// This folder belongs to root, as `/etc` does. It holds `config/`, and the scripted server as `server`.
+    etc: Sandbox,
+}
+
+impl SharedDaemon {
+    fn new() -> Self {
+        let etc = Sandbox::new();
+        std::fs::set_permissions(etc.root(), PermissionsExt::from_mode(0o755)).unwrap();
+        RunningCommand::start(etc.program("cp").args([SCRIPTED_SERVER, "server"])).finish().ok();
+        Self { service: User::new(DAEMON_UID, 0), etc }
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.service.sandbox.path("socket")
+    }
+
+    fn write_settings(&self, callers: &str) {
+        let socket = self.socket();
+        let settings = format!("shared = true\nrun_as = '{SERVER_USER}'\nsocket = '{}'\n", socket.display());
+        self.etc.write("config/settings.toml", settings + callers);
+    }
+
+    fn command(&self) -> Command {
+        let mut command = self.service.sandbox.program("setpriv");
+        command.args(["--reuid=1", "--regid=1", "--clear-groups", "--inh-caps=+setuid,+setgid,+kill"]);
+        command.args(["--ambient-caps=+setuid,+setgid,+kill", "./mcp-on-demand", "manager"]);
+        command.env("MCP_ON_DEMAND_CONFIG", self.etc.path("config"));
+        command
+    }
+
+    fn start(&self) -> RunningCommand {
+        let daemon = RunningCommand::start(&mut self.command());
+        wait_until("the socket", || self.socket().exists());
+        daemon
+    }
+
+    /// Returns a user whose commands go to this daemon's socket.
+    fn user(&self, uid: u32) -> User {
+        let url = format!("unix://{}", self.socket().display());
+        User { sandbox: User::new(uid, 0).sandbox.set("MCP_ON_DEMAND_URL", url), uid }
+    }
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_shared_daemon_identifies_callers_by_unix_user_and_is_protected_from_its_servers() {
-    let service = User::new(DAEMON_UID, 0);
-    let sandbox = &service.sandbox;
-    // This directory belongs to root, as `/etc` does.
-    let etc = Sandbox::new();
-    std::fs::set_permissions(etc.root(), PermissionsExt::from_mode(0o755)).unwrap();
-    RunningCommand::start(etc.program("cp").args([SCRIPTED_SERVER, "server"])).finish().ok();
-    let socket = sandbox.path("socket");
+    let shared = SharedDaemon::new();
+    let (sandbox, etc) = (&shared.service.sandbox, &shared.etc);
     let [(first, _), (second, _)] = CALLERS;
     let grants = [("user", first), ("group", second), ("user", "daemon"), ("user", SERVER_USER)]
         .map(|(key, name)| format!("[[callers]]\n{key} = '{name}'\nrole = 'caller'\n"));
-    let settings = format!("shared = true\nrun_as = '{}'\nsocket = '{}'\n", SERVER_USER, socket.display());
-    etc.write("config/settings.toml", settings + &grants.concat());
+    shared.write_settings(&grants.concat());
     etc.write("config/mcp-configs.json", json!({"s": {"command": etc.path("server")}}).to_string());
 
-    let mut command = sandbox.program("setpriv");
-    command.args(["--reuid=1", "--regid=1", "--clear-groups", "--inh-caps=+setuid,+setgid,+kill"]);
-    command.args(["--ambient-caps=+setuid,+setgid,+kill", "./mcp-on-demand", "manager"]);
-    command.env("MCP_ON_DEMAND_CONFIG", etc.path("config"));
     for (path, owner) in [("config/mcp-configs.json", SERVER_UID), ("", DAEMON_UID)] {
         chown(etc.path(path), Some(owner), None).unwrap();
-        RunningCommand::start(&mut command).finish().fails(1, "it or a server could write");
+        RunningCommand::start(&mut shared.command()).finish().fails(1, "it or a server could write");
         chown(etc.path(path), Some(0), None).unwrap();
     }
-    let daemon = RunningCommand::start(&mut command);
-    wait_until("the socket", || socket.exists());
-    let user = |uid| {
-        let user = User::new(uid, 0);
-        User { sandbox: user.sandbox.set("MCP_ON_DEMAND_URL", format!("unix://{}", socket.display())), uid }
-    };
+    let daemon = shared.start();
+    let user = |uid| shared.user(uid);
     let server_pid = |user: &User| {
-        let reply = user.run("./mcp-on-demand", &["call", "s", "info"]).ok().json();
+        let reply = user.cli(&["call", "s", "info"]).ok().json();
         reply["result"]["structuredContent"]["pid"].as_u64().unwrap() as u32
     };
     let [first, second] = CALLERS.map(|(_, uid)| user(uid));
     let first_server_pid = server_pid(&first);
-    second.run("./mcp-on-demand", &["stop", "s"]).fails(1, "No active session");
-    second.run("./mcp-on-demand", &["shutdown"]).fails(6, "may not");
+    second.cli(&["stop", "s"]).fails(1, "No active session");
+    second.cli(&["shutdown"]).fails(6, "may not");
     assert_ne!(server_pid(&second), first_server_pid);
     assert_eq!(first.http_status(&[&sandbox.url(), "-d", r#"{"action":"list"}"#]), "200");
     for uid in [0, DAEMON_UID, SERVER_UID, 61003] {
-        user(uid).run("./mcp-on-demand", &["list"]).fails(6, "does not know you");
+        user(uid).cli(&["list"]).fails(6, "does not know you");
     }
 
     let status = std::fs::read_to_string(format!("/proc/{first_server_pid}/status")).unwrap();
@@ -131,8 +170,86 @@ fn a_shared_daemon_identifies_callers_by_unix_user_and_is_protected_from_its_ser
         assert_contains(as_server.run("cat", &[path.to_str().unwrap()]).stderr, "Permission denied");
     }
     let private = format!("text=file://{}", sandbox.home.join("session.json").display());
-    first.run("./mcp-on-demand", &["call", "s", "echo", &private]).fails(1, "Permission denied");
+    first.cli(&["call", "s", "echo", &private]).fails(1, "Permission denied");
 
     os::signal(daemon.pid(), rustix::process::Signal::KILL);
     os::wait_for_exit(&[first_server_pid]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_users_and_a_token_each_have_their_own_key_and_tools() {
+    let shared = SharedDaemon::new();
+    let etc = &shared.etc;
+    let [(admin_name, admin_uid), (user_name, user_uid)] = CALLERS;
+    let callers = |denied: &str| {
+        format!(
+            "[[callers]]\nuser = '{admin_name}'\nrole = 'admin'\n\
+             [[callers]]\nuser = '{user_name}'\nrole = 'caller'\ndeny_tools = ['s:{denied}']\n"
+        )
+    };
+    shared.write_settings(&callers("fail"));
+    let tools =
+        json!([{"name": "info", "annotations": {"readOnlyHint": true}}, {"name": "echo"}, {"name": "fail"}]);
+    let script = json!({"catalog": etc.write("tools.json", tools.to_string())}).to_string();
+    let entry = json!({"command": etc.path("server"), "args": [script], "env": {"KEY": "${secret:KEY}"}});
+    etc.write("config/mcp-configs.json", json!({"s": entry}).to_string());
+    let _daemon = shared.start();
+
+    let (admin, user) = (shared.user(admin_uid), shared.user(user_uid));
+    // The token has the second user's name, and is used by someone whom the daemon does not know.
+    let token = admin.cli(&["token", "create", user_name, "--read-only"]).ok().stdout;
+    let mut ci = shared.user(61003);
+    ci.sandbox.env.push(("MCP_ON_DEMAND_TOKEN", token.trim().to_owned()));
+
+    let keys = ["key-of-the-admin", "key-of-the-user", "key-of-the-token"];
+    let everyone = [&admin, &user, &ci];
+    for (caller, key) in everyone.into_iter().zip(keys) {
+        caller.cli(&["call", "s", "info"]).fails(3, "secret set KEY");
+        caller.run("sh", &["-c", &format!("echo {key} | ./mcp-on-demand secret set KEY")]).ok();
+    }
+    let info =
+        |caller: &User| caller.cli(&["call", "s", "info"]).ok().json()["result"]["structuredContent"].take();
+    let sessions = everyone.map(info);
+    assert_eq!(sessions.each_ref().map(|session| &session["env"]["KEY"]), keys);
+
+    let assert_tools = |caller: &User, expected: &[&str]| {
+        let listed = caller.cli(&["tools", "s"]).ok().stdout;
+        for tool in ["info", "echo", "fail"] {
+            let is_allowed = expected.contains(&tool);
+            assert_eq!(listed.contains(tool), is_allowed, "{tool} in {listed}");
+            assert_eq!(caller.cli(&["call", "s", tool]).status != Some(6), is_allowed, "{tool}");
+        }
+    };
+    assert_tools(&admin, &["info", "echo", "fail"]);
+    assert_tools(&user, &["info", "echo"]);
+    assert_tools(&ci, &["info"]);
+
+    let state = &shared.service.sandbox.home;
+    let reports = "for command in 'secret list' servers list status 'logs s' logs doctor audit; do \
+                   ./mcp-on-demand $command; ./mcp-on-demand $command --json; done 2>&1";
+    let server_files = sessions.iter().map(|session| format!("/proc/{}/environ", session["pid"]));
+    let files: Vec<_> = server_files.chain([format!("{}/secrets/*", state.display())]).collect();
+    for caller in everyone {
+        let seen = caller.run("sh", &["-c", &format!("{reports}; cat {}", files.join(" "))]).stdout;
+        assert_contains(&seen, "KEY: set");
+        assert!(keys.iter().all(|key| !seen.contains(key)), "{seen}");
+    }
+    let audited_callers = |caller: &User| -> BTreeSet<String> {
+        let lines =
+            caller.cli(&["audit", "--json", "--server", "s", "-n", "1000"]).ok().json()["lines"].take();
+        lines.as_array().unwrap().iter().map(|line| line["caller"].as_str().unwrap().to_owned()).collect()
+    };
+    wait_until("the audit log to name all three", || audited_callers(&admin).len() == 3);
+    assert_eq!(audited_callers(&user), [user_name.to_owned()].into());
+    assert_eq!(audited_callers(&ci), [format!("token:{user_name}")].into());
+
+    shared.write_settings(&callers("echo"));
+    user.cli(&["reload"]).fails(6, "may not");
+    admin.cli(&["reload"]).ok();
+    assert_tools(&user, &["info", "fail"]);
+    assert_eq!(
+        everyone.map(|caller| info(caller)["pid"].take()),
+        sessions.map(|mut session| session["pid"].take())
+    );
 }
