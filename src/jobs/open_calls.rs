@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::call_key::{self, CallIdentity};
 use super::capacity::{Capacity, Reservation};
 use super::open_call_store::{OpenCallRecord, OpenCallStore, seconds_since_1970};
-use crate::api::{Code, Delivery, ToolLimits};
+use crate::api::{Code, Delivery, Error, Principal, ToolLimits};
 use crate::call::{
     BatchResults, CallContext, CallError, CallOutcome, CallResult, Unanswered, question_digest,
 };
@@ -43,11 +43,26 @@ pub struct OpenCalls {
 struct WaitingCall {
     label: String,
     caller: Option<String>,
+    /// The server whose question is open.
+    server: String,
     /// The limits of the request that began the call, under which it goes on.
     tool_limits: ToolLimits,
     shown_question: String,
     /// Asks the call's task to hand the call over.
     claim: oneshot::Sender<oneshot::Sender<RunningCall>>,
+}
+
+impl WaitingCall {
+    /// Returns the error for a guest whose rights have been narrowed since the call began.
+    fn refusal(&self, principal: &Principal) -> Option<Error> {
+        if principal.guest_name().is_some() && !principal.may_use(&self.server) {
+            return Some(principal.server_refusal(&self.server));
+        }
+        let limits = &principal.tool_limits;
+        (!limits.is_empty() && self.tool_limits != *limits).then(|| {
+            Code::Denied.error("The same call is open, but was begun under other tool limits than yours.")
+        })
+    }
 }
 
 struct RunningCall {
@@ -205,12 +220,8 @@ impl OpenCalls {
                 Code::Busy.error("Another request has continued the same call, which is still running.");
             return Err(error.with_delivery(Delivery::MaybeRan).into());
         }
-        let limits = &context.caller.principal.tool_limits;
-        if !limits.is_empty()
-            && self.waiting.borrow().get(key).is_some_and(|open| open.tool_limits != *limits)
-        {
-            let error = Code::Denied
-                .error("The same call is open, but was begun under other tool limits than yours.");
+        let refusal = self.waiting.borrow().get(key).and_then(|open| open.refusal(&context.caller.principal));
+        if let Some(error) = refusal {
             return Err(error.with_delivery(Delivery::MaybeRan).into());
         }
         let waiting = self.waiting.borrow_mut().remove(key);
@@ -297,7 +308,7 @@ impl OpenCalls {
         let record = OpenCallRecord {
             label: label.clone(),
             caller: caller.clone(),
-            server,
+            server: server.clone(),
             shown_at: seconds_since_1970(),
             questions,
             delivery: Delivery::MaybeRan,
@@ -310,7 +321,7 @@ impl OpenCalls {
 
         let (claim, claimed) = oneshot::channel();
         let tool_limits = call.context.caller.principal.tool_limits.clone();
-        let waiting = WaitingCall { label, caller, tool_limits, shown_question, claim };
+        let waiting = WaitingCall { label, caller, server, tool_limits, shown_question, claim };
         self.waiting.borrow_mut().insert(key.clone(), waiting);
         tokio::task::spawn_local(self.clone().wait_for_claim(key, call, claimed, reservation));
         self.store

@@ -205,6 +205,27 @@ fn a_reload_applies_new_limits_and_warns_of_a_shadowed_entry() {
 }
 
 #[test]
+fn a_caller_who_has_lost_a_shared_server_cannot_continue_its_open_call() {
+    let team = Team::with(&entry("ci", ""));
+    let schema = json!({"type": "object", "properties": {"name": {"type": "string"}}});
+    let form =
+        json!({"method": "elicitation/create", "params": {"message": "Who?", "requestedSchema": schema}});
+    assert_eq!(team.call("ci", "common", "ask", form.clone())["code"], "confirmation_required");
+
+    let settings = std::fs::read_to_string(team.sandbox.home.join("settings.toml")).unwrap();
+    let answer_with_servers = |servers: &str| {
+        let narrowed = entry("ci", &format!("servers = ['{servers}']"));
+        team.sandbox.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
+        assert_eq!(team.post("admin", json!({"action": "reload"}))["applied"], json!(["callers"]));
+        let call = json!({"action": "call", "mcpName": "common", "toolName": "ask", "args": form, "answers": ["name=x"]});
+        team.post("ci", call)
+    };
+    assert_error(&answer_with_servers("s"), "denied", "may not use common");
+    assert_eq!(answer_with_servers("common")["success"], true);
+    assert_eq!(team.sandbox.recorded("common", "call ask").len(), 1);
+}
+
+#[test]
 fn a_token_reaches_what_a_release_stored_under_its_name_unless_a_user_holds_that_name() {
     let sandbox = Sandbox::new();
     for (id, caller) in [("1", "first"), ("2", "second")] {
