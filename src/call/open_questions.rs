@@ -42,13 +42,13 @@ impl OpenQuestions {
     }
 
     /// Returns the reader's own questions, oldest first. An admin gets those of other callers too, but without their
-    /// text, which may quote a call's arguments.
+    /// text, which may quote a call's arguments. An admin with tool limits does not, because they name other tools.
     pub fn visible_to(&self, reader: &Principal) -> Vec<OpenQuestion> {
         let mut visible = Vec::new();
         for Entry { guest, question } in self.entries.borrow().values() {
             if guest.as_deref() == reader.guest_name() {
                 visible.push(question.clone());
-            } else if reader.role >= Role::Admin {
+            } else if reader.role >= Role::Admin && reader.tool_limits.is_empty() {
                 visible.push(OpenQuestion { message: None, ..question.clone() });
             }
         }

@@ -211,6 +211,10 @@ fn a_caller_who_has_lost_a_shared_server_cannot_continue_its_open_call() {
     let form =
         json!({"method": "elicitation/create", "params": {"message": "Who?", "requestedSchema": schema}});
     assert_eq!(team.call("ci", "common", "ask", form.clone())["code"], "confirmation_required");
+    let questions_for = |token: &str| team.post(token, json!({"action": "overview"}))["questions"].clone();
+    assert_eq!(questions_for("admin")[0]["tool"], "ask");
+    let deputy = create_token(&team, &["deputy", "--role", "admin", "--deny-tools", "ask"]);
+    assert_eq!(questions_for(&deputy), json!([]));
 
     let settings = std::fs::read_to_string(team.sandbox.home.join("settings.toml")).unwrap();
     let answer_with_servers = |servers: &str| {
