@@ -44,9 +44,10 @@ pub async fn metrics(daemon: &DaemonState) -> prometheus::Result<String> {
     let statuses = deps.sessions.statuses().await;
     for (status, memory) in statuses.iter().zip(measure_memory(&statuses).await) {
         let is_running = status.detail.state != SessionState::Stopped;
-        if health::keeps_series(status) {
+        if health::keeps_series(status) || snapshots.contains_key(&status.server.name) {
             let snapshot = snapshots.entry(status.server.name.clone()).or_default();
             snapshot.states.extend(is_running.then_some(status.detail.state));
+            snapshot.down_count += usize::from(status.is_down());
             snapshot.memory += memory;
         }
     }

@@ -52,6 +52,13 @@ pub struct ProcessTree {
 pub struct UsageGuard(Arc<SessionShared>);
 
 impl Status {
+    /// Whether the session ended in a fault, and nothing will restart it. A remote server may close an idle
+    /// connection at any time, so that does not count.
+    pub fn is_down(&self) -> bool {
+        self.detail.state == SessionState::Stopped
+            && self.unresolved_fault.is_some_and(|kind| kind != FaultKind::Disconnected)
+    }
+
     /// Returns the status as a caller in `cwd` sees it. A project's session has its plain name inside that
     /// project, and is hidden elsewhere.
     pub fn seen_from(mut self, cwd: Option<&Path>) -> Option<Self> {

@@ -51,6 +51,24 @@ fn overview_and_status_show_which_server_failed_and_why() {
 }
 
 #[test]
+fn metrics_count_a_session_as_down_for_as_long_as_the_page_does() {
+    let sandbox = Sandbox::new();
+    let keyless = sandbox.scripted("keyless", json!({}), json!({"env": {"KEY": "${secret:KEY}"}}));
+    sandbox.configure(json!({"keyless": keyless}));
+    let down_count = || sandbox.metric("sessions_down", &[("server", "keyless")]);
+    assert_eq!(down_count(), Some(0.0));
+
+    sandbox.run(&["start", "keyless"]).fails(3, "secret set");
+    wait_until("the session to count as down", || down_count() == Some(1.0));
+    assert_eq!(sandbox.metric("sessions", &[("server", "keyless"), ("state", "stopped")]), Some(1.0));
+    let overview = sandbox.post(json!({"action": "overview"}));
+    assert_eq!(overview["servers"][0]["sessions"][0]["unresolvedFault"], "start_failed");
+
+    sandbox.run(&["stop", "keyless"]).ok();
+    wait_until("the fault to be cleared", || down_count() == Some(0.0));
+}
+
+#[test]
 fn a_session_is_chosen_by_its_id_only_by_those_who_may_operate_it() {
     let team = Team::with("");
     let pids = ["first", "second"].map(|caller| team.pid(caller, "s"));

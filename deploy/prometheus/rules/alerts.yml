@@ -19,6 +19,14 @@ groups:
           summary: "{{ $labels.server }} on {{ $labels.instance }} has failed and is no longer restarted."
           runbook: docs/alerts.md#mcpondemandsessionfailed
 
+      - alert: McpOnDemandSessionDown
+        expr: mcp_on_demand:problem{problem="down"}
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.server }} on {{ $labels.instance }} has {{ $value }} sessions that are down after a fault."
+          runbook: docs/alerts.md#mcpondemandsessiondown
+
       - alert: McpOnDemandCrashLoop
         expr: mcp_on_demand:problem{problem="crash_loop"}
         for: 1m

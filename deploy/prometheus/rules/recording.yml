@@ -61,6 +61,10 @@ groups:
         expr: sum without (state) (mcp_on_demand:sessions:sum{state="failed"}) > 0
 
       - record: mcp_on_demand:problem
+        labels: { problem: down }
+        expr: sum by (job, instance, user, server) (mcp_on_demand_sessions_down{job="mcp-on-demand"}) > 0
+
+      - record: mcp_on_demand:problem
         labels: { problem: crash_loop }
         expr: sum by (job, instance, user, server) (sum_over_time(mcp_on_demand:faults:added[10m])) >= 3
 
@@ -99,10 +103,12 @@ groups:
           ) > 0.9
 
       # Scores each server by its worst condition. The dashboards call a server sick from 3 up.
+      # A server that is both failed and down scores as failed.
       - record: mcp_on_demand:health
         expr: |
           max by (job, instance, user, server) (
                9 * sgn(mcp_on_demand:problem{problem="failed"})
+            or on (job, instance, user, server) 10 * sgn(mcp_on_demand:problem{problem="down"})
             or 8 * sgn(mcp_on_demand:problem{problem="crash_loop"})
             or 7 * sgn(mcp_on_demand:sessions:sum{state="backoff"})
             or 6 * sgn(mcp_on_demand:problem{problem="errors"})

@@ -70,6 +70,8 @@ pub enum Refusal {
 pub struct ServerSnapshot {
     /// The states of the server's sessions, except for stopped ones.
     pub states: Vec<SessionState>,
+    /// How many of the stopped sessions ended in a fault.
+    pub down_count: usize,
     pub memory: u64,
     pub memory_limit: Option<u64>,
     pub has_sandbox: bool,
@@ -136,7 +138,9 @@ impl Metrics {
         static SCRAPE_LOCK: Mutex<()> = Mutex::new(());
         let _guard = SCRAPE_LOCK.lock();
         self.forget_servers(&is_gone);
-        for gauge in [&series.sessions, &series.session_memory, &series.session_memory_limit] {
+        for gauge in
+            [&series.sessions, &series.sessions_down, &series.session_memory, &series.session_memory_limit]
+        {
             gauge.reset();
         }
         for (server, snapshot) in servers {
@@ -161,7 +165,7 @@ impl Metrics {
     fn set_session_gauges(
         &self,
         server: &str,
-        ServerSnapshot { states, memory, memory_limit, .. }: &ServerSnapshot,
+        ServerSnapshot { states, down_count, memory, memory_limit, .. }: &ServerSnapshot,
     ) {
         let series = &self.series;
         for &state in SessionState::VARIANTS {
@@ -169,6 +173,7 @@ impl Metrics {
                 + usize::from(states.is_empty() && state == SessionState::Stopped);
             series.sessions.with_label_values(&[server, state.name()]).set(count as i64);
         }
+        series.sessions_down.with_label_values(&[server]).set(*down_count as i64);
         series.session_memory.with_label_values(&[server]).set(memory.cast_signed());
         if let Some(limit) = memory_limit {
             let running = states.iter().filter(|state| state.is_active()).count().max(1) as u64;

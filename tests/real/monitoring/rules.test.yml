@@ -106,6 +106,39 @@ tests:
           - { labels: '{server="starts"}', value: 1 }
           - { labels: '{server="rests"}', value: 0 }
 
+  - name: A stopped session stays down
+    interval: 1m
+    input_series:
+      - series: 'mcp_on_demand_sessions_down{job="mcp-on-demand", instance="a", server="s"}'
+        values: 0 2+0x6 0 0
+      - series: 'mcp_on_demand_sessions{job="mcp-on-demand", instance="a", server="s", state="ready"}'
+        values: 1+0x9
+      - series: 'mcp_on_demand_sessions_down{job="mcp-on-demand", instance="a", server="mended"}'
+        values: 0 1+0x4 0+0x3
+      - series: 'mcp_on_demand_sessions{job="mcp-on-demand", instance="a", server="mended", state="stopped"}'
+        values: 1+0x9
+      - series: 'mcp_on_demand_sessions_down{job="mcp-on-demand", instance="a", server="also-failed"}'
+        values: 0+0x5 1+0x3
+      - series: 'mcp_on_demand_sessions{job="mcp-on-demand", instance="a", server="also-failed", state="failed"}'
+        values: 1+0x9
+    alert_rule_test:
+      - { alertname: McpOnDemandSessionDown, eval_time: 5m, exp_alerts: [] }
+      - alertname: McpOnDemandSessionDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { job: mcp-on-demand, instance: a, server: s, problem: down, severity: warning }
+            exp_annotations:
+              summary: s on a has 2 sessions that are down after a fault.
+              runbook: docs/alerts.md#mcpondemandsessiondown
+      - { alertname: McpOnDemandSessionDown, eval_time: 8m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: sum by (server) (mcp_on_demand:health)
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{server="s"}', value: 10 }
+          - { labels: '{server="mended"}', value: 0 }
+          - { labels: '{server="also-failed"}', value: 9 }
+
   - name: Three faults are a crash loop, and ordinary stops are not
     interval: 1m
     input_series:

@@ -21,6 +21,7 @@ from support import (
 
 EXPECTED_HEALTH = {
     "broken": "Failed",
+    "keyless": "Down",
     "crashing": "Crash loop",
     "rejecting": "Calls fail",
     "hanging": "Calls time out",
@@ -74,6 +75,7 @@ class Scrape(unittest.TestCase):
             "good": scripted(memoryLimit="1GiB"),
             "crashing": scripted({"probes": True}, restart=many_restarts, sandbox=True),
             "broken": scripted({"failWhile": str(work)}, restart=few_restarts),
+            "keyless": scripted(env={"KEY": "${secret:KEY}"}),
             "changed": scripted({"catalog": str(catalog)}, onToolChange="hold"),
             "misspelt": {"command": 7},
         }
@@ -107,6 +109,8 @@ class Scrape(unittest.TestCase):
         cls.call("crashing", "connect", "tool_error", args={"address": daemon.address})
         cls.call("crashing", "crash", "outcome_unknown", times=3)
         cls.call("rejecting", "reject", "server_error", times=3)
+        reply = daemon.post_action("start", mcpName="keyless")
+        assert reply["code"] == "start_failed", reply
         daemon.cli("start", "hanging")
         cls.call("hanging", "wait", "timeout", times=3, timeout=50)
         daemon.cli("tools", "changed")
@@ -188,7 +192,7 @@ class Scrape(unittest.TestCase):
         self.assert_panel_shows("overview", "Servers", health, "server")
         sick = {
             name: health[name]
-            for name in ("broken", "crashing", "rejecting", "hanging")
+            for name in ("broken", "keyless", "crashing", "rejecting", "hanging")
         }
         self.assert_panel_shows("overview", "What is sick, and why", sick, "server")
         self.assert_panel_shows("overview", "Sick servers", {"": len(sick)})
@@ -224,6 +228,7 @@ class Scrape(unittest.TestCase):
             ("DaemonDown", "gone"),
             ("ConfigBroken", "desk"),
             ("SessionFailed", "broken"),
+            ("SessionDown", "keyless"),
             ("CrashLoop", "broken"),
             ("CrashLoop", "crashing"),
             ("CallErrors", "crashing"),
