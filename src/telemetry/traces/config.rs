@@ -18,6 +18,8 @@ use crate::util::text;
 
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
 const TRACES_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT";
+const SETTING: &str = "otlp_endpoint";
+const TRACES_PATH: &str = "/v1/traces";
 const PROTOCOL: &str = "http/protobuf";
 /// The largest queue that can be asked for. A waiting span takes about 1 KiB.
 const MAX_QUEUE_SIZE: u32 = 1 << 20;
@@ -100,7 +102,7 @@ impl<'a> Reader<'a> {
         let exporters = self.get("OTEL_TRACES_EXPORTER");
         let is_disabled = self.get("OTEL_SDK_DISABLED").is_some_and(|disabled| disabled.is("true"))
             || exporters.is_some_and(|exporters| exporters.is("none"));
-        let setting = otlp_endpoint.map(|value| Variable { name: "otlp_endpoint", value });
+        let setting = otlp_endpoint.map(|value| Variable { name: SETTING, value });
         let endpoint = self.exporter_option("ENDPOINT").or(setting);
         if is_disabled || (endpoint.is_none() && exporters.is_none()) {
             return Ok(None);
@@ -234,12 +236,17 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Only the endpoint for traces is a whole URL. Any other is the base for all signals.
+/// The variable for traces is a whole URL, and the general one is the base for all signals. The setting may be either.
 fn traces_url(endpoint: Variable<'_>) -> Result<Url, String> {
     let url = Url::parse(endpoint.value).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url = url.ok_or_else(|| format!("{} is not a URL such as {DEFAULT_ENDPOINT}", endpoint.name))?;
     if endpoint.name != TRACES_ENDPOINT {
-        url.set_path(&format!("{}/v1/traces", url.path().trim_end_matches('/')));
+        let mut base = url.path().trim_end_matches('/');
+        if endpoint.name == SETTING {
+            base = base.trim_end_matches(TRACES_PATH);
+        }
+        let path = format!("{base}{TRACES_PATH}");
+        url.set_path(&path);
     }
     Ok(url)
 }
@@ -260,6 +267,7 @@ mod tests {
         let setting = Some("http://setting.test:1");
         assert_eq!(url(None, &[("OTEL_TRACES_EXPORTER", "OTLP")]), "http://localhost:4318/v1/traces");
         assert_eq!(url(setting, &[(TRACES_ENDPOINT, "")]), "http://setting.test:1/v1/traces");
+        assert_eq!(url(Some("http://setting.test/a/v1/traces"), &[]), "http://setting.test/a/v1/traces");
         assert_eq!(url(setting, &[ENDPOINT]), "https://all.test/otlp/v1/traces");
         assert_eq!(url(setting, &[ENDPOINT, (TRACES_ENDPOINT, "http://t.test/x")]), "http://t.test/x");
     }
