@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 
 use crate::util::text;
@@ -38,6 +39,13 @@ fn parse_absolute(text: &str, now: &Zoned, edge: DayEdge) -> Option<Timestamp> {
     if let Ok(with_offset) = text.parse() {
         return Some(with_offset);
     }
+    if let Some(in_utc) = text.strip_suffix("UTC").or_else(|| text.strip_suffix('Z')) {
+        return parse_local(in_utc.trim_end(), &now.with_time_zone(TimeZone::UTC), edge);
+    }
+    parse_local(text, now, edge)
+}
+
+fn parse_local(text: &str, now: &Zoned, edge: DayEdge) -> Option<Timestamp> {
     let (day, time) = match text.split_once(' ') {
         Some((day, time)) => (parse_day(day, now)?, parse_time_of_day(time.trim())?),
         None if !text.contains(':') => {
@@ -69,7 +77,7 @@ fn parse_time_of_day(text: &str) -> Option<Time> {
 
 #[cfg(test)]
 mod tests {
-    use jiff::tz::{self, TimeZone};
+    use jiff::tz;
 
     use super::*;
 
@@ -88,6 +96,9 @@ mod tests {
             ("Yesterday", "2026-02-28T22:00:00Z"),
             ("yesterday 18:00", "2026-03-01T16:00:00Z"),
             ("9:30", "2026-03-02T07:30:00Z"),
+            ("9:30 UTC", "2026-03-02T09:30:00Z"),
+            ("09:30Z", "2026-03-02T09:30:00Z"),
+            ("2026-01-05 09:30 UTC", "2026-01-05T09:30:00Z"),
             ("2026-1-5", "2026-01-04T22:00:00Z"),
             ("2026-01-05 09:30:15", "2026-01-05T07:30:15Z"),
             ("2026-01-05T09:30", "2026-01-05T07:30:00Z"),
