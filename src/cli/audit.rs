@@ -54,6 +54,11 @@ fn parse_until(text: &str) -> Result<Timestamp, String> {
 impl Audit {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
         let Self { caller, server, outcome: outcomes, since, until, follow, limit } = self;
+        if let Some(since) = since.filter(|since| !follow && until.is_none() && *since > Timestamp::now()) {
+            output::notice(&format!(
+                r#"--since is in the future ({since}). For an earlier day, name it, as in "yesterday 23:00"."#
+            ));
+        }
         let query = AuditQuery { caller, server, outcomes, since, until, limit, follow, cursor: None };
         let format = console.format(Format::Text);
         if follow {

@@ -85,6 +85,7 @@ fn rotated_files_are_read_in_order_and_damage_is_counted() {
     // Thirteen hours east of UTC, noon of one day is already the next.
     assert_eq!(column(&sandbox, &["--since", "2026-03-03", "--until", "2026-03-03"], "tool"), ["b"]);
     sandbox.run(&["audit", "--since", "5"]).fails(2, "is not a time");
+    assert_contains(&sandbox.run(&["audit", "--since", "2999-01-01"]).ok().stderr, "in the future");
 
     let table = sandbox.run(&["audit", "-n", "2"]).ok();
     assert_eq!(table.stdout.lines().count(), 3);
