@@ -56,6 +56,13 @@ fn check_limits(context: &ActionContext, limits: &ToolLimits) -> Result<(), Erro
 
 /// Deletes the secrets of a token's holder, and returns whether there were any.
 async fn delete_secrets(context: &ActionContext, holder: Principal) -> Result<bool, Error> {
+    if context.settings().callers.iter().any(|grant| grant.name.as_ref() == Some(&holder.name)) {
+        context.add_notice(format!(
+            "settings.toml also has a token named {}. Tokens of one name are one caller, whose secrets were kept.",
+            holder.name
+        ));
+        return Ok(false);
+    }
     // A Unix user of the same name is another caller, and keeps theirs.
     let holder = context.daemon.caller_names.distinguish(Rc::new(holder), &context.settings().callers).await;
     match holder.guest_name() {

@@ -45,6 +45,7 @@ impl AuditQuery {
 
 /// Refuses a misspelt outcome, which would look like a log in which nothing of the kind happened.
 pub fn parse_outcome(outcome: &str) -> Result<String, String> {
+    let outcome = outcome.trim();
     let known = [&[FAILED][..], &NOT_FAILED, &FAILED_WITHOUT_CODE, Code::VARIANTS].concat();
     if known.contains(&outcome) {
         return Ok(outcome.to_owned());

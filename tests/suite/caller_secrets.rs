@@ -269,6 +269,17 @@ fn a_token_neither_sees_nor_deletes_the_secrets_of_a_unix_user_of_its_name() {
 }
 
 #[test]
+fn a_token_of_the_settings_keeps_its_secrets_when_another_of_its_name_comes_and_goes() {
+    let team = Team::with("");
+    let first = team.member("first");
+    set(&first, "KEY", "of-the-first").ok();
+    for command in ["create", "revoke"] {
+        assert_contains(team.member("admin").run(&["token", command, "first"]).ok().stderr, "one caller");
+        assert_eq!(first.run(&["secret", "list"]).ok().stdout, "KEY: set\n");
+    }
+}
+
+#[test]
 fn a_waiting_call_does_not_reach_a_shared_session_that_was_given_the_owners_secret() {
     let sandbox = Sandbox::with_server(json!({}), json!({"scope": "shared", "maxConcurrency": 1}));
     set(&sandbox, "KEY", "of-the-owner").ok();
