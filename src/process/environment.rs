@@ -25,10 +25,6 @@ const ALWAYS_INHERITED: &[&str] = &[
     "SSH_AUTH_SOCK", "SSH_AGENT_PID",
 ];
 
-/// These hold the daemon's credentials for the collector of its traces. `"inheritEnv": true` and the glob `*` leave
-/// them out, so that a server gets them only if its entry asks for them.
-const COLLECTOR_HEADERS: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
-
 /// The working directory and environment of the request that starts a server.
 #[derive(Clone, Debug)]
 pub struct LaunchContext {
@@ -97,13 +93,11 @@ pub(super) fn is_inherited(name: &str, inherit: &Inherit) -> bool {
     if is_always_inherited(name) {
         return true;
     }
-    let is_in_all = !COLLECTOR_HEADERS.contains(&name);
     match inherit {
-        Inherit::All(all) => *all && is_in_all,
-        Inherit::Names(globs) => globs
-            .iter()
-            .filter(|glob| is_in_all || *glob != "*")
-            .any(|glob| WildMatch::new(&variables::normalize_name(glob)).matches(name)),
+        Inherit::All(all) => *all,
+        Inherit::Names(globs) => {
+            globs.iter().any(|glob| WildMatch::new(&variables::normalize_name(glob)).matches(name))
+        }
     }
 }
 

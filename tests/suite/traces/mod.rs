@@ -66,8 +66,8 @@ fn a_call_has_spans_for_its_stages_and_they_hold_no_secret() {
         .set("OTEL_SERVICE_NAME", "tools")
         .set("OTEL_RESOURCE_ATTRIBUTES", "service.name=overridden, team=a%2Cb");
     sandbox.configure(json!({
-        "s": sandbox.scripted("s", json!({}), json!({"inheritEnv": true})),
-        "asks": sandbox.scripted("asks", json!({}), json!({"inheritEnv": ["OTEL_*"]})),
+        "s": sandbox.scripted("s", json!({}), json!({})),
+        "asks": sandbox.scripted("asks", json!({}), json!({"inheritEnv": true})),
         "broken": {"command": sandbox.path("missing")},
     }));
 
