@@ -9,14 +9,17 @@ use crate::config::workflow::Workflow;
 
 /// A step counts as allowed while its tool's definition is unknown. The pipeline judges the call itself.
 pub async fn within_tool_limits(context: &CallContext, workflows: Rc<Workflows>) -> Rc<Workflows> {
-    let rules = context.deps.caller_rules(&context.caller.principal, WORKFLOWS);
     let mut hidden = Vec::new();
     for (name, workflow) in workflows.usable() {
-        if rules.has_deny_pattern_for(name) || has_denied_step(context, workflow).await {
+        if is_denied_by_name(context, name) || has_denied_step(context, workflow).await {
             hidden.push(name.as_str());
         }
     }
     if hidden.is_empty() { workflows.clone() } else { workflows.without(&hidden) }
+}
+
+pub(super) fn is_denied_by_name(context: &CallContext, name: &str) -> bool {
+    context.deps.caller_rules(&context.caller.principal, WORKFLOWS).has_deny_pattern_for(name)
 }
 
 async fn has_denied_step(context: &CallContext, workflow: &Workflow) -> bool {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::sync::Arc;
 
+use super::access::is_denied_by_name;
 use super::journal::{
     self, Entry, Event, Header, Journal, OpenError, Place, Progress, RunStore, WorkflowOrigin,
 };
@@ -138,6 +139,10 @@ pub async fn find_earlier_run(
     let header = blocking::always(move || store.header(&wanted, caller.as_deref()))
         .await
         .ok_or_else(|| missing(&id))?;
+    if let Some(workflow) = header.workflow.as_ref().filter(|it| is_denied_by_name(context, &it.name)) {
+        let activity = format!("resume the workflow {}", text::printable_name(&workflow.name));
+        return Err(context.caller.principal.refusal(&activity));
+    }
     let resume = Some(Resume { id: id.clone(), unfinished: resume.unfinished });
     let combine = move || {
         let earlier = Batch::read(&header.batch)?;

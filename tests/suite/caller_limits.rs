@@ -205,6 +205,26 @@ fn a_reload_applies_new_limits_and_warns_of_a_shadowed_entry() {
 }
 
 #[test]
+fn a_workflow_that_was_denied_after_its_run_stopped_cannot_be_resumed() {
+    let team = Team::with(&entry("ci", ""));
+    let workflow = json!({"description": "Deploys", "mcpName": "s", "toolCalls": [{"tool": "reject"}, {"tool": "echo"}]});
+    team.sandbox.write(".mcp-on-demand/workflows/deploy.json", workflow.to_string());
+    let stopped = team.post("ci", json!({"action": "run", "name": "deploy", "runId": "stopped"}));
+    assert_eq!(stopped["code"], "server_error", "{stopped}");
+
+    let settings = std::fs::read_to_string(team.sandbox.home.join("settings.toml")).unwrap();
+    let resume_with_denied = |pattern: &str| {
+        let narrowed = entry("ci", &format!("deny_tools = ['{pattern}']"));
+        team.sandbox.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
+        team.member("admin").run(&["reload"]).ok();
+        team.post("ci", json!({"action": "batch", "resume": "stopped", "unfinished": "skip"}))
+    };
+    assert_error(&resume_with_denied("workflows:deploy"), "denied", "resume the workflow deploy");
+    assert!(team.sandbox.recorded("s", "call echo").is_empty());
+    assert_eq!(resume_with_denied("workflows:other")["success"], true);
+}
+
+#[test]
 fn a_caller_who_has_lost_a_shared_server_cannot_continue_its_open_call() {
     let team = Team::with(&entry("ci", ""));
     let schema = json!({"type": "object", "properties": {"name": {"type": "string"}}});
