@@ -142,8 +142,8 @@ mod tests {
 
     #[test]
     fn talk_about_a_note_is_not_a_note() {
-        let manual = include_str!("../../docs/tools.md");
-        assert!(may_be_in(manual) && !places(manual).contains(&true));
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/tools.md")).unwrap();
+        assert!(may_be_in(&manual) && !places(&manual).contains(&true));
         for text in [format!("It printed {} and stopped.", note(false)), "[… To read more: ]".to_owned()] {
             assert!(places(&text).is_empty(), "{text}");
         }
