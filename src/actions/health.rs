@@ -141,8 +141,8 @@ fn session_health(context: &ActionContext, status: &Status, memory_bytes: u64) -
 
 /// A name that is not plain could carry the very text that is held.
 fn held_tools(catalog: &Catalog, reader: &Principal) -> Vec<String> {
-    let may_know_all = reader.role >= Role::Admin && reader.tool_limits.is_empty();
-    let shown = catalog.held_names().filter(|name| may_know_all && api::is_plain_name(name));
+    let shown =
+        catalog.held_names().filter(|name| reader.is_admin_of_all_tools() && api::is_plain_name(name));
     shown.take(MAX_HELD_NAMES).map(str::to_owned).collect()
 }
 

@@ -9,7 +9,7 @@ use super::context::{ActionContext, DaemonState};
 use super::find;
 use super::health::{self, measure_memory};
 use crate::api::overview::{Matches, Minute, Overview, RecentCall, ServerOverview, ToolMatch, ToolOverview};
-use crate::api::{self, Response, Role, ServerHealth, SessionState, WORKFLOWS};
+use crate::api::{self, Response, ServerHealth, SessionState, WORKFLOWS};
 use crate::catalog::search::Source;
 use crate::catalog::{Catalog, Tool};
 use crate::telemetry::metrics::{ServerSnapshot, history};
@@ -75,9 +75,7 @@ pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
     let caller = principal.unique_name();
     let history = metrics.history.lock();
     let is_visible = |call: &&history::RecentCall| {
-        // Other callers' calls would name tools beyond an admin's own limits.
-        let sees_others = principal.role >= Role::Admin && principal.tool_limits.is_empty();
-        principal.may_use(&call.server) && (sees_others || call.caller == caller)
+        principal.may_use(&call.server) && (principal.is_admin_of_all_tools() || call.caller == caller)
     };
     let recent = history.recent.iter().filter(is_visible).take(RECENT_CALLS).map(|call| RecentCall {
         time: clock::format_rfc3339(call.time),

@@ -134,6 +134,12 @@ impl Principal {
         self.servers.is_none() && self.selected_servers.is_none()
     }
 
+    /// Whether this is an admin or the owner, without tool limits. Only they may see what names any tool, as other
+    /// callers' calls and questions do.
+    pub fn is_admin_of_all_tools(&self) -> bool {
+        self.role >= Role::Admin && self.tool_limits.is_empty()
+    }
+
     /// The error for a server that [`Self::may_use`] does not allow.
     pub fn server_refusal(&self, server: &str) -> Error {
         let name = text::printable_name(server);

@@ -136,9 +136,6 @@ fn look_up(user: UserId, grants: &[Grant], excluded: &[String]) -> Option<Princi
         return None;
     }
     let account = Account::with_id(user)?;
-    let grant = grants.iter().find(|grant| {
-        grant.user.as_ref() == Some(&account.name)
-            || grant.group.as_ref().is_some_and(|group| account.is_in_group(group))
-    })?;
+    let grant = grants.iter().find(|grant| grant.admits(&account))?;
     Some(grant.principal_for(&account.name))
 }

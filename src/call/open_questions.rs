@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use crate::api::Principal;
 use crate::api::overview::OpenQuestion;
-use crate::api::{Principal, Role};
 use crate::telemetry::metrics::{self, Metrics};
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl OpenQuestions {
         for Entry { guest, question } in self.entries.borrow().values() {
             if guest.as_deref() == reader.guest_name() {
                 visible.push(question.clone());
-            } else if reader.role >= Role::Admin && reader.tool_limits.is_empty() {
+            } else if reader.is_admin_of_all_tools() {
                 visible.push(OpenQuestion { message: None, ..question.clone() });
             }
         }

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
+use crate::api::Principal;
 use crate::api::audit::{AuditLine, AuditQuery};
-use crate::api::{Principal, Role};
 
 /// How many hex digits follow the `@` in the name of a project's server.
 const PROJECT_SUFFIX_LENGTH: usize = 12;
@@ -37,8 +37,7 @@ fn may_see(principal: &Principal, line: &AuditLine) -> bool {
         Some(server) => principal.may_use(without_project(server)),
         None => principal.may_use_all_servers(),
     };
-    let may_see_others = principal.role >= Role::Admin && principal.tool_limits.is_empty();
-    (may_see_others && is_within_reach()) || is_own_line(principal, line)
+    (principal.is_admin_of_all_tools() && is_within_reach()) || is_own_line(principal, line)
 }
 
 /// Whether `principal` is the caller that `line` records. A line without a kind, as the first release wrote them,
@@ -64,6 +63,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::Role;
 
     fn line(caller: &str, kind: Option<&str>, door: &str) -> AuditLine {
         let line = json!({
