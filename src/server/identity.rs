@@ -30,11 +30,14 @@ pub struct AccessRules {
     is_shared: bool,
     scheme: &'static str,
     owner: Rc<Principal>,
+    owner_by_token: Rc<Principal>,
+    owner_by_loopback: Rc<Principal>,
 }
 
 impl AccessRules {
     pub fn new(current: &CurrentSettings, port: u16, token: Option<String>) -> Self {
         let settings = current.get();
+        let owner_known_by = |known_by| Rc::new(Principal { known_by, ..Principal::owner() });
         Self {
             token,
             port,
@@ -42,6 +45,8 @@ impl AccessRules {
             is_shared: settings.shared,
             scheme: settings.scheme(),
             owner: Rc::new(Principal::owner()),
+            owner_by_token: owner_known_by(KnownBy::OwnerToken),
+            owner_by_loopback: owner_known_by(KnownBy::Loopback),
         }
     }
 
@@ -112,12 +117,11 @@ impl AccessRules {
 
     /// Returns the owner, who is known by whatever made [`Self::is_owner`] accept them.
     fn owner_for(&self, peer: ConnectionSource, token: Option<&str>) -> Rc<Principal> {
-        let known_by = match (peer, token) {
-            (_, Some(_)) => KnownBy::OwnerToken,
-            (ConnectionSource::Loopback(None), None) => KnownBy::Loopback,
-            (_, None) => return self.owner.clone(),
-        };
-        Rc::new(Principal { known_by, ..Principal::owner() })
+        match (peer, token) {
+            (_, Some(_)) => self.owner_by_token.clone(),
+            (ConnectionSource::Loopback(None), None) => self.owner_by_loopback.clone(),
+            (_, None) => self.owner.clone(),
+        }
     }
 
     fn is_owner(&self, peer: ConnectionSource, token: Option<&str>) -> bool {
