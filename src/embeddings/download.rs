@@ -8,8 +8,9 @@ use reqwest::Client;
 use super::model::{Model, ModelFile};
 use crate::api::{Code, Error, Progress};
 use crate::platform::files;
-use crate::upstream::{download_client, root_cause};
+use crate::upstream::download_client;
 use crate::util::blocking;
+use crate::util::text::root_cause;
 
 pub const DEFAULT_MODEL: &str = "all-MiniLM-L6-v2";
 const DEFAULT_HUB: &str = "https://huggingface.co";

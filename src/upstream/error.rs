@@ -171,7 +171,7 @@ impl From<reqwest::Error> for HttpError {
     fn from(error: reqwest::Error) -> Self {
         let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
         let is_unsent = error.is_connect() || error.is_builder();
-        let cause = root_cause(&error.without_url());
+        let cause = text::root_cause(&error.without_url());
         if !is_unsent {
             return Self::OutcomeUnknown(format!("lost its connection ({cause})"));
         }
@@ -179,14 +179,6 @@ impl From<reqwest::Error> for HttpError {
             if cause.contains("UnknownIssuer") { "; name its certificate authority in caFile" } else { "" };
         Self::Unreachable(format!("{origin} ({cause}{hint})"))
     }
-}
-
-/// The message of the innermost error. The outer errors say only which library was at work.
-pub fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    text::printable_name(&error.to_string())
 }
 
 #[cfg(test)]

@@ -12,10 +12,11 @@ use reqwest::cookie::CookieStore;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, Response, StatusCode, redirect};
 
-use super::error::{HttpError, root_cause};
+use super::error::HttpError;
 use crate::api;
 use crate::platform::files;
 use crate::process::Endpoint;
+use crate::util::text::root_cause;
 use crate::util::{blocking, text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

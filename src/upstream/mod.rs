@@ -29,7 +29,7 @@ mod timer;
 
 pub use capabilities::ClientCapabilities;
 pub use connection::{ConnectOptions, Connection, RequestOptions};
-pub use error::{DisconnectReason, HttpError, RequestError, root_cause};
+pub use error::{DisconnectReason, HttpError, RequestError};
 pub use handshake::{Handshake, handshake};
 pub use http::HttpTarget;
 pub use http_client::{collector_client, download_client};

@@ -51,6 +51,14 @@ pub fn printable_name(name: &str) -> String {
     strip_controls(&truncate(name, 200)).replace(['\n', '\t'], " ")
 }
 
+/// The message of the innermost error. The outer errors say only which library was at work.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    printable_name(&error.to_string())
+}
+
 /// Quotes a name as one shell word, for the commands that error messages suggest.
 pub fn shell_quote(name: &str) -> String {
     let name = printable_name(name);

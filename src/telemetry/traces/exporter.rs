@@ -130,12 +130,7 @@ impl Exporter {
 
 fn connection_failure(error: reqwest::Error) -> Failure {
     // The URL may hold a secret.
-    let error = error.without_url();
-    let mut root: &dyn std::error::Error = &error;
-    while let Some(source) = root.source() {
-        root = source;
-    }
-    let cause = format!("cannot be reached: {}", text::printable_name(&root.to_string()));
+    let cause = format!("cannot be reached: {}", text::root_cause(&error.without_url()));
     Failure { cause, retry_after: Some(Duration::ZERO) }
 }
 

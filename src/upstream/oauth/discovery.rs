@@ -20,8 +20,8 @@ use super::record::is_same_issuer;
 use super::reply::{self, IssuerError, Reply};
 use crate::accommodations::Accommodation;
 use crate::config::remote::{IssuerAddresses, OAuth, Resource};
-use crate::upstream::error::root_cause;
 use crate::util::sync::Mutex;
+use crate::util::text::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ISSUERS: usize = 16;
