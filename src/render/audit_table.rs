@@ -57,9 +57,7 @@ impl AuditTable {
     }
 
     fn lay_out(&self, row: &Row) -> String {
-        let cells: Vec<_> =
-            row.iter().zip(self.widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        cells.join("  ").trim_end().to_owned()
+        super::table::lay_out(row, &self.widths)
     }
 }
 

@@ -28,15 +28,13 @@ pub fn health(servers: &[ServerHealth]) -> Option<String> {
     }
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        row.iter()
-            .zip(&widths)
-            .map(|(cell, &width)| format!("{cell:width$}  "))
-            .collect::<String>()
-            .trim_end()
-            .to_owned()
-    };
-    (rows.len() > 1).then(|| rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+    (rows.len() > 1).then(|| rows.iter().map(|row| lay_out(row, &widths)).collect::<Vec<_>>().join("\n"))
+}
+
+/// Pads each cell to the width of its column, and joins the cells into one line.
+pub(super) fn lay_out(row: &[String], widths: &[usize]) -> String {
+    let cells: Vec<_> = row.iter().zip(widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+    cells.join("  ").trim_end().to_owned()
 }
 
 /// Formats a duration for a cell of a table.
