@@ -99,8 +99,8 @@ impl Follower {
                 }
                 Err(error) => Some(error),
             };
-            let may_pass = |error: &Error| matches!(error.code, Code::Unavailable | Code::Timeout);
-            if let Some(error) = error.filter(|error| self.query.cursor.is_none() || !may_pass(error)) {
+            let is_temporary = |error: &Error| matches!(error.code, Code::Unavailable | Code::Timeout);
+            if let Some(error) = error.filter(|error| self.query.cursor.is_none() || !is_temporary(error)) {
                 return Err(error);
             }
             if !self.is_waiting {
@@ -145,11 +145,11 @@ impl Follower {
 }
 
 fn refuse_older_daemon(reply: &Reply) -> Result<(), Error> {
-    match &reply.response.error {
-        Some(error) if error.message.starts_with("Unknown action") => Err(Code::BadRequest.error(
+    if reply.is_unknown_action() {
+        return Err(Code::BadRequest.error(
             "The running daemon is too old to read its audit log. Restart it with this version, or read \
              audit.jsonl in its state folder.",
-        )),
-        _ => Ok(()),
+        ));
     }
+    Ok(())
 }

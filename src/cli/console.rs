@@ -172,10 +172,8 @@ impl Console {
         Ok(())
     }
 
-    /// A command sends only the actions of its own version, so a daemon that does not know one is older.
     fn refuse_older_daemon(&self, reply: &Reply) -> Result<(), Error> {
-        let error = reply.response.error.as_ref().filter(|error| error.code == Code::BadRequest);
-        if !error.is_some_and(|error| error.message.starts_with("Unknown action: ")) {
+        if !reply.is_unknown_action() {
             return Ok(());
         }
         let fix = if self.client.is_remote() {

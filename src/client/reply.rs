@@ -38,6 +38,13 @@ impl Reply {
         })
     }
 
+    /// Whether the daemon does not know the action. A command sends only those of its own version, so such a daemon is
+    /// older.
+    pub fn is_unknown_action(&self) -> bool {
+        let error = self.response.error.as_ref().filter(|error| error.code == Code::BadRequest);
+        error.is_some_and(|error| error.message.starts_with("Unknown action: "))
+    }
+
     /// The CLI's exit status. A result with `isError` gives 1, even though the action succeeded.
     pub fn exit_status(&self) -> u8 {
         let Response { error, is_error, result, results, failed_index, text, .. } = &self.response;
