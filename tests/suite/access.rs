@@ -8,8 +8,8 @@ const LIST: &str = r#"{"action":"list"}"#;
 
 #[test]
 fn foreign_origins_and_hosts_are_refused_on_every_route() {
-    let sandbox = Sandbox::plain();
-    let port = sandbox.port();
+    let fixture = Fixture::plain();
+    let port = fixture.port();
     let foreign = [
         ("origin", "https://example.com".to_owned()),
         ("origin", "null".to_owned()),
@@ -21,39 +21,39 @@ fn foreign_origins_and_hosts_are_refused_on_every_route() {
     ];
     for (name, value) in &foreign {
         let headers = [(*name, value.as_str())];
-        let (status, body) = sandbox.post_raw(&headers, r#"{"action":"start","mcpName":"s"}"#);
+        let (status, body) = fixture.post_raw(&headers, r#"{"action":"start","mcpName":"s"}"#);
         assert_eq!(status, 403, "{value}");
         assert_error(&serde_json::from_str(&body).unwrap(), "denied", value);
         for path in ["/health", "/metrics", "/", "/nowhere"] {
-            assert_eq!(sandbox.get(path, &headers).0, 403, "{path} {value}");
+            assert_eq!(fixture.get(path, &headers).0, 403, "{path} {value}");
         }
     }
-    assert_eq!(sandbox.recorded("s", "start"), [""; 0]);
+    assert_eq!(fixture.recorded("s", "start"), [""; 0]);
 }
 
 #[test]
 fn the_daemons_own_origin_loopback_names_and_listed_hosts_are_allowed() {
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_ALLOWED_HOSTS", "devbox,other");
-    let url = sandbox.url();
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_ALLOWED_HOSTS", "devbox,other");
+    let url = fixture.url();
     for header in
         [("origin", url.as_str()), ("host", "localhost:1"), ("host", "[::1]"), ("host", "DevBox:9876")]
     {
-        assert_eq!(sandbox.post_raw(&[header], LIST).0, 200, "{header:?}");
+        assert_eq!(fixture.post_raw(&[header], LIST).0, 200, "{header:?}");
     }
 }
 
 #[test]
 fn the_owners_token_is_private_checked_and_kept() {
-    let sandbox = Sandbox::new();
-    sandbox.run(&["start"]).ok();
+    let fixture = Fixture::new();
+    fixture.run(&["start"]).ok();
     for name in ["token", "manager.sock"] {
-        assert_eq!(sandbox.home.join(name).metadata().unwrap().permissions().mode() & 0o077, 0, "{name}");
+        assert_eq!(fixture.home.join(name).metadata().unwrap().permissions().mode() & 0o077, 0, "{name}");
     }
-    let bearer = format!("Bearer {}", std::fs::read_to_string(sandbox.home.join("token")).unwrap());
-    sandbox.run(&["shutdown"]).ok();
+    let bearer = format!("Bearer {}", std::fs::read_to_string(fixture.home.join("token")).unwrap());
+    fixture.run(&["shutdown"]).ok();
 
-    assert_eq!(sandbox.post_raw(&[("authorization", &bearer)], LIST).0, 200);
-    let (status, body) = sandbox.post_raw(&[("authorization", &bearer[..bearer.len() - 1])], LIST);
+    assert_eq!(fixture.post_raw(&[("authorization", &bearer)], LIST).0, 200);
+    let (status, body) = fixture.post_raw(&[("authorization", &bearer[..bearer.len() - 1])], LIST);
     assert_eq!(status, 401);
     assert_error(&serde_json::from_str(&body).unwrap(), "auth_required", "token");
 }

@@ -9,19 +9,19 @@ fn app_capabilities() -> Value {
 }
 
 /// The tools `echo` and `fail` are for the server's app only, and the policy denies `fail`.
-fn app_sandbox(era: &str, mut keys: Value) -> Sandbox {
-    let sandbox = Sandbox::new();
+fn app_fixture(era: &str, mut keys: Value) -> Fixture {
+    let fixture = Fixture::new();
     let tool = |name, ui| json!({"name": name, "inputSchema": {"type": "object"}, "_meta": {"ui": ui}});
     let tools = json!([
         tool("meta", json!({"resourceUri": "ui://s/view"})),
         tool("echo", json!({"visibility": ["app"]})),
         tool("fail", json!({"visibility": ["app"]})),
     ]);
-    let catalog = sandbox.write("s.tools", tools.to_string());
+    let catalog = fixture.write("s.tools", tools.to_string());
     keys["denyTools"] = json!(["fail"]);
     let script = json!({"protocol": era, "tasks": true, "primitives": true, "catalog": catalog});
-    sandbox.configure(json!({"s": sandbox.scripted("s", script, keys)}));
-    sandbox
+    fixture.configure(json!({"s": fixture.scripted("s", script, keys)}));
+    fixture
 }
 
 fn tool_names(host: &Host) -> Vec<Value> {
@@ -32,9 +32,9 @@ fn tool_names(host: &Host) -> Vec<Value> {
 #[test]
 fn a_host_that_shows_apps_gets_their_tools_and_resources() {
     for era in ERAS {
-        let sandbox = app_sandbox(era, json!({}));
+        let fixture = app_fixture(era, json!({}));
         for host_era in ERAS {
-            let host = Host::connect(&sandbox, Some("s"), host_era, app_capabilities());
+            let host = Host::connect(&fixture, Some("s"), host_era, app_capabilities());
             assert!(host.handshake["result"]["capabilities"]["extensions"][EXTENSION].is_object());
             assert_eq!(tool_names(&host), ["meta", "echo"]);
             let listed = &host.request("tools/list", json!({}))["result"]["tools"][0];
@@ -48,29 +48,29 @@ fn a_host_that_shows_apps_gets_their_tools_and_resources() {
 
 #[test]
 fn a_tool_for_apps_only_is_kept_from_every_model() {
-    let sandbox = app_sandbox(ERAS[0], json!({"directTools": ["*"]}));
-    let tools = sandbox.run(&["tools", "s", "--text"]).ok().stdout;
+    let fixture = app_fixture(ERAS[0], json!({"directTools": ["*"]}));
+    let tools = fixture.run(&["tools", "s", "--text"]).ok().stdout;
     assert!(tools.contains("meta") && !tools.contains("echo"), "{tools}");
-    assert_eq!(sandbox.call("s", "echo", json!({}))["code"], "denied");
+    assert_eq!(fixture.call("s", "echo", json!({}))["code"], "denied");
 
-    let plain = Host::connect(&sandbox, Some("s"), ERAS[0], json!({}));
+    let plain = Host::connect(&fixture, Some("s"), ERAS[0], json!({}));
     assert_eq!(tool_names(&plain), ["meta"]);
     // The gateway shows no apps, whatever its host can do.
-    let gateway = Host::connect(&sandbox, None, ERAS[0], app_capabilities());
+    let gateway = Host::connect(&fixture, None, ERAS[0], app_capabilities());
     let offered = format!("{:?} {}", tool_names(&gateway), gateway.call("search", json!({"server": "s"})));
     assert!(offered.contains("meta") && !offered.contains("echo"), "{offered}");
     for reply in [plain.call("echo", json!({})), gateway.call("call", json!({"server": "s", "tool": "echo"}))]
     {
         assert_eq!(reply["result"]["_meta"]["mcp-on-demand/code"], "denied", "{reply}");
     }
-    assert!(sandbox.recorded("s", "call echo").is_empty());
+    assert!(fixture.recorded("s", "call echo").is_empty());
 }
 
 #[test]
 fn a_newer_server_learns_with_each_call_whether_its_host_shows_apps() {
-    let sandbox = app_sandbox(ERAS[1], json!({}));
+    let fixture = app_fixture(ERAS[1], json!({}));
     for capabilities in [app_capabilities(), json!({})] {
-        let reply = Host::connect(&sandbox, Some("s"), ERAS[0], capabilities.clone()).call("meta", json!({}));
+        let reply = Host::connect(&fixture, Some("s"), ERAS[0], capabilities.clone()).call("meta", json!({}));
         let told = &reply["result"]["structuredContent"]["io.modelcontextprotocol/clientCapabilities"];
         assert_eq!(told["extensions"][EXTENSION], capabilities["extensions"][EXTENSION], "{reply}");
     }
@@ -79,8 +79,8 @@ fn a_newer_server_learns_with_each_call_whether_its_host_shows_apps() {
 #[test]
 fn the_handshake_offers_apps_only_if_the_entry_says_so() {
     for is_offered in [false, true] {
-        let sandbox = app_sandbox(ERAS[0], json!({"apps": is_offered}));
-        sandbox.run(&["start", "s"]).ok();
-        assert_eq!(sandbox.recorded("s", "offered")[0].contains("extensions"), is_offered);
+        let fixture = app_fixture(ERAS[0], json!({"apps": is_offered}));
+        fixture.run(&["start", "s"]).ok();
+        assert_eq!(fixture.recorded("s", "offered")[0].contains("extensions"), is_offered);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn sandbox() -> Sandbox {
+fn fixture() -> Fixture {
     let schema = json!({
         "type": "object",
         "required": ["id"],
@@ -22,20 +22,20 @@ fn sandbox() -> Sandbox {
         },
         "$defs": {"Count": {"type": "integer", "minimum": 1}},
     });
-    Sandbox::with_tools(
+    Fixture::with_tools(
         ["echo", "fail", "reject"].map(|name| json!({"name": name, "inputSchema": schema})).into(),
     )
 }
 
 /// The arguments as the server received them, byte for byte.
-fn received_arguments(sandbox: &Sandbox, args: &[&str]) -> String {
-    let output = sandbox.run(&[&["call", "s", "echo"], args].concat()).ok().stdout;
+fn received_arguments(fixture: &Fixture, args: &[&str]) -> String {
+    let output = fixture.run(&[&["call", "s", "echo"], args].concat()).ok().stdout;
     output.split_once(r#""structuredContent":"#).unwrap().1.strip_suffix("}}\n").unwrap().to_owned()
 }
 
 #[test]
 fn values_are_typed_by_the_schema() {
-    let sandbox = sandbox();
+    let fixture = fixture();
     let cases: [(&[&str], _); 11] = [
         (&["id=007", "label=true"], r#"{"id":"007","label":"true"}"#),
         (&["id=a=b", "label="], r#"{"id":"a=b","label":""}"#),
@@ -56,29 +56,29 @@ fn values_are_typed_by_the_schema() {
         (&[r#"{"id":"a","n":1}"#, "n=2", r#"ids=["x"]"#], r#"{"id":"a","n":2,"ids":["x"]}"#),
     ];
     for (args, expected) in cases {
-        assert_eq!(received_arguments(&sandbox, args), expected);
+        assert_eq!(received_arguments(&fixture, args), expected);
     }
 }
 
 #[test]
 fn a_value_from_a_file_is_never_taken_for_a_file_reference() {
-    let sandbox = sandbox();
-    sandbox.write("secret", "text\n");
-    sandbox.write("pointer", "file://secret");
-    sandbox.write("view.json", "{\n\"width\": 1\n}\n");
+    let fixture = fixture();
+    fixture.write("secret", "text\n");
+    fixture.write("pointer", "file://secret");
+    fixture.write("view.json", "{\n\"width\": 1\n}\n");
     let args =
         ["id=@pointer", "label=file://secret", "view=@view.json", "free:=@view.json", "ids=@@scope/pkg"];
     let expected = json!({"id": "file://secret", "label": "text\n", "view": {"width": 1}, "free": {"width": 1}, "ids": ["@scope/pkg"]});
-    assert_eq!(serde_json::from_str::<Value>(&received_arguments(&sandbox, &args)).unwrap(), expected);
-    let piped = sandbox.spawn(&["call", "s", "echo", "id=@-"]).with_stdin("piped").finish().ok().json();
+    assert_eq!(serde_json::from_str::<Value>(&received_arguments(&fixture, &args)).unwrap(), expected);
+    let piped = fixture.spawn(&["call", "s", "echo", "id=@-"]).with_stdin("piped").finish().ok().json();
     assert_eq!(piped["result"]["structuredContent"]["id"], "piped");
-    let missing = sandbox.run(&["call", "s", "echo", "id=@scope/pkg"]);
+    let missing = fixture.run(&["call", "s", "echo", "id=@scope/pkg"]);
     assert_contains(missing.fails(1, "Failed to read file scope/pkg").stderr, "write @@.");
 }
 
 #[test]
 fn a_mistake_is_explained_and_never_run() {
-    let sandbox = sandbox();
+    let fixture = fixture();
     for (args, part) in [
         (&["lable=x"][..], "The schema has no argument lable. Did you mean label?"),
         (&["lable:=1"], "Did you mean label?"),
@@ -90,33 +90,33 @@ fn a_mistake_is_explained_and_never_run() {
         (&["size=big"], r#"size must be "auto" or integer"#),
         (&["id=1", "id=2"], "id takes one value"),
     ] {
-        let stderr = sandbox.run(&[&["call", "s", "echo"], args].concat()).fails(2, part).stderr;
+        let stderr = fixture.run(&[&["call", "s", "echo"], args].concat()).fails(2, part).stderr;
         assert_contains(stderr, "echo takes:\nid: string\n");
     }
-    sandbox.run(&["call", "s", "echo", "id=two", "words"]).fails(2, "words is not an argument");
-    sandbox.run(&["call", "s", "echo", "--id", "a"]).fails(2, "as key=value");
-    sandbox.run(&["call", "s", "echo", "n:=oops"]).fails(2, "n: Invalid JSON");
-    assert_eq!(sandbox.recorded("s", "call"), [""; 0]);
+    fixture.run(&["call", "s", "echo", "id=two", "words"]).fails(2, "words is not an argument");
+    fixture.run(&["call", "s", "echo", "--id", "a"]).fails(2, "as key=value");
+    fixture.run(&["call", "s", "echo", "n:=oops"]).fails(2, "n: Invalid JSON");
+    assert_eq!(fixture.recorded("s", "call"), [""; 0]);
 }
 
 #[test]
 fn a_call_that_the_server_rejects_for_its_arguments_shows_the_signature() {
-    let sandbox = sandbox();
+    let fixture = fixture();
     let signature = "takes:\nid: string\n";
     assert_contains(
-        sandbox.run(&["call", "s", "fail", "--text"]).stdout,
+        fixture.run(&["call", "s", "fail", "--text"]).stdout,
         &format!("it failed\nfail {signature}"),
     );
     assert_contains(
-        sandbox.call("s", "fail", json!({"id": "a", "n": 0}))["signature"].as_str().unwrap(),
+        fixture.call("s", "fail", json!({"id": "a", "n": 0}))["signature"].as_str().unwrap(),
         signature,
     );
-    assert_error(&sandbox.call("s", "reject", json!({"id": "a", "code": -32602})), "server_error", signature);
+    assert_error(&fixture.call("s", "reject", json!({"id": "a", "code": -32602})), "server_error", signature);
 
     assert_eq!(
-        sandbox.run(&["call", "s", "fail", "id=a", "--text"]).stdout,
+        fixture.run(&["call", "s", "fail", "id=a", "--text"]).stdout,
         "it failed\n",
         "the arguments were fine"
     );
-    assert!(!sandbox.run(&["call", "s", "reject", "id=a"]).stderr.contains(signature));
+    assert!(!fixture.run(&["call", "s", "reject", "id=a"]).stderr.contains(signature));
 }

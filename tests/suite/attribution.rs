@@ -2,8 +2,8 @@
 
 use crate::support::*;
 
-fn connect(sandbox: &Sandbox) -> Host {
-    Host::connect(sandbox, Some("s"), ERAS[0], json!({"elicitation": {}}))
+fn connect(fixture: &Fixture) -> Host {
+    Host::connect(fixture, Some("s"), ERAS[0], json!({"elicitation": {}}))
 }
 
 fn form(message: &str) -> Value {
@@ -30,8 +30,8 @@ fn question(id: &str, message: &str) -> Value {
 
 #[test]
 fn a_call_that_waits_for_an_answer_does_not_make_another_callers_question_ambiguous() {
-    let sandbox = Sandbox::plain();
-    let hosts = ["first", "second", "third"].map(|name| (name, connect(&sandbox)));
+    let fixture = Fixture::plain();
+    let hosts = ["first", "second", "third"].map(|name| (name, connect(&fixture)));
     let open: Vec<_> = hosts.iter().map(|(name, host)| (name, host, open_question(host, name))).collect();
     for (name, host, (call, question)) in open {
         assert_eq!(question["params"]["message"], *name);
@@ -44,10 +44,10 @@ fn a_call_that_waits_for_an_answer_does_not_make_another_callers_question_ambigu
 
 #[test]
 fn a_question_is_still_declined_while_two_other_callers_are_at_work() {
-    let sandbox = Sandbox::plain();
-    let (waiting, asking) = (connect(&sandbox), connect(&sandbox));
+    let fixture = Fixture::plain();
+    let (waiting, asking) = (connect(&fixture), connect(&fixture));
     open_question(&waiting, "first");
-    let _working = sandbox.hold_call("s", "working");
+    let _working = fixture.hold_call("s", "working");
     let reply = asking.call("ask", json!({"method": "elicitation/create", "params": form("second")}));
     assert_eq!(reply["result"]["structuredContent"]["result"], json!({"action": "decline"}));
     assert_eq!(
@@ -58,8 +58,8 @@ fn a_question_is_still_declined_while_two_other_callers_are_at_work() {
 
 #[test]
 fn a_call_whose_question_was_cancelled_may_have_asked_the_next_one() {
-    let sandbox = Sandbox::plain();
-    let (first, second) = (connect(&sandbox), connect(&sandbox));
+    let fixture = Fixture::plain();
+    let (first, second) = (connect(&fixture), connect(&fixture));
     // The question has the same id as its call, since both sides count their requests from the start.
     emit(&first, &[question("$ID", "$ID")]);
     let id: i64 =
@@ -69,7 +69,7 @@ fn a_call_whose_question_was_cancelled_may_have_asked_the_next_one() {
         json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
     emit(&second, &[cancellation, question("again", "for the first caller")]);
     let answer = wait_for("the answer", || {
-        sandbox.recorded("s", "got").into_iter().find(|line| line.contains("again"))
+        fixture.recorded("s", "got").into_iter().find(|line| line.contains("again"))
     });
     assert_contains(answer, r#"{"action":"decline"}"#);
     assert_eq!(second.received("elicitation/create"), Vec::<Value>::new());

@@ -3,9 +3,9 @@
 use crate::support::*;
 
 /// Waits until the audit log has at least `count` lines, and returns all of them.
-fn wait_for_audit_lines(sandbox: &Sandbox, count: usize) -> Vec<Value> {
+fn wait_for_audit_lines(fixture: &Fixture, count: usize) -> Vec<Value> {
     wait_for("the audit lines", || {
-        let text = std::fs::read_to_string(sandbox.home.join("audit.jsonl")).ok()?;
+        let text = std::fs::read_to_string(fixture.home.join("audit.jsonl")).ok()?;
         (text.matches('\n').count() >= count)
             .then(|| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
     })
@@ -29,7 +29,7 @@ fn every_call_and_refusal_is_logged_once_without_its_arguments() {
     );
     team.post("admin", json!({"action": "stop", "mcpName": "s", "caller": "first"}));
 
-    let lines = wait_for_audit_lines(&team.sandbox, 7);
+    let lines = wait_for_audit_lines(&team.fixture, 7);
     let summary = |line: &Value| {
         ["caller", "door", "action", "server", "outcome"]
             .map(|key| line[key].as_str().unwrap_or("-"))
@@ -54,17 +54,17 @@ fn every_call_and_refusal_is_logged_once_without_its_arguments() {
     assert_eq!(first["args"], Value::Null);
     assert!(first["durationMs"].as_f64() > Some(0.0));
     assert!(humantime::parse_rfc3339(first["time"].as_str().unwrap()).is_ok());
-    let refusals = |reason| team.sandbox.metric("refusals_total", &[("reason", reason)]);
+    let refusals = |reason| team.fixture.metric("refusals_total", &[("reason", reason)]);
     assert_eq!(["denied", "unauthenticated", "busy"].map(refusals), [Some(1.0), Some(1.0), Some(0.0)]);
 }
 
 #[test]
 fn settings_add_arguments_to_the_log_or_turn_it_off() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_AUDIT_ARGUMENTS", true);
-    sandbox.run(&["call", "s", "echo", "to=all"]).ok();
-    assert_eq!(wait_for_audit_lines(&sandbox, 1)[0]["args"], json!({"to": "all"}));
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_AUDIT_ARGUMENTS", true);
+    fixture.run(&["call", "s", "echo", "to=all"]).ok();
+    assert_eq!(wait_for_audit_lines(&fixture, 1)[0]["args"], json!({"to": "all"}));
 
-    let audit_off = Sandbox::plain().set("MCP_ON_DEMAND_AUDIT", false);
+    let audit_off = Fixture::plain().set("MCP_ON_DEMAND_AUDIT", false);
     audit_off.run(&["call", "s", "echo"]).ok();
     audit_off.run(&["shutdown"]).ok();
     assert!(!audit_off.home.join("audit.jsonl").exists());
@@ -72,21 +72,21 @@ fn settings_add_arguments_to_the_log_or_turn_it_off() {
 
 #[test]
 fn the_log_is_rotated_and_lines_that_cannot_be_written_are_counted() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_AUDIT_MAX_SIZE", "1KiB");
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_AUDIT_MAX_SIZE", "1KiB");
     let count_log_files = || {
-        let names = std::fs::read_dir(&sandbox.home).unwrap().map(|file| file.unwrap().file_name());
+        let names = std::fs::read_dir(&fixture.home).unwrap().map(|file| file.unwrap().file_name());
         names.filter(|name| name.to_string_lossy().starts_with("audit.jsonl")).count()
     };
     wait_until("five audit log files", || {
-        sandbox.call("s", "echo", json!({}))["success"] == true && count_log_files() == 5
+        fixture.call("s", "echo", json!({}))["success"] == true && count_log_files() == 5
     });
     for _ in 0..200 {
-        sandbox.call("s", "echo", json!({}));
+        fixture.call("s", "echo", json!({}));
     }
-    sandbox.run(&["shutdown"]).ok();
+    fixture.run(&["shutdown"]).ok();
     assert_eq!(count_log_files(), 5);
 
-    let unwritable = Sandbox::plain();
+    let unwritable = Fixture::plain();
     // This makes `audit.jsonl` a directory, so that the daemon cannot open it.
     unwritable.write(".mcp-on-demand/audit.jsonl/in-the-way", "");
     for _ in 0..3 {

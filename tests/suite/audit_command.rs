@@ -6,8 +6,8 @@ use crate::support::*;
 
 /// Runs `audit --json` with these flags, and returns the field `key` of each line.
 #[track_caller]
-fn column(sandbox: &Sandbox, flags: &[&str], key: &str) -> Vec<String> {
-    let reply = sandbox.run(&[&["audit", "--json"], flags].concat()).ok().json();
+fn column(fixture: &Fixture, flags: &[&str], key: &str) -> Vec<String> {
+    let reply = fixture.run(&[&["audit", "--json"], flags].concat()).ok().json();
     reply["lines"]
         .as_array()
         .unwrap()
@@ -65,43 +65,43 @@ fn callers_see_their_own_lines_and_admins_filter_everyones() {
 
 #[test]
 fn rotated_files_are_read_in_order_and_damage_is_counted() {
-    let sandbox = Sandbox::plain().set("TZ", "UTC-13");
+    let fixture = Fixture::plain().set("TZ", "UTC-13");
     let whole =
         released_line(1, "a", r#","for":"ci","instance":"x","args":{"n":123456789012345678901234567890}"#);
-    sandbox.write_state("audit.jsonl.4", format!("\u{feff}{whole}\r\n"));
+    fixture.write_state("audit.jsonl.4", format!("\u{feff}{whole}\r\n"));
     let later_format = released_line(2, "later", "").replace(r#""version":1"#, r#""version":2"#);
     let damaged = [later_format.as_bytes(), b"\n\xff\0\n", &b"x".repeat(3 << 20), b"\n"].concat();
-    sandbox.write_state("audit.jsonl.2", [&damaged, released_line(2, "b", "").as_bytes()].concat());
+    fixture.write_state("audit.jsonl.2", [&damaged, released_line(2, "b", "").as_bytes()].concat());
     let forging = "c\n\u{1b}[2J\u{202e}";
-    sandbox.write_state("audit.jsonl", released_line(3, forging, "") + "\n{\"version\":1,\"ti");
-    sandbox.run(&["call", "s", "echo"]).ok();
+    fixture.write_state("audit.jsonl", released_line(3, forging, "") + "\n{\"version\":1,\"ti");
+    fixture.run(&["call", "s", "echo"]).ok();
 
-    let all = sandbox.run(&["audit", "--json"]).ok();
+    let all = fixture.run(&["audit", "--json"]).ok();
     assert_contains(&all.stdout, &whole);
     assert_eq!([&all.json()["damaged"], &all.json()["leftOut"]], [4, 0]);
-    assert_eq!(column(&sandbox, &[], "tool"), ["a", "b", forging, "echo"]);
-    assert_eq!(column(&sandbox, &["--since", "1h", "--until", "now"], "tool"), ["echo"]);
-    assert_eq!(column(&sandbox, &["--instance", "x"], "tool"), ["a"]);
+    assert_eq!(column(&fixture, &[], "tool"), ["a", "b", forging, "echo"]);
+    assert_eq!(column(&fixture, &["--since", "1h", "--until", "now"], "tool"), ["echo"]);
+    assert_eq!(column(&fixture, &["--instance", "x"], "tool"), ["a"]);
     // Thirteen hours east of UTC, noon of one day is already the next.
-    assert_eq!(column(&sandbox, &["--since", "2026-03-03", "--until", "2026-03-03"], "tool"), ["b"]);
-    sandbox.run(&["audit", "--since", "5"]).fails(2, "is not a time");
-    assert_contains(&sandbox.run(&["audit", "--since", "2999-01-01"]).ok().stderr, "in the future");
+    assert_eq!(column(&fixture, &["--since", "2026-03-03", "--until", "2026-03-03"], "tool"), ["b"]);
+    fixture.run(&["audit", "--since", "5"]).fails(2, "is not a time");
+    assert_contains(&fixture.run(&["audit", "--since", "2999-01-01"]).ok().stderr, "in the future");
 
-    let table = sandbox.run(&["audit", "-n", "2"]).ok();
+    let table = fixture.run(&["audit", "-n", "2"]).ok();
     assert_eq!(table.stdout.lines().count(), 3);
     assert_contains(&table.stdout, "c<U+000A><U+001B>[2J<U+202E>");
     assert_contains(&table.stderr, "last 2 of 4");
     assert_contains(&table.stderr, "4 lines that cannot be read");
-    sandbox.run(&["audit", "--since", "1h", "--until", "2h"]).fails(2, "later than until");
+    fixture.run(&["audit", "--since", "1h", "--until", "2h"]).fails(2, "later than until");
 
-    sandbox.run(&["shutdown"]).ok();
-    sandbox.set("MCP_ON_DEMAND_AUDIT", false).run(&["audit", "-f"]).fails(1, "audit log is off");
+    fixture.run(&["shutdown"]).ok();
+    fixture.set("MCP_ON_DEMAND_AUDIT", false).run(&["audit", "-f"]).fails(1, "audit log is off");
 }
 
 #[test]
 fn a_follower_gets_each_line_once_across_rotations_and_restarts() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_AUDIT_MAX_SIZE", "1KiB");
-    let follower = sandbox.spawn(&["audit", "-f", "--json", "--outcome", "unknown_tool"]);
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_AUDIT_MAX_SIZE", "1KiB");
+    let follower = fixture.spawn(&["audit", "-f", "--json", "--outcome", "unknown_tool"]);
     let followed = || {
         let output = follower.stdout_so_far();
         let lines = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -111,26 +111,26 @@ fn a_follower_gets_each_line_once_across_rotations_and_restarts() {
     let mut call_and_compare = |count| {
         for _ in 0..count {
             let tool = format!("t{}", called.len());
-            sandbox.run(&["call", "s", &tool]).fails(1, &tool);
+            fixture.run(&["call", "s", &tool]).fails(1, &tool);
             called.push(tool);
         }
         wait_until("the follower to catch up", || followed().last() == called.last());
         assert_eq!(followed(), called);
     };
     let shut_down = |times| {
-        sandbox.run(&["shutdown"]).ok();
+        fixture.run(&["shutdown"]).ok();
         wait_until("the follower to wait", || follower.stderr_so_far().matches("Waiting").count() == times);
     };
     call_and_compare(1);
     call_and_compare(14);
     shut_down(1);
-    assert!(sandbox.session_file().is_none());
+    assert!(fixture.session_file().is_none());
     call_and_compare(14);
-    assert!(sandbox.home.join("audit.jsonl.3").exists());
+    assert!(fixture.home.join("audit.jsonl.3").exists());
     assert!(!follower.stderr_so_far().contains("missing"));
 
     shut_down(2);
-    for file in fs::read_dir(&sandbox.home).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(&fixture.home).unwrap().map(Result::unwrap) {
         if file.file_name().to_string_lossy().starts_with("audit.jsonl") {
             fs::remove_file(file.path()).unwrap();
         }

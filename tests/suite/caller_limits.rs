@@ -21,15 +21,15 @@ fn tools(description: &str) -> Value {
 
 /// All callers share the session and the catalog of `s`, whose own policy denies `fail`.
 fn team_with(callers: &str, on_tool_change: &str) -> Team {
-    let sandbox = Sandbox::new();
-    let catalog = sandbox.write("s.tools", tools("Repeats a gadget").to_string());
+    let fixture = Fixture::new();
+    let catalog = fixture.write("s.tools", tools("Repeats a gadget").to_string());
     let keys = json!({"scope": "shared", "denyTools": ["fail"], "directTools": ["*"], "onToolChange": on_tool_change});
-    sandbox.configure(json!({"s": sandbox.scripted("s", json!({"catalog": catalog}), keys)}));
+    fixture.configure(json!({"s": fixture.scripted("s", json!({"catalog": catalog}), keys)}));
     for (name, tool) in [("looking", "info"), ("repeating", "echo")] {
         let workflow = json!({"description": "Uses a gadget", "mcpName": "s", "toolCalls": [{"tool": tool}]});
-        sandbox.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
+        fixture.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
     }
-    Team::with_sandbox(sandbox, callers)
+    Team::with_sandbox(fixture, callers)
 }
 
 fn create_token(team: &Team, args: &[&str]) -> String {
@@ -97,9 +97,9 @@ fn a_limited_caller_is_shown_and_can_call_only_their_tools() {
         assert_eq!(team.post(token, json!({"action": "run", "name": "looking"}))["success"], true);
         assert_error(&team.call(token, "s", "fail", json!({})), "denied", "The config of s forbids");
     }
-    assert_eq!(team.sandbox.recorded("s", "call echo").len(), 0);
+    assert_eq!(team.fixture.recorded("s", "call echo").len(), 0);
     assert_eq!(team.call("first", "s", "echo", json!({}))["success"], true);
-    assert_eq!(team.sandbox.recorded("s", "call info").len(), 3);
+    assert_eq!(team.fixture.recorded("s", "call info").len(), 3);
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_mistaken_limit_allows_nothing_more_and_a_notice_names_no_hidden_tool() {
     assert_error(&team.call("slip", "s", "echo", json!({})), "bad_config", "probably means echo");
     assert_eq!(team.post("slip", json!({"action": "run", "name": "looking"}))["code"], "unknown_tool");
 
-    team.sandbox.write("s.tools", tools("Changed").to_string());
+    team.fixture.write("s.tools", tools("Changed").to_string());
     team.member("admin").run(&["restart", "s"]).ok();
     let list = json!({"action": "tools", "mcpName": "s"});
     for _ in 0..2 {
@@ -127,15 +127,15 @@ fn a_mistaken_limit_allows_nothing_more_and_a_notice_names_no_hidden_tool() {
         let request = json!({"action": "token", "command": "create", "name": "ci", field: value});
         assert_eq!(team.post("admin", request)["code"], "bad_request", "{field}");
     }
-    assert!(!team.sandbox.home.join("tokens.json").exists());
-    let sandbox = Sandbox::new();
+    assert!(!team.fixture.home.join("tokens.json").exists());
+    let fixture = Fixture::new();
     for (keys, cause) in [
         ("denied_tools = ['echo']", "write allow_tools, deny_tools or read_only"),
         ("raed_only = true", "raed_only"),
         ("allow_tools = ['!echo']", "is negated"),
     ] {
-        sandbox.write_state("settings.toml", entry("ci", keys));
-        sandbox.run(&["manager"]).fails(1, cause);
+        fixture.write_state("settings.toml", entry("ci", keys));
+        fixture.run(&["manager"]).fails(1, cause);
     }
 }
 
@@ -144,7 +144,7 @@ fn a_limited_token_is_listed_cannot_make_another_and_is_kept_from_older_releases
     let team = Team::with("");
     let admin = team.member("admin");
     let version = || {
-        let content = std::fs::read(team.sandbox.home.join("tokens.json")).unwrap();
+        let content = std::fs::read(team.fixture.home.join("tokens.json")).unwrap();
         serde_json::from_slice::<Value>(&content).unwrap()["version"].clone()
     };
     let wide = create_token(&team, &["ci"]);
@@ -190,9 +190,9 @@ fn a_limited_token_is_listed_cannot_make_another_and_is_kept_from_older_releases
 fn a_reload_applies_new_limits_and_warns_of_a_shadowed_entry() {
     let team = team_with(&entry("ci", ""), "notify");
     assert_eq!(team.call("ci", "s", "echo", json!({}))["success"], true);
-    let settings = std::fs::read_to_string(team.sandbox.home.join("settings.toml")).unwrap();
+    let settings = std::fs::read_to_string(team.fixture.home.join("settings.toml")).unwrap();
     let limited = entry("ci", "deny_tools = ['s:echo', 'gone:*']") + &entry("ci", "");
-    team.sandbox.write_state("settings.toml", settings.replace(&entry("ci", ""), &limited));
+    team.fixture.write_state("settings.toml", settings.replace(&entry("ci", ""), &limited));
 
     let admin = team.member("admin");
     for command in [&["doctor", "s"][..], &["reload"]] {
@@ -208,19 +208,19 @@ fn a_reload_applies_new_limits_and_warns_of_a_shadowed_entry() {
 fn a_workflow_that_was_denied_after_its_run_stopped_cannot_be_resumed() {
     let team = Team::with(&entry("ci", ""));
     let workflow = json!({"description": "Deploys", "mcpName": "s", "toolCalls": [{"tool": "reject"}, {"tool": "echo"}]});
-    team.sandbox.write(".mcp-on-demand/workflows/deploy.json", workflow.to_string());
+    team.fixture.write(".mcp-on-demand/workflows/deploy.json", workflow.to_string());
     let stopped = team.post("ci", json!({"action": "run", "name": "deploy", "runId": "stopped"}));
     assert_eq!(stopped["code"], "server_error", "{stopped}");
 
-    let settings = std::fs::read_to_string(team.sandbox.home.join("settings.toml")).unwrap();
+    let settings = std::fs::read_to_string(team.fixture.home.join("settings.toml")).unwrap();
     let resume_with_denied = |pattern: &str| {
         let narrowed = entry("ci", &format!("deny_tools = ['{pattern}']"));
-        team.sandbox.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
+        team.fixture.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
         team.member("admin").run(&["reload"]).ok();
         team.post("ci", json!({"action": "batch", "resume": "stopped", "unfinished": "skip"}))
     };
     assert_error(&resume_with_denied("workflows:deploy"), "denied", "resume the workflow deploy");
-    assert!(team.sandbox.recorded("s", "call echo").is_empty());
+    assert!(team.fixture.recorded("s", "call echo").is_empty());
     assert_eq!(resume_with_denied("workflows:other")["success"], true);
 }
 
@@ -236,28 +236,28 @@ fn a_caller_who_has_lost_a_shared_server_cannot_continue_its_open_call() {
     let deputy = create_token(&team, &["deputy", "--role", "admin", "--deny-tools", "ask"]);
     assert_eq!(questions_for(&deputy), json!([]));
 
-    let settings = std::fs::read_to_string(team.sandbox.home.join("settings.toml")).unwrap();
+    let settings = std::fs::read_to_string(team.fixture.home.join("settings.toml")).unwrap();
     let answer_with_servers = |servers: &str| {
         let narrowed = entry("ci", &format!("servers = ['{servers}']"));
-        team.sandbox.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
+        team.fixture.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
         assert_eq!(team.post("admin", json!({"action": "reload"}))["applied"], json!(["callers"]));
         let call = json!({"action": "call", "mcpName": "common", "toolName": "ask", "args": form, "answers": ["name=x"]});
         team.post("ci", call)
     };
     assert_error(&answer_with_servers("s"), "denied", "may not use common");
     assert_eq!(answer_with_servers("common")["success"], true);
-    assert_eq!(team.sandbox.recorded("common", "call ask").len(), 1);
+    assert_eq!(team.fixture.recorded("common", "call ask").len(), 1);
 }
 
 #[test]
 fn a_token_reaches_what_a_release_stored_under_its_name_unless_a_user_holds_that_name() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for (id, caller) in [("1", "first"), ("2", "second")] {
         let result = json!({"version": 1, "caller": caller, "server": "demo", "text": "kept"});
-        sandbox.write(&format!(".mcp-on-demand/results/{id}.result"), result.to_string());
+        fixture.write(&format!(".mcp-on-demand/results/{id}.result"), result.to_string());
     }
-    sandbox.write_state("caller-names.json", r#"{"version":1,"names":{"second":"user"}}"#);
-    let team = Team::with_sandbox(sandbox, &entry("owner", ""));
+    fixture.write_state("caller-names.json", r#"{"version":1,"names":{"second":"user"}}"#);
+    let team = Team::with_sandbox(fixture, &entry("owner", ""));
     assert_eq!(team.member("first").run(&["result", "1"]).ok().stdout.trim(), "kept");
     assert_eq!(team.post("second", json!({"action": "result", "id": "2"}))["text"], Value::Null);
 
@@ -269,7 +269,7 @@ fn a_token_reaches_what_a_release_stored_under_its_name_unless_a_user_holds_that
         );
         assert_eq!(team.call(token, "demo", "echo", json!({"message": "hi"}))["success"], true);
         let line = format!(r#""caller":"{caller}","door":"api","action":"call""#);
-        let audit = || std::fs::read_to_string(team.sandbox.home.join("audit.jsonl")).unwrap_or_default();
+        let audit = || std::fs::read_to_string(team.fixture.home.join("audit.jsonl")).unwrap_or_default();
         wait_until("the audit line", || {
             audit().lines().any(|it| it.contains(&line) && it.contains(r#""callerKind":"token""#))
         });

@@ -37,21 +37,21 @@ fn tools(names: &[&str]) -> Value {
     json!({"tools": tools})
 }
 
-fn sandbox_for(server: &MockHttpServer, mut keys: Value) -> Sandbox {
-    let sandbox = Sandbox::new();
+fn fixture_for(server: &MockHttpServer, mut keys: Value) -> Fixture {
+    let fixture = Fixture::new();
     keys["url"] = json!(server.url());
-    sandbox.configure(json!({"s": keys}));
-    sandbox
+    fixture.configure(json!({"s": keys}));
+    fixture
 }
 
 /// Starts a session with a server that lists whatever the returned value holds, and announces no change.
-fn with_changeable_list(result: Value) -> (Sandbox, MockHttpServer, Arc<Mutex<Value>>) {
+fn with_changeable_list(result: Value) -> (Fixture, MockHttpServer, Arc<Mutex<Value>>) {
     let result = Arc::new(Mutex::new(result));
     let listed = result.clone();
     let server = serve(move |_| (None, listed.lock().unwrap().clone()));
-    let sandbox = sandbox_for(&server, json!({}));
-    sandbox.run(&["start", "s"]).ok();
-    (sandbox, server, result)
+    let fixture = fixture_for(&server, json!({}));
+    fixture.run(&["start", "s"]).ok();
+    (fixture, server, result)
 }
 
 fn asks_for_roots() -> MockHttpServer {
@@ -68,10 +68,10 @@ fn roots_before_the_call(server: &MockHttpServer) -> Value {
 #[test]
 fn an_empty_first_list_is_not_taken_for_the_servers_tools() {
     let server = serve(|earlier| (None, tools(if earlier == 0 { &[] } else { &["late"] })));
-    let sandbox = sandbox_for(&server, json!({}));
-    assert_contains(sandbox.run(&["search", "late"]).ok().stdout, "s late");
-    assert_contains(sandbox.run(&["doctor", "s"]).stdout, "needed late_tools");
-    sandbox.run(&["call", "s", "late"]).ok();
+    let fixture = fixture_for(&server, json!({}));
+    assert_contains(fixture.run(&["search", "late"]).ok().stdout, "s late");
+    assert_contains(fixture.run(&["doctor", "s"]).stdout, "needed late_tools");
+    fixture.run(&["call", "s", "late"]).ok();
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_server_that_only_runs_to_be_listed_is_heard_when_it_announces_more_tools() 
         0 => (Some(LIST_CHANGED), tools(&["early"])),
         _ => (None, tools(&["early", "late"])),
     });
-    assert_contains(sandbox_for(&server, json!({})).run(&["tools", "s"]).ok().stdout, "late");
+    assert_contains(fixture_for(&server, json!({})).run(&["tools", "s"]).ok().stdout, "late");
 }
 
 #[test]
@@ -94,52 +94,52 @@ fn a_cold_call_waits_for_a_tool_that_the_server_had_last_time() {
             (None, tools(&["early", "late"]))
         }
     });
-    let sandbox = sandbox_for(&server, json!({}));
-    assert_contains(sandbox.run(&["tools", "s"]).ok().stdout, "late");
+    let fixture = fixture_for(&server, json!({}));
+    assert_contains(fixture.run(&["tools", "s"]).ok().stdout, "late");
     // The start, the runner and the call each list the tools once without finding it.
     *needed_listings.lock().unwrap() = 3;
-    sandbox.run(&["call", "s", "late"]).ok();
+    fixture.run(&["call", "s", "late"]).ok();
 }
 
 #[test]
 fn a_list_is_read_again_once_its_ttl_is_over_and_not_before() {
     let with_ttl = |names: &[&str], ttl: u64| json!({"tools": tools(names)["tools"], "ttlMs": ttl});
-    let (sandbox, server, list) = with_changeable_list(with_ttl(&["first"], 10));
+    let (fixture, server, list) = with_changeable_list(with_ttl(&["first"], 10));
     *list.lock().unwrap() = with_ttl(&["second"], 10);
-    wait_until("search to see the change", || sandbox.run(&["search", "second"]).stdout.contains("s second"));
+    wait_until("search to see the change", || fixture.run(&["search", "second"]).stdout.contains("s second"));
     *list.lock().unwrap() = with_ttl(&["third"], 3_600_000);
-    wait_until("tools to see the change", || sandbox.run(&["tools", "s"]).stdout.contains("third"));
+    wait_until("tools to see the change", || fixture.run(&["tools", "s"]).stdout.contains("third"));
 
     let listings = server.requests("tools/list").len();
-    sandbox.run(&["search", "third"]).ok();
-    sandbox.run(&["tools", "s"]).ok();
+    fixture.run(&["search", "third"]).ok();
+    fixture.run(&["tools", "s"]).ok();
     assert_eq!(server.requests("tools/list").len(), listings);
 }
 
 #[test]
 fn a_stopped_server_is_started_for_its_list_only_once_that_has_expired() {
     let with_ttl = |name: &str| json!({"tools": tools(&[name])["tools"], "ttlMs": 600_000});
-    let (sandbox, server, list) = with_changeable_list(with_ttl("first"));
+    let (fixture, server, list) = with_changeable_list(with_ttl("first"));
     let restart_with_list_aged = |minutes: u64| {
-        sandbox.run(&["shutdown"]).ok();
-        let file = std::fs::File::options().write(true).open(sandbox.home.join("catalogs/s.json")).unwrap();
+        fixture.run(&["shutdown"]).ok();
+        let file = std::fs::File::options().write(true).open(fixture.home.join("catalogs/s.json")).unwrap();
         file.set_modified(SystemTime::now() - Duration::from_mins(minutes)).unwrap();
     };
     *list.lock().unwrap() = with_ttl("second");
     restart_with_list_aged(7);
-    assert_contains(sandbox.run(&["tools", "s"]).ok().stdout, "first");
+    assert_contains(fixture.run(&["tools", "s"]).ok().stdout, "first");
     restart_with_list_aged(11);
-    assert_contains(sandbox.run(&["tools", "s"]).ok().stdout, "second");
+    assert_contains(fixture.run(&["tools", "s"]).ok().stdout, "second");
 
     // A list that turns out unchanged is fresh again too.
     restart_with_list_aged(11);
-    sandbox.run(&["tools", "s"]).ok();
-    sandbox.run(&["tools", "s"]).ok();
+    fixture.run(&["tools", "s"]).ok();
+    fixture.run(&["tools", "s"]).ok();
     assert_eq!(server.requests("initialize").len(), 3);
 
     *list.lock().unwrap() = with_ttl("third");
     restart_with_list_aged(11);
-    wait_until("search to see the change", || sandbox.run(&["search", "third"]).stdout.contains("s third"));
+    wait_until("search to see the change", || fixture.run(&["search", "third"]).stdout.contains("s third"));
 }
 
 #[test]
@@ -148,14 +148,14 @@ fn an_argument_or_a_tool_is_refused_only_after_the_list_was_read_again() {
         let schema = json!({"properties": {name: {"type": "integer"}}, "additionalProperties": false});
         json!({"tools": [{"name": "echo", "inputSchema": schema}]})
     };
-    let (sandbox, _server, list) = with_changeable_list(echo_taking("old"));
+    let (fixture, _server, list) = with_changeable_list(echo_taking("old"));
     *list.lock().unwrap() = echo_taking("new");
-    let reply = sandbox.run(&["call", "s", "echo", "new=1"]).ok().json();
+    let reply = fixture.run(&["call", "s", "echo", "new=1"]).ok().json();
     assert_eq!(reply["result"]["structuredContent"], json!({"new": 1}));
-    sandbox.run(&["call", "s", "echo", "old=1"]).fails(2, "was not called");
+    fixture.run(&["call", "s", "echo", "old=1"]).fails(2, "was not called");
 
     *list.lock().unwrap() = tools(&["added"]);
-    sandbox.run(&["describe", "s", "added"]).ok();
+    fixture.run(&["describe", "s", "added"]).ok();
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn a_refused_argument_costs_one_listing_even_if_each_list_differs() {
             json!({"tools": [{"name": "echo", "description": earlier.to_string(), "inputSchema": schema}]}),
         )
     });
-    sandbox_for(&server, json!({})).run(&["call", "s", "echo", "cuont=1"]).fails(2, "Did you mean count?");
+    fixture_for(&server, json!({})).run(&["call", "s", "echo", "cuont=1"]).fails(2, "Did you mean count?");
     assert_eq!(server.requests("tools/list").len(), 2);
 }
 
@@ -181,32 +181,32 @@ fn echo_with_hint(is_read_only: bool) -> Value {
 fn a_hint_whose_ttl_is_over_lets_no_call_through() {
     let mut expiring = echo_with_hint(true);
     expiring["ttlMs"] = json!(10);
-    let (sandbox, server, list) = with_changeable_list(expiring);
-    sandbox.configure(json!({"s": {"url": server.url(), "mutatingTools": "deny"}}));
-    sandbox.run(&["call", "s", "echo"]).ok();
+    let (fixture, server, list) = with_changeable_list(expiring);
+    fixture.configure(json!({"s": {"url": server.url(), "mutatingTools": "deny"}}));
+    fixture.run(&["call", "s", "echo"]).ok();
     *list.lock().unwrap() = echo_with_hint(false);
     wait_until("the call to be denied", || {
-        sandbox.run(&["call", "s", "echo"]).stderr.contains("forbids echo")
+        fixture.run(&["call", "s", "echo"]).stderr.contains("forbids echo")
     });
 }
 
 #[test]
 fn a_step_of_a_batch_is_denied_only_after_the_list_was_read_again() {
-    let (sandbox, server, list) = with_changeable_list(echo_with_hint(false));
-    sandbox.configure(json!({"s": {"url": server.url(), "mutatingTools": "deny"}}));
+    let (fixture, server, list) = with_changeable_list(echo_with_hint(false));
+    fixture.configure(json!({"s": {"url": server.url(), "mutatingTools": "deny"}}));
     let batch = json!({"action": "batch", "mcpName": "s", "toolCalls": [{"tool": "echo"}]});
-    assert_error(&sandbox.post(batch.clone()), "denied", "forbids echo");
+    assert_error(&fixture.post(batch.clone()), "denied", "forbids echo");
     *list.lock().unwrap() = echo_with_hint(true);
-    sandbox.post(batch);
+    fixture.post(batch);
     assert_eq!(server.requests("tools/call").len(), 1);
 }
 
 #[test]
 fn misspelt_calls_cause_a_bounded_number_of_listings() {
-    let (sandbox, server, _list) = with_changeable_list(tools(&["echo"]));
+    let (fixture, server, _list) = with_changeable_list(tools(&["echo"]));
     let began = Instant::now();
     for _ in 0..60 {
-        assert_error(&sandbox.call("s", "ehco", json!({})), "unknown_tool", "echo");
+        assert_error(&fixture.call("s", "ehco", json!({})), "unknown_tool", "echo");
     }
     let refreshes = server.requests("tools/list").len() - 1;
     assert!((8..=9 + began.elapsed().as_secs() as usize).contains(&refreshes), "{refreshes} listings");
@@ -215,25 +215,25 @@ fn misspelt_calls_cause_a_bounded_number_of_listings() {
 #[test]
 fn the_first_call_follows_the_answer_to_a_request_for_roots() {
     let server = asks_for_roots();
-    let sandbox = sandbox_for(&server, json!({}));
-    sandbox.run(&["call", "s", "echo"]).ok();
+    let fixture = fixture_for(&server, json!({}));
+    fixture.run(&["call", "s", "echo"]).ok();
     assert_eq!(roots_before_the_call(&server).as_array().unwrap().len(), 1);
     assert_eq!(server.requests("tools/list").len(), 2);
-    assert_contains(sandbox.run(&["doctor", "s"]).stdout, "needed roots_at_start");
+    assert_contains(fixture.run(&["doctor", "s"]).stdout, "needed roots_at_start");
 }
 
 #[test]
 fn a_server_that_asks_for_no_roots_is_listed_once() {
     let server = serve(|_| (None, tools(&["echo"])));
-    sandbox_for(&server, json!({})).run(&["call", "s", "echo"]).ok();
+    fixture_for(&server, json!({})).run(&["call", "s", "echo"]).ok();
     assert_eq!(server.requests("tools/list").len(), 1);
 }
 
 #[test]
 fn a_starting_server_gets_the_roots_of_the_host_whose_call_started_it() {
     let server = asks_for_roots();
-    let sandbox = sandbox_for(&server, json!({}));
-    let host = Host::connect(&sandbox, Some("s"), ERAS[0], json!({"roots": {}}));
+    let fixture = fixture_for(&server, json!({}));
+    let host = Host::connect(&fixture, Some("s"), ERAS[0], json!({"roots": {}}));
     let roots = json!([{"uri": "file:///first"}, {"uri": "file:///second"}]);
     let (request, reply) = host.call_answering("echo", json!({}), json!({"roots": roots}));
     assert_eq!((&request["method"], &reply["error"]), (&json!("roots/list"), &Value::Null));
@@ -243,8 +243,8 @@ fn a_starting_server_gets_the_roots_of_the_host_whose_call_started_it() {
 #[test]
 fn a_host_is_not_asked_for_roots_that_the_entry_sets() {
     let server = asks_for_roots();
-    let sandbox = sandbox_for(&server, json!({"roots": false}));
-    let host = Host::connect(&sandbox, Some("s"), ERAS[0], json!({"roots": {}}));
+    let fixture = fixture_for(&server, json!({"roots": false}));
+    let host = Host::connect(&fixture, Some("s"), ERAS[0], json!({"roots": {}}));
     host.call("echo", json!({}));
     assert_eq!(roots_before_the_call(&server), json!([]));
     assert!(host.received("roots/list").is_empty());
@@ -253,8 +253,8 @@ fn a_host_is_not_asked_for_roots_that_the_entry_sets() {
 #[test]
 fn a_process_that_all_callers_share_does_not_start_with_the_roots_of_a_host() {
     let server = asks_for_roots();
-    let sandbox = sandbox_for(&server, json!({"scope": "shared"}));
-    let host = Host::connect(&sandbox, Some("s"), ERAS[0], json!({"roots": {}}));
+    let fixture = fixture_for(&server, json!({"scope": "shared"}));
+    let host = Host::connect(&fixture, Some("s"), ERAS[0], json!({"roots": {}}));
     host.call("echo", json!({}));
     assert!(host.received("roots/list").is_empty());
     assert_eq!(roots_before_the_call(&server).as_array().unwrap().len(), 1);

@@ -23,7 +23,7 @@ fn long_run() {
 }
 
 struct Chaos {
-    sandbox: Sandbox,
+    fixture: Fixture,
     url: String,
     calls: AtomicUsize,
     kills: AtomicUsize,
@@ -40,18 +40,18 @@ type Outcomes = Vec<(String, String)>;
 
 /// Returns the daemon's footprint after the warm-up and at the end.
 fn run(calls: usize, kills: usize, time_limit: Duration) -> (Footprint, Footprint) {
-    let sandbox = Sandbox::new().counting_tokens();
+    let fixture = Fixture::new().counting_tokens();
     let restart = json!({"initial": "5ms", "max": "50ms", "attempts": 4, "resetAfter": "100ms"});
     let keys = json!({"idleTimeout": "40ms", "stopTimeout": "50ms", "callTimeout": "500ms", "maxConcurrency": 4, "restart": restart});
-    sandbox.configure(
+    fixture.configure(
         (0..SERVERS)
             .map(server_name)
-            .map(|name| (name.clone(), sandbox.scripted(&name, json!({}), keys.clone())))
+            .map(|name| (name.clone(), fixture.scripted(&name, json!({}), keys.clone())))
             .collect(),
     );
     let began = Instant::now();
     let chaos =
-        Chaos { url: sandbox.url(), sandbox, calls: 0.into(), kills: 0.into(), deadline: began + time_limit };
+        Chaos { url: fixture.url(), fixture, calls: 0.into(), kills: 0.into(), deadline: began + time_limit };
     let files_at_rest = chaos.files_at_rest();
 
     let mut outcomes = chaos.run_until(calls / 5, kills / 5, 1);
@@ -139,7 +139,7 @@ impl Chaos {
 
     fn inject_faults(&self, seed: u64, is_over: &dyn Fn() -> bool) {
         let (mut random, agent) = (fastrand::Rng::with_seed(seed), agent());
-        let sandbox_root = self.sandbox.root().display().to_string();
+        let fixture_root = self.fixture.root().display().to_string();
         let mut next_fault_at = self.calls.load(Relaxed);
         while !is_over() {
             wait_until("more calls", || self.calls.load(Relaxed) >= next_fault_at || is_over());
@@ -149,7 +149,7 @@ impl Chaos {
             let pid = victim["pid"]
                 .as_u64()
                 .map(|pid| pid as u32)
-                .filter(|&pid| os::read_proc_file(pid, "cmdline").contains(&sandbox_root));
+                .filter(|&pid| os::read_proc_file(pid, "cmdline").contains(&fixture_root));
             let act = |action| drop(self.post(&agent, &json!({"action": action, "mcpName": victim["name"]})));
             match (random.u8(..20), pid) {
                 (0..2, _) => act("stop"),
@@ -176,17 +176,17 @@ impl Chaos {
     /// A reading may catch a file that is open for a moment, so this returns the lowest of many readings.
     fn files_at_rest(&self) -> usize {
         let reading = |_| {
-            self.sandbox.run(&["logs"]).ok();
-            os::open_files(self.sandbox.daemon_pid())
+            self.fixture.run(&["logs"]).ok();
+            os::open_files(self.fixture.daemon_pid())
         };
         (0..10).map(reading).min().unwrap()
     }
 
     /// Waits for every server to stop for being idle, and for all descriptors that were opened for them to be closed.
     fn settle(&self, open_files: usize) -> Footprint {
-        let daemon = self.sandbox.daemon_pid();
+        let daemon = self.fixture.daemon_pid();
         wait_until("no orphan", || {
-            self.sandbox.processes() == [daemon] && os::descendants(daemon).is_empty()
+            self.fixture.processes() == [daemon] && os::descendants(daemon).is_empty()
         });
         wait_until("descriptors to be back at their baseline", || os::open_files(daemon) <= open_files);
         Footprint { open_files: os::open_files(daemon), resident_kib: os::resident_kib(daemon) }
@@ -195,8 +195,8 @@ impl Chaos {
     fn check_against_records(&self, outcomes: &Outcomes) {
         let mut runs = HashMap::<String, usize>::new();
         for server in (0..SERVERS).map(server_name) {
-            assert_eq!(self.sandbox.recorded(&server, "overlap"), [""; 0], "{server} had two processes");
-            for line in self.sandbox.recorded(&server, "call ") {
+            assert_eq!(self.fixture.recorded(&server, "overlap"), [""; 0], "{server} had two processes");
+            for line in self.fixture.recorded(&server, "call ") {
                 let tag = line.rsplit(' ').next().unwrap();
                 assert!(tag.starts_with(&format!("{server}-")), "{tag} ran on {server}");
                 *runs.entry(tag.to_owned()).or_default() += 1;

@@ -9,17 +9,17 @@ fn info(outcome: CommandOutput) -> Value {
 
 #[test]
 fn servers_may_be_listed_in_a_wrapper_and_a_configured_demo_replaces_the_built_in_one() {
-    let sandbox = Sandbox::new();
-    let demo = sandbox.scripted("demo", json!({}), json!({}));
-    sandbox.configure(json!({"theme": "dark", "mcpServers": {"_note": "hello", "demo": demo}}));
-    sandbox.write_state("installation.json", "ignored");
-    sandbox.run(&["call", "demo", "info"]).ok();
-    sandbox.run(&["start", "zzz"]).fails(1, "Known: demo.");
+    let fixture = Fixture::new();
+    let demo = fixture.scripted("demo", json!({}), json!({}));
+    fixture.configure(json!({"theme": "dark", "mcpServers": {"_note": "hello", "demo": demo}}));
+    fixture.write_state("installation.json", "ignored");
+    fixture.run(&["call", "demo", "info"]).ok();
+    fixture.run(&["start", "zzz"]).fails(1, "Known: demo.");
 }
 
 #[test]
 fn a_bad_entry_is_named_and_fails_only_its_own_server() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let cases = [
         (json!("npx"), "expected an object"),
         (json!({"args": []}), "command: it is missing"),
@@ -31,33 +31,33 @@ fn a_bad_entry_is_named_and_fails_only_its_own_server() {
         (json!({"command": "x", "disabled": true}), "disabled"),
     ];
     for (entry, part) in cases {
-        sandbox.configure(json!({"bad": entry, "s": sandbox.scripted("s", json!({}), json!({}))}));
-        let stderr = sandbox.run(&["start", "bad"]).fails(1, part).stderr;
+        fixture.configure(json!({"bad": entry, "s": fixture.scripted("s", json!({}), json!({}))}));
+        let stderr = fixture.run(&["start", "bad"]).fails(1, part).stderr;
         assert_contains(&stderr, "mcp-configs.json");
         assert!(!stderr.contains("hunter2"), "{stderr}");
-        sandbox.run(&["call", "s", "echo"]).ok();
+        fixture.run(&["call", "s", "echo"]).ok();
     }
-    assert_eq!(sandbox.recorded("s", "start").len(), 1);
+    assert_eq!(fixture.recorded("s", "start").len(), 1);
 }
 
 #[test]
 fn a_syntax_error_is_located_and_refuses_calls_but_stops_no_process() {
-    let sandbox = Sandbox::plain();
-    let pid = sandbox.pid_of("s");
-    sandbox.write_state("mcp-configs.json", "{\n  \"s\": {\"command\" 1}\n}");
+    let fixture = Fixture::plain();
+    let pid = fixture.pid_of("s");
+    fixture.write_state("mcp-configs.json", "{\n  \"s\": {\"command\" 1}\n}");
     for server in ["s", "new"] {
-        assert_error(&sandbox.call(server, "echo", json!({})), "bad_config", "line 2 column 19");
+        assert_error(&fixture.call(server, "echo", json!({})), "bad_config", "line 2 column 19");
     }
-    assert_eq!(sandbox.session_status("s")["pid"], pid);
-    assert_contains(sandbox.run(&["status"]).ok().stderr, "line 2 column 19");
+    assert_eq!(fixture.session_status("s")["pid"], pid);
+    assert_contains(fixture.run(&["status"]).ok().stderr, "line 2 column 19");
 
-    sandbox.configure(json!({"new": sandbox.scripted("new", json!({}), json!({}))}));
-    sandbox.run(&["call", "new", "echo"]).ok();
+    fixture.configure(json!({"new": fixture.scripted("new", json!({}), json!({}))}));
+    fixture.run(&["call", "new", "echo"]).ok();
 }
 
 #[test]
 fn a_server_inherits_the_usual_variables_and_no_others() {
-    let sandbox = Sandbox::with_server(json!({}), json!({"env": {"OWN": "1", "LANG": "own"}}));
+    let fixture = Fixture::with_server(json!({}), json!({"env": {"OWN": "1", "LANG": "own"}}));
     let usual = [
         "HTTPS_PROXY",
         "no_proxy",
@@ -66,7 +66,7 @@ fn a_server_inherits_the_usual_variables_and_no_others() {
         "SSH_AUTH_SOCK",
         "XDG_CACHE_HOME",
     ];
-    let call = sandbox.run_with(&["call", "s", "info"], |command| {
+    let call = fixture.run_with(&["call", "s", "info"], |command| {
         command.envs(usual.map(|name| (name, "kept"))).env("LANG", "theirs").env("GITHUB_TOKEN", "secret")
     });
     let env = &info(call)["env"];
@@ -76,37 +76,37 @@ fn a_server_inherits_the_usual_variables_and_no_others() {
 
 #[test]
 fn a_restart_takes_the_owners_current_environment() {
-    let sandbox = Sandbox::with_server(json!({}), json!({"inheritEnv": ["API_*"]}));
-    assert_eq!(info(sandbox.run(&["call", "s", "info"]))["env"].get("API_TOKEN"), None);
-    sandbox.run_with(&["restart", "s"], |command| command.env("API_TOKEN", "new").env("OTHER", "x")).ok();
-    let env = &sandbox.call("s", "info", json!({}))["result"]["structuredContent"]["env"];
+    let fixture = Fixture::with_server(json!({}), json!({"inheritEnv": ["API_*"]}));
+    assert_eq!(info(fixture.run(&["call", "s", "info"]))["env"].get("API_TOKEN"), None);
+    fixture.run_with(&["restart", "s"], |command| command.env("API_TOKEN", "new").env("OTHER", "x")).ok();
+    let env = &fixture.call("s", "info", json!({}))["result"]["structuredContent"]["env"];
     assert_eq!((&env["API_TOKEN"], env.get("OTHER")), (&json!("new"), None));
 }
 
 #[test]
 fn a_command_is_looked_up_on_the_callers_path_which_an_error_shows() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"s": {"command": "scripted-server"}}));
-    let bare = sandbox.run_with(&["start", "s"], |command| command.env("PATH", "/nowhere"));
+    let fixture = Fixture::new();
+    fixture.configure(json!({"s": {"command": "scripted-server"}}));
+    let bare = fixture.run_with(&["start", "s"], |command| command.env("PATH", "/nowhere"));
     bare.fails(3, "scripted-server was not found on PATH (/nowhere)");
     let folder = std::path::Path::new(SCRIPTED_SERVER).parent().unwrap();
-    sandbox.run_with(&["restart", "s"], |command| command.env("PATH", folder)).ok();
+    fixture.run_with(&["restart", "s"], |command| command.env("PATH", folder)).ok();
 }
 
 #[test]
 fn a_server_runs_where_it_was_first_called_unless_it_has_a_cwd() {
-    let sandbox = Sandbox::new();
-    let project = sandbox.write("project/file", "").parent().unwrap().to_owned();
-    let entry = |keys| sandbox.scripted("s", json!({}), keys);
-    sandbox.configure(json!({"s": entry(json!({})), "fixed": entry(json!({"cwd": project})), "lost": entry(json!({"cwd": "/no/such"}))}));
-    assert_eq!(info(sandbox.run(&["call", "fixed", "info"]))["cwd"], json!(project));
-    sandbox.run(&["start", "lost"]).fails(3, "its directory /no/such does not exist");
+    let fixture = Fixture::new();
+    let project = fixture.write("project/file", "").parent().unwrap().to_owned();
+    let entry = |keys| fixture.scripted("s", json!({}), keys);
+    fixture.configure(json!({"s": entry(json!({})), "fixed": entry(json!({"cwd": project})), "lost": entry(json!({"cwd": "/no/such"}))}));
+    assert_eq!(info(fixture.run(&["call", "fixed", "info"]))["cwd"], json!(project));
+    fixture.run(&["start", "lost"]).fails(3, "its directory /no/such does not exist");
 
-    let first = info(sandbox.run_with(&["call", "s", "info"], |command| command.current_dir(&project)));
+    let first = info(fixture.run_with(&["call", "s", "info"], |command| command.current_dir(&project)));
     assert_eq!(first["cwd"], json!(project));
-    sandbox.run(&["call", "s", "crash"]).fails(5, "status 7");
+    fixture.run(&["call", "s", "crash"]).fails(5, "status 7");
     assert_eq!(
-        info(sandbox.run(&["call", "s", "info"]))["cwd"],
+        info(fixture.run(&["call", "s", "info"]))["cwd"],
         json!(project),
         "a crash keeps the directory"
     );
@@ -114,18 +114,18 @@ fn a_server_runs_where_it_was_first_called_unless_it_has_a_cwd() {
 
 #[test]
 fn secrets_reach_no_command_line_listing_or_log_of_ours() {
-    let sandbox = Sandbox::new();
-    let mut entry = sandbox.scripted("s", json!({}), json!({"env": {"KEY": "hunter2"}}));
+    let fixture = Fixture::new();
+    let mut entry = fixture.scripted("s", json!({}), json!({"env": {"KEY": "hunter2"}}));
     entry["args"].as_array_mut().unwrap().push(json!("--key=hunter2"));
-    sandbox.configure(json!({"s": entry}));
-    let sandbox = sandbox.set("MCP_ON_DEMAND_LOG_LEVEL", "debug");
-    sandbox.call("s", "echo", json!({"password": "hunter2"}));
-    let shim = os::parent(sandbox.pid_of("s"));
+    fixture.configure(json!({"s": entry}));
+    let fixture = fixture.set("MCP_ON_DEMAND_LOG_LEVEL", "debug");
+    fixture.call("s", "echo", json!({"password": "hunter2"}));
+    let shim = os::parent(fixture.pid_of("s"));
     let seen = [
         os::read_proc_file(shim, "cmdline"),
-        sandbox.run(&["list"]).ok().stdout,
-        sandbox.run(&["logs"]).ok().stdout,
-        sandbox.get("/metrics", &[]).1,
+        fixture.run(&["list"]).ok().stdout,
+        fixture.run(&["logs"]).ok().stdout,
+        fixture.get("/metrics", &[]).1,
     ];
     assert_contains(&seen[2], "debug call");
     assert!(!seen.concat().contains("hunter2"), "{seen:?}");
@@ -133,41 +133,41 @@ fn secrets_reach_no_command_line_listing_or_log_of_ours() {
 
 #[test]
 fn settings_come_from_the_file_then_variables_and_a_servers_entry_wins() {
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_CALL_TIMEOUT", "70ms");
-    let entry = |keys| sandbox.scripted("s", json!({}), keys);
-    sandbox.configure(json!({"s": entry(json!({})), "own": entry(json!({"timeout": 90}))}));
-    sandbox
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_CALL_TIMEOUT", "70ms");
+    let entry = |keys| fixture.scripted("s", json!({}), keys);
+    fixture.configure(json!({"s": entry(json!({})), "own": entry(json!({"timeout": 90}))}));
+    fixture
         .write_state("settings.toml", "callTimeout = '50ms'\nmax_batch_calls = 1\n[restart]\nattempts = 1");
-    sandbox.run(&["call", "s", "wait"]).fails(4, "silent for 70ms");
-    sandbox.run(&["call", "own", "wait"]).fails(4, "silent for 90ms");
-    sandbox.run(&["batch", "s", r#"[{"tool":"echo"},{"tool":"echo"}]"#]).fails(1, "max_batch_calls");
-    sandbox.run(&["call", "s", "crash"]).fails(5, "status 7");
-    sandbox.wait_for_state("s", "failed");
+    fixture.run(&["call", "s", "wait"]).fails(4, "silent for 70ms");
+    fixture.run(&["call", "own", "wait"]).fails(4, "silent for 90ms");
+    fixture.run(&["batch", "s", r#"[{"tool":"echo"},{"tool":"echo"}]"#]).fails(1, "max_batch_calls");
+    fixture.run(&["call", "s", "crash"]).fails(5, "status 7");
+    fixture.wait_for_state("s", "failed");
 }
 
 #[test]
 fn a_flag_overrides_a_variable() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_PORT", taken.local_addr().unwrap().port());
-    let manager = sandbox.spawn(&["manager", "--port", "0"]);
-    wait_until("the daemon", || sandbox.run(&["status"]).status == Some(0));
-    assert_eq!(sandbox.daemon_pid(), manager.pid());
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_PORT", taken.local_addr().unwrap().port());
+    let manager = fixture.spawn(&["manager", "--port", "0"]);
+    wait_until("the daemon", || fixture.run(&["status"]).status == Some(0));
+    assert_eq!(fixture.daemon_pid(), manager.pid());
 }
 
 #[test]
 fn bad_settings_stop_a_start_but_not_a_running_daemon() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     for (settings, part) in [
         ("idle_timout = '1m'", "Did you mean idle_timeout"),
         ("port = ", "settings.toml:1:8"),
         ("max_request_size = 'lots'", "max_request_size"),
         ("host = '0.0.0.0'", "not a loopback address"),
     ] {
-        sandbox.write_state("settings.toml", settings);
-        assert_contains(sandbox.run(&["list"]).fails(1, part).stderr, "settings.toml");
+        fixture.write_state("settings.toml", settings);
+        assert_contains(fixture.run(&["list"]).fails(1, part).stderr, "settings.toml");
     }
-    sandbox.write_state("settings.toml", "");
-    sandbox.run(&["start"]).ok();
-    sandbox.write_state("settings.toml", "port = ");
-    assert_contains(sandbox.run(&["call", "s", "echo"]).ok().stderr, "Notice: Bad setting");
+    fixture.write_state("settings.toml", "");
+    fixture.run(&["start"]).ok();
+    fixture.write_state("settings.toml", "port = ");
+    assert_contains(fixture.run(&["call", "s", "echo"]).ok().stderr, "Notice: Bad setting");
 }

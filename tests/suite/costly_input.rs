@@ -15,8 +15,8 @@ fn rpc(method: &str, params: Value) -> Value {
 }
 
 /// Sends the head of a request of `declared` bytes and the first `sent` bytes of its body.
-fn begin_request(sandbox: &Sandbox, token: &str, declared: usize, sent: usize) -> TcpStream {
-    let mut stream = sandbox.send_bytes(&format!(
+fn begin_request(fixture: &Fixture, token: &str, declared: usize, sent: usize) -> TcpStream {
+    let mut stream = fixture.send_bytes(&format!(
         "POST / HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\ncontent-length: {declared}\r\n\r\n"
     ));
     stream.write_all(&vec![b' '; sent]).unwrap();
@@ -33,14 +33,14 @@ const SMALL_BUDGET: &str = "max_request_size = '256KiB'\nmax_request_memory = '5
 #[test]
 fn a_declared_length_takes_nothing_from_the_budget() {
     let team = Team::with(SMALL_BUDGET);
-    let _declared: Vec<_> = (0..20).map(|_| begin_request(&team.sandbox, "first", 250_000, 1)).collect();
+    let _declared: Vec<_> = (0..20).map(|_| begin_request(&team.fixture, "first", 250_000, 1)).collect();
     assert_eq!(padded_list(&team, "first", 250_000).1["success"], true);
 }
 
 #[test]
 fn a_callers_large_requests_keep_out_only_their_own_further_large_ones() {
     let team = Team::with(SMALL_BUDGET);
-    let args = json!({"tag": "held", "until": team.sandbox.path("held"), "padding": "x".repeat(250_000)});
+    let args = json!({"tag": "held", "until": team.fixture.path("held"), "padding": "x".repeat(250_000)});
     let call = json!({"action": "call", "mcpName": "s", "toolName": "wait", "args": args, "detach": true});
     assert_eq!(team.post("first", call)["success"], true);
 
@@ -50,7 +50,7 @@ fn a_callers_large_requests_keep_out_only_their_own_further_large_ones() {
     assert_eq!(padded_list(&team, "first", 1000).0, 200);
     assert_eq!(padded_list(&team, "second", 250_000).0, 200);
 
-    team.sandbox.release("held");
+    team.fixture.release("held");
     wait_until("the job to give its share back", || padded_list(&team, "first", 70_000).0 == 200);
 }
 
@@ -58,11 +58,11 @@ fn a_callers_large_requests_keep_out_only_their_own_further_large_ones() {
 fn a_caller_at_their_limit_of_connections_keeps_out_nobody_else() {
     let team = Team::with("max_connections_per_caller = 2");
     let hold = |tag: &str| {
-        let args = json!({"tag": tag, "until": team.sandbox.path(tag)});
+        let args = json!({"tag": tag, "until": team.fixture.path(tag)});
         let body = json!({"action": "call", "mcpName": "s", "toolName": "wait", "args": args}).to_string();
-        let mut stream = begin_request(&team.sandbox, "first", body.len(), 0);
+        let mut stream = begin_request(&team.fixture, "first", body.len(), 0);
         stream.write_all(body.as_bytes()).unwrap();
-        team.sandbox.wait_for_record("s", &format!("call wait {tag}"));
+        team.fixture.wait_for_record("s", &format!("call wait {tag}"));
         stream
     };
     let held = [hold("one"), hold("two")];
@@ -74,13 +74,13 @@ fn a_caller_at_their_limit_of_connections_keeps_out_nobody_else() {
 
 #[test]
 fn idle_connections_make_way_when_the_listener_is_full() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_STALL_TIMEOUT", "5m");
-    RunningCommand::start(sandbox.program("sh").args(["-c", r#"ulimit -n 64; "$0" start"#, BINARY]))
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_STALL_TIMEOUT", "5m");
+    RunningCommand::start(fixture.program("sh").args(["-c", r#"ulimit -n 64; "$0" start"#, BINARY]))
         .finish()
         .ok();
     // Each of these has been answered, and the daemon waits for the rest of its body until `stall_timeout`.
     let answered = |_| {
-        let mut stream = sandbox
+        let mut stream = fixture
             .send_bytes("GET /health HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n");
         let mut status = [0; 12];
         stream.read_exact(&mut status).unwrap();
@@ -88,13 +88,13 @@ fn idle_connections_make_way_when_the_listener_is_full() {
         stream
     };
     let _open: Vec<_> = (0..40).map(answered).collect();
-    assert_eq!(sandbox.post(json!({"action": "list"}))["success"], true);
+    assert_eq!(fixture.post(json!({"action": "list"}))["success"], true);
 }
 
 #[test]
 fn a_caller_who_opens_many_mcp_sessions_evicts_only_their_own() {
     let team = Team::with("");
-    let (agent, url) = (agent(), team.sandbox.url() + "/mcp");
+    let (agent, url) = (agent(), team.fixture.url() + "/mcp");
     let initialize = |token: &str| {
         let request = agent.post(&url).header("authorization", format!("Bearer {token}"));
         let mut response = request.send(rpc("initialize", json!({})).to_string()).unwrap();
@@ -115,9 +115,9 @@ fn a_caller_who_opens_many_mcp_sessions_evicts_only_their_own() {
 
 #[test]
 fn the_parts_of_a_request_that_are_parsed_have_limits_and_arguments_have_none() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let send = |request: Value| -> Value {
-        let url = sandbox.url() + "/mcp/s";
+        let url = fixture.url() + "/mcp/s";
         let headers = [("accept", "application/json")];
         serde_json::from_str(&post_to(&agent(), &url, &headers, request.to_string().as_bytes()).1).unwrap()
     };
@@ -135,12 +135,12 @@ fn the_parts_of_a_request_that_are_parsed_have_limits_and_arguments_have_none() 
         assert_eq!((&reply["id"], &reply["error"]["code"]), (&json!(7), &json!(-32600)), "{reply}");
         assert_contains(reply["error"]["message"].as_str().unwrap(), part);
     }
-    let (status, refusal) = sandbox.post_raw(&[], json!(fields).to_string());
+    let (status, refusal) = fixture.post_raw(&[], json!(fields).to_string());
     assert_eq!(status, 400);
     assert_error(&serde_json::from_str(&refusal).unwrap(), "too_large", "more than 10000 fields");
-    let long_name = sandbox.post(json!({"action": "tools", "mcpName": "é".repeat(200_000)}));
+    let long_name = fixture.post(json!({"action": "tools", "mcpName": "é".repeat(200_000)}));
     assert_error(&long_name, "too_large", "mcpName");
-    assert_eq!(sandbox.recorded("s", "call"), [""; 0]);
+    assert_eq!(fixture.recorded("s", "call"), [""; 0]);
 
     let reply = send(rpc("tools/call", json!({"name": "echo", "arguments": fields})));
     assert_eq!(reply["result"]["structuredContent"], json!(fields));
@@ -148,16 +148,16 @@ fn the_parts_of_a_request_that_are_parsed_have_limits_and_arguments_have_none() 
 
 #[test]
 fn an_oversized_question_is_declined_and_an_oversized_notification_is_dropped_with_a_note() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let params = json!({"message": "Fill in.", "requestedSchema": {"type": "object", "enum": zeros(30_000)}});
-    let reply = sandbox.call("s", "ask", json!({"method": "elicitation/create", "params": params}));
+    let reply = fixture.call("s", "ask", json!({"method": "elicitation/create", "params": params}));
     assert_eq!(reply["result"]["structuredContent"]["result"]["action"], "decline", "{reply}");
 
     let log = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": zeros(30_000)}});
     let output = format!("{log}\n{}\n", r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[]}}"#);
-    assert_eq!(sandbox.call("s", "raw", json!({"output": output}))["success"], true);
+    assert_eq!(fixture.call("s", "raw", json!({"output": output}))["success"], true);
     wait_until("both notes in the log", || {
-        let log = sandbox.run(&["logs", "s"]).ok().stdout;
+        let log = fixture.run(&["logs", "s"]).ok().stdout;
         log.contains("refused a request over the limit")
             && log.contains("dropped a notification over the limit")
     });
@@ -165,32 +165,32 @@ fn an_oversized_question_is_declined_and_an_oversized_notification_is_dropped_wi
 
 #[test]
 fn a_config_that_is_a_fifo_or_has_too_many_values_refuses_calls_until_it_is_fixed() {
-    let sandbox = Sandbox::plain();
-    let pid = sandbox.pid_of("s");
-    let config = sandbox.home.join("mcp-configs.json");
+    let fixture = Fixture::plain();
+    let pid = fixture.pid_of("s");
+    let config = fixture.home.join("mcp-configs.json");
     let good = std::fs::read(&config).unwrap();
 
-    sandbox.configure(json!({"history": zeros(600_000)}));
-    assert_error(&sandbox.call("s", "echo", json!({})), "bad_config", "more than 500000 values");
+    fixture.configure(json!({"history": zeros(600_000)}));
+    assert_error(&fixture.call("s", "echo", json!({})), "bad_config", "more than 500000 values");
     std::fs::remove_file(&config).unwrap();
     rustix::fs::mkfifoat(rustix::fs::CWD, &config, rustix::fs::Mode::RWXU).unwrap();
-    assert_error(&sandbox.call("s", "echo", json!({})), "bad_config", "not a regular file");
+    assert_error(&fixture.call("s", "echo", json!({})), "bad_config", "not a regular file");
 
-    sandbox.write_state("mcp-configs.json", good);
-    assert_eq!(sandbox.pid_of("s"), pid);
+    fixture.write_state("mcp-configs.json", good);
+    assert_eq!(fixture.pid_of("s"), pid);
 }
 
 #[test]
 fn an_edit_behind_a_symbolic_link_holds_for_the_next_call() {
-    let sandbox = Sandbox::plain();
-    let (link, target) = (sandbox.home.join("mcp-configs.json"), sandbox.path("dotfiles.json"));
+    let fixture = Fixture::plain();
+    let (link, target) = (fixture.home.join("mcp-configs.json"), fixture.path("dotfiles.json"));
     std::fs::rename(&link, &target).unwrap();
     std::os::unix::fs::symlink(&target, &link).unwrap();
-    assert_eq!(sandbox.call("s", "echo", json!({}))["success"], true);
+    assert_eq!(fixture.call("s", "echo", json!({}))["success"], true);
 
-    let entry = sandbox.scripted("s", json!({}), json!({"denyTools": ["echo"]}));
-    sandbox.write("dotfiles.json", json!({"s": entry}).to_string());
-    assert_eq!(sandbox.call("s", "echo", json!({}))["code"], "denied");
+    let entry = fixture.scripted("s", json!({}), json!({"denyTools": ["echo"]}));
+    fixture.write("dotfiles.json", json!({"s": entry}).to_string());
+    assert_eq!(fixture.call("s", "echo", json!({}))["code"], "denied");
 }
 
 #[test]
@@ -211,20 +211,20 @@ fn a_host_cannot_subscribe_to_more_than_its_share_of_bytes() {
 
 #[test]
 fn a_stall_of_the_serving_thread_shows_in_the_lag_metric() {
-    let sandbox = Sandbox::plain();
-    let held = sandbox.hold_call("s", "held");
+    let fixture = Fixture::plain();
+    let held = fixture.hold_call("s", "held");
     let late_heartbeats = || {
-        let at_most = |bound| sandbox.metric("event_loop_lag_seconds_bucket", &[("le", bound)]).unwrap();
+        let at_most = |bound| fixture.metric("event_loop_lag_seconds_bucket", &[("le", bound)]).unwrap();
         let prompt = at_most("0.25");
         at_most("+Inf") - prompt
     };
     let before = late_heartbeats();
-    os::signal(sandbox.daemon_pid(), os::Signal::STOP);
+    os::signal(fixture.daemon_pid(), os::Signal::STOP);
     // The command gives up on the stopped daemon only after its timeout, which makes the stall.
-    let status = sandbox.run_with(&["list"], |command| command.env("MCP_ON_DEMAND_CLIENT_TIMEOUT", "2s"));
-    os::signal(sandbox.daemon_pid(), os::Signal::CONT);
+    let status = fixture.run_with(&["list"], |command| command.env("MCP_ON_DEMAND_CLIENT_TIMEOUT", "2s"));
+    os::signal(fixture.daemon_pid(), os::Signal::CONT);
     assert_contains(status.stdout + &status.stderr, "shutdown --force");
     wait_until("the stall to be counted", || late_heartbeats() > before);
-    sandbox.release("held");
+    fixture.release("held");
     held.finish().ok();
 }

@@ -10,97 +10,97 @@ use crate::support::*;
 
 #[test]
 fn a_panic_in_a_session_actor_fails_only_its_calls_in_flight() {
-    let sandbox = Sandbox::new();
-    let trigger = sandbox.path("panic");
-    let sandbox = sandbox.set("TEST_PANIC_FILE", trigger.display());
-    sandbox.configure(
-        ["s", "other"].map(|name| (name, sandbox.scripted(name, json!({}), json!({})))).into_iter().collect(),
+    let fixture = Fixture::new();
+    let trigger = fixture.path("panic");
+    let fixture = fixture.set("TEST_PANIC_FILE", trigger.display());
+    fixture.configure(
+        ["s", "other"].map(|name| (name, fixture.scripted(name, json!({}), json!({})))).into_iter().collect(),
     );
-    let (doomed, spared) = (sandbox.hold_call("s", "doomed"), sandbox.hold_call("other", "spared"));
-    let (daemon, server) = (sandbox.daemon_pid(), sandbox.pid_of("s"));
+    let (doomed, spared) = (fixture.hold_call("s", "doomed"), fixture.hold_call("other", "spared"));
+    let (daemon, server) = (fixture.daemon_pid(), fixture.pid_of("s"));
 
-    sandbox.write("panic", "");
-    let unsent = sandbox.run(&["call", "s", "echo"]).ok().json();
+    fixture.write("panic", "");
+    let unsent = fixture.run(&["call", "s", "echo"]).ok().json();
     assert_contains(unsent["notice"].as_str().unwrap(), "internal error");
     doomed.finish().fails(5, "internal error");
     assert!(!os::is_alive(server));
-    sandbox.release("spared");
+    fixture.release("spared");
     spared.finish().ok();
-    assert_eq!(sandbox.daemon_pid(), daemon);
-    assert_contains(sandbox.run(&["logs"]).ok().stdout, "a test asked for this panic");
+    assert_eq!(fixture.daemon_pid(), daemon);
+    assert_contains(fixture.run(&["logs"]).ok().stdout, "a test asked for this panic");
 }
 
 #[test]
 fn health_fails_once_the_supervisor_has_died_and_a_shutdown_still_stops_the_servers() {
-    let sandbox = Sandbox::plain();
-    let trigger = sandbox.path("panic");
-    let sandbox = sandbox.set("TEST_PANIC_FILE", trigger.display());
-    let pid = sandbox.pid_of("s");
-    assert_eq!(sandbox.get("/health", &[]).0, 200);
+    let fixture = Fixture::plain();
+    let trigger = fixture.path("panic");
+    let fixture = fixture.set("TEST_PANIC_FILE", trigger.display());
+    let pid = fixture.pid_of("s");
+    assert_eq!(fixture.get("/health", &[]).0, 200);
 
-    sandbox.write("panic", "");
-    sandbox.post(json!({"action": "stop", "mcpName": "s"}));
-    assert_eq!(sandbox.get("/health", &[]).0, 503);
-    assert_error(&sandbox.call("demo", "echo", json!({"message": "hi"})), "unavailable", "internal error");
-    assert_eq!(sandbox.session_status("s")["pid"], pid);
+    fixture.write("panic", "");
+    fixture.post(json!({"action": "stop", "mcpName": "s"}));
+    assert_eq!(fixture.get("/health", &[]).0, 503);
+    assert_error(&fixture.call("demo", "echo", json!({"message": "hi"})), "unavailable", "internal error");
+    assert_eq!(fixture.session_status("s")["pid"], pid);
 
-    sandbox.run(&["shutdown"]).ok();
+    fixture.run(&["shutdown"]).ok();
     os::wait_for_exit(&[pid]);
-    sandbox.run(&["call", "demo", "echo", "message=hi"]).ok();
+    fixture.run(&["call", "demo", "echo", "message=hi"]).ok();
 }
 
 #[test]
 fn logs_that_cannot_be_written_fail_no_call() {
-    let sandbox = Sandbox::plain();
-    fs::create_dir(sandbox.home.join("logs")).unwrap();
+    let fixture = Fixture::plain();
+    fs::create_dir(fixture.home.join("logs")).unwrap();
     for log in ["daemon.log", "server-s.log"] {
-        std::os::unix::fs::symlink("/dev/full", sandbox.home.join("logs").join(log)).unwrap();
+        std::os::unix::fs::symlink("/dev/full", fixture.home.join("logs").join(log)).unwrap();
     }
-    sandbox.run(&["call", "s", "stderr", r#"{"line":"lost\n","times":50000}"#]).ok();
-    fs::remove_file(sandbox.home.join("logs/daemon.log")).unwrap();
+    fixture.run(&["call", "s", "stderr", r#"{"line":"lost\n","times":50000}"#]).ok();
+    fs::remove_file(fixture.home.join("logs/daemon.log")).unwrap();
     wait_until("the loss to be reported", || {
-        sandbox.run(&["logs"]).ok().stdout.contains("log lines were dropped")
+        fixture.run(&["logs"]).ok().stdout.contains("log lines were dropped")
     });
 }
 
 #[test]
 fn a_daemon_whose_folder_is_deleted_finishes_its_calls_and_exits() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_DRAIN_TIMEOUT", "1m");
-    let held = sandbox.hold_call("s", "held");
-    let old = [sandbox.daemon_pid(), sandbox.pid_of("s")];
-    wait_until("the folder to go", || fs::remove_dir_all(&sandbox.home).is_ok());
-    sandbox.run(&["call", "demo", "echo", r#"{"message":"hi"}"#]).ok();
-    let successor = sandbox.daemon_pid();
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_DRAIN_TIMEOUT", "1m");
+    let held = fixture.hold_call("s", "held");
+    let old = [fixture.daemon_pid(), fixture.pid_of("s")];
+    wait_until("the folder to go", || fs::remove_dir_all(&fixture.home).is_ok());
+    fixture.run(&["call", "demo", "echo", r#"{"message":"hi"}"#]).ok();
+    let successor = fixture.daemon_pid();
 
-    sandbox.release("held");
+    fixture.release("held");
     held.finish().ok();
     os::wait_for_exit(&old);
-    assert_contains(sandbox.run(&["status"]).ok().stdout, &format!("PID: {successor}\n"));
-    assert_eq!(sandbox.daemon_pid(), successor, "the old daemon leaves the new one's files alone");
+    assert_contains(fixture.run(&["status"]).ok().stdout, &format!("PID: {successor}\n"));
+    assert_eq!(fixture.daemon_pid(), successor, "the old daemon leaves the new one's files alone");
 }
 
 #[test]
 fn an_unusable_state_folder_is_named() {
-    let mut sandbox = Sandbox::new();
-    sandbox.home = sandbox.write("file", "").join("home");
-    sandbox.run(&["list"]).fails(3, &format!("Cannot use the state folder {}", sandbox.home.display()));
+    let mut fixture = Fixture::new();
+    fixture.home = fixture.write("file", "").join("home");
+    fixture.run(&["list"]).fails(3, &format!("Cannot use the state folder {}", fixture.home.display()));
 }
 
 #[test]
 fn a_very_long_home_path_works() {
-    let mut sandbox = Sandbox::new();
-    sandbox.home = sandbox.path(&vec!["long".repeat(50); 8].join("/"));
-    sandbox.run(&["call", "demo", "echo", r#"{"message":"hi"}"#]).ok();
-    sandbox.run(&["status"]).ok();
+    let mut fixture = Fixture::new();
+    fixture.home = fixture.path(&vec!["long".repeat(50); 8].join("/"));
+    fixture.run(&["call", "demo", "echo", r#"{"message":"hi"}"#]).ok();
+    fixture.run(&["status"]).ok();
 }
 
 #[test]
 fn running_out_of_descriptors_refuses_new_work_until_some_are_free() {
-    let sandbox = Sandbox::plain().counting_tokens();
-    let pid = sandbox.pid_of("s");
-    let daemon = sandbox.daemon_pid();
+    let fixture = Fixture::plain().counting_tokens();
+    let pid = fixture.pid_of("s");
+    let daemon = fixture.daemon_pid();
     wait_until("the tokenizer to exit", || {
-        sandbox.metric("catalog_tokens", &[]).is_some() && os::descendants(daemon).len() == 2
+        fixture.metric("catalog_tokens", &[]).is_some() && os::descendants(daemon).len() == 2
     });
     let limit = |current| {
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
@@ -110,31 +110,31 @@ fn running_out_of_descriptors_refuses_new_work_until_some_are_free() {
     };
     let before = limit(Some(0));
     // This call uses the connection that is open already.
-    assert_eq!(sandbox.pid_of("s"), pid);
-    assert_error(&sandbox.call("demo", "echo", json!({})), "start_failed", "Too many open files");
-    let waiting = sandbox.spawn(&["call", "s", "echo"]);
+    assert_eq!(fixture.pid_of("s"), pid);
+    assert_error(&fixture.call("demo", "echo", json!({})), "start_failed", "Too many open files");
+    let waiting = fixture.spawn(&["call", "s", "echo"]);
     limit(before);
     waiting.finish().ok();
-    sandbox.run(&["start", "demo"]).ok();
+    fixture.run(&["start", "demo"]).ok();
 }
 
 #[test]
 fn many_silent_connections_lock_out_neither_the_cli_nor_a_start() {
-    let sandbox = Sandbox::plain();
-    RunningCommand::start(sandbox.program("sh").args(["-c", r#"ulimit -n 64; "$0" start"#, BINARY]))
+    let fixture = Fixture::plain();
+    RunningCommand::start(fixture.program("sh").args(["-c", r#"ulimit -n 64; "$0" start"#, BINARY]))
         .finish()
         .ok();
-    let connections: Vec<_> = (0..100).map(|_| sandbox.send_bytes("POST / HT")).collect();
-    sandbox.run(&["call", "s", "echo"]).ok();
+    let connections: Vec<_> = (0..100).map(|_| fixture.send_bytes("POST / HT")).collect();
+    fixture.run(&["call", "s", "echo"]).ok();
     drop(connections);
-    assert_eq!(sandbox.get("/health", &[]).0, 200);
+    assert_eq!(fixture.get("/health", &[]).0, 200);
 }
 
 #[test]
 fn stalled_clients_are_dropped_and_hold_up_no_one() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_STALL_TIMEOUT", "1s");
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_STALL_TIMEOUT", "1s");
     let connections = || {
-        let daemon = procfs::process::Process::new(sandbox.daemon_pid().cast_signed()).unwrap();
+        let daemon = procfs::process::Process::new(fixture.daemon_pid().cast_signed()).unwrap();
         let is_socket = |target| matches!(target, procfs::process::FDTarget::Socket(_));
         daemon
             .fd()
@@ -144,18 +144,18 @@ fn stalled_clients_are_dropped_and_hold_up_no_one() {
             .filter(|target| is_socket(target.clone()))
             .count()
     };
-    sandbox.run(&["start", "s"]).ok();
+    fixture.run(&["start", "s"]).ok();
     let before = connections();
 
     let mut half_a_body =
-        sandbox.send_bytes("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\n{");
-    let _half_a_head = sandbox.send_bytes("POST / HT");
-    let _half_a_second_head = sandbox.send_bytes("GET /health HTTP/1.1\r\nhost: localhost\r\n\r\nGET /hea");
-    let _not_reading = sandbox.post_unread(
+        fixture.send_bytes("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\n{");
+    let _half_a_head = fixture.send_bytes("POST / HT");
+    let _half_a_second_head = fixture.send_bytes("GET /health HTTP/1.1\r\nhost: localhost\r\n\r\nGET /hea");
+    let _not_reading = fixture.post_unread(
         &json!({"action": "call", "mcpName": "s", "toolName": "big", "args": {"bytes": 30 << 20}}),
     );
-    sandbox.wait_for_record("s", "call big");
-    sandbox.run(&["call", "s", "echo"]).ok();
+    fixture.wait_for_record("s", "call big");
+    fixture.run(&["call", "s", "echo"]).ok();
 
     let mut response = String::new();
     half_a_body.read_to_string(&mut response).unwrap();
@@ -165,50 +165,50 @@ fn stalled_clients_are_dropped_and_hold_up_no_one() {
 
 #[test]
 fn a_pause_of_the_whole_machine_times_nothing_out() {
-    let sandbox = Sandbox::with_server(json!({}), json!({"callTimeout": "2s"}))
+    let fixture = Fixture::with_server(json!({}), json!({"callTimeout": "2s"}))
         .set("MCP_ON_DEMAND_CLIENT_TIMEOUT", "1m");
-    let paused = [sandbox.pid_of("s"), sandbox.daemon_pid()];
-    let held = sandbox.hold_call("s", "held");
+    let paused = [fixture.pid_of("s"), fixture.daemon_pid()];
+    let held = fixture.hold_call("s", "held");
     paused.into_iter().for_each(os::freeze);
-    Sandbox::new().run(&["call", "demo", "wait", r#"{"seconds":4}"#]).ok();
+    Fixture::new().run(&["call", "demo", "wait", r#"{"seconds":4}"#]).ok();
     for pid in paused {
         os::signal(pid, os::Signal::CONT);
     }
-    assert_eq!(sandbox.session_status("s")["inFlight"], 1);
-    sandbox.release("held");
+    assert_eq!(fixture.session_status("s")["inFlight"], 1);
+    fixture.release("held");
     held.finish().ok();
 }
 
 #[test]
 fn servers_still_start_after_the_binary_is_replaced_or_deleted() {
-    let sandbox = Sandbox::plain().counting_tokens();
-    let installed = sandbox.path("installed");
+    let fixture = Fixture::plain().counting_tokens();
+    let installed = fixture.path("installed");
     // Another process makes the copy, because a file that this one had open for writing might not run yet.
-    RunningCommand::start(sandbox.program("cp").arg(BINARY).arg(&installed)).finish().ok();
-    RunningCommand::start(sandbox.program(&installed).arg("start")).finish().ok();
+    RunningCommand::start(fixture.program("cp").arg(BINARY).arg(&installed)).finish().ok();
+    RunningCommand::start(fixture.program(&installed).arg("start")).finish().ok();
     fs::remove_file(&installed).unwrap();
-    sandbox.run(&["call", "s", "echo"]).ok();
-    sandbox.write("installed", "not a program");
-    sandbox.run(&["call", "demo", "echo", r#"{"message":"hi"}"#]).ok();
-    wait_for("a token count", || sandbox.metric("catalog_tokens", &[("server", "demo")]));
+    fixture.run(&["call", "s", "echo"]).ok();
+    fixture.write("installed", "not a program");
+    fixture.run(&["call", "demo", "echo", r#"{"message":"hi"}"#]).ok();
+    wait_for("a token count", || fixture.metric("catalog_tokens", &[("server", "demo")]));
 }
 
 #[test]
 fn commands_to_a_hung_daemon_time_out_and_force_ends_it() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_CLIENT_TIMEOUT", "2s");
-    sandbox.run(&["call", "s", "wait", r#"{"ms":3000}"#]).ok();
-    let (server, daemon) = (sandbox.pid_of("s"), sandbox.daemon_pid());
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_CLIENT_TIMEOUT", "2s");
+    fixture.run(&["call", "s", "wait", r#"{"ms":3000}"#]).ok();
+    let (server, daemon) = (fixture.pid_of("s"), fixture.daemon_pid());
     os::freeze(daemon);
     let [call, shutdown, status] =
-        [&["call", "s", "echo"][..], &["shutdown"], &["status"]].map(|args| sandbox.spawn(args));
+        [&["call", "s", "echo"][..], &["shutdown"], &["status"]].map(|args| fixture.spawn(args));
     call.finish().fails(4, "shutdown --force");
     shutdown.finish().fails(4, "shutdown --force");
     let status = status.finish();
     assert_eq!(status.status, Some(1));
     assert_contains(status.stdout, "Status: UNRESPONSIVE");
 
-    sandbox.run(&["shutdown", "--force"]).ok();
+    fixture.run(&["shutdown", "--force"]).ok();
     assert!(!os::is_alive(server) && !os::is_alive(daemon));
-    assert_eq!(sandbox.session_file(), None);
-    sandbox.run(&["call", "s", "echo"]).ok();
+    assert_eq!(fixture.session_file(), None);
+    fixture.run(&["call", "s", "echo"]).ok();
 }

@@ -68,30 +68,30 @@ const SAMPLES: [(&str, &str, &str); 11] = [
     ),
 ];
 
-/// Makes a sandbox with the variables and files that the samples refer to.
-fn sandbox_with_variables() -> Sandbox {
-    let sandbox = Sandbox::new().set("WHO_AM_I", "vscode").set("GEM", "gemini").set("OPEN", "opencode");
-    sandbox.write("cursor.env", "WHO=cursor\n");
-    sandbox.write("who.txt", "windsurf\n");
-    sandbox
+/// Makes a fixture with the variables and files that the samples refer to.
+fn fixture_with_variables() -> Fixture {
+    let fixture = Fixture::new().set("WHO_AM_I", "vscode").set("GEM", "gemini").set("OPEN", "opencode");
+    fixture.write("cursor.env", "WHO=cursor\n");
+    fixture.write("who.txt", "windsurf\n");
+    fixture
 }
 
-fn sandbox_with_samples() -> Sandbox {
-    let sandbox = sandbox_with_variables();
+fn fixture_with_samples() -> Fixture {
+    let fixture = fixture_with_variables();
     for (_, file, content) in SAMPLES {
-        sandbox.write(file, content.replace("SERVER", SCRIPTED_SERVER));
+        fixture.write(file, content.replace("SERVER", SCRIPTED_SERVER));
     }
-    sandbox
+    fixture
 }
 
-fn our_config(sandbox: &Sandbox) -> Value {
-    serde_json::from_slice(&fs::read(sandbox.home.join("mcp-configs.json")).unwrap()).unwrap()
+fn our_config(fixture: &Fixture) -> Value {
+    serde_json::from_slice(&fs::read(fixture.home.join("mcp-configs.json")).unwrap()).unwrap()
 }
 
 #[test]
 fn a_sample_of_each_client_imports_and_its_server_answers() {
-    let sandbox = sandbox_with_samples();
-    let report = sandbox.run(&["import"]).ok().stdout;
+    let fixture = fixture_with_samples();
+    let report = fixture.run(&["import"]).ok().stdout;
     for part in [
         "  - far belongs to /elsewhere",
         "  + off (it is disabled)",
@@ -102,59 +102,59 @@ fn a_sample_of_each_client_imports_and_its_server_answers() {
         assert_contains(&report, part);
     }
     for (name, file, content) in SAMPLES {
-        let reply = sandbox.run(&["call", name, "info"]).ok().json();
+        let reply = fixture.run(&["call", name, "info"]).ok().json();
         assert_eq!(
             (&reply["result"]["structuredContent"]["env"]["WHO"], reply.get("notice")),
             (&json!(name), None)
         );
         assert_eq!(
-            fs::read_to_string(sandbox.path(file)).unwrap(),
+            fs::read_to_string(fixture.path(file)).unwrap(),
             content.replace("SERVER", SCRIPTED_SERVER)
         );
     }
-    let config = our_config(&sandbox);
+    let config = our_config(&fixture);
     let timeouts = ["codex", "zed", "trae"].map(|name| config[name]["callTimeout"].as_str().unwrap());
     assert_eq!((timeouts, &config["codex"]["startTimeout"]), (["7s", "8s", "6000"], &json!("20.5s")));
     assert_eq!(config["codex"]["denyTools"], json!(["crash"]));
-    assert_eq!(sandbox.info("codex")["env"]["WHO_AM_I"], "vscode");
-    sandbox.run(&["call", "codex", "crash"]).fails(6, "forbids crash");
-    assert_eq!(sandbox.run(&["tools", "gemini"]).ok().stdout, "info() Does info\n");
+    assert_eq!(fixture.info("codex")["env"]["WHO_AM_I"], "vscode");
+    fixture.run(&["call", "codex", "crash"]).fails(6, "forbids crash");
+    assert_eq!(fixture.run(&["tools", "gemini"]).ok().stdout, "info() Does info\n");
 
-    assert_contains(sandbox.run(&["import"]).ok().stdout, "Nothing to add.");
-    assert_eq!(our_config(&sandbox), config);
+    assert_contains(fixture.run(&["import"]).ok().stdout, "Nothing to add.");
+    assert_eq!(our_config(&fixture), config);
 }
 
 #[test]
 fn each_json_sample_also_works_pasted_as_our_file() {
-    let sandbox = sandbox_with_variables();
+    let fixture = fixture_with_variables();
     for (name, _, content) in SAMPLES.into_iter().filter(|(name, ..)| *name != "codex") {
-        sandbox.write_state("mcp-configs.json", content.replace("SERVER", SCRIPTED_SERVER));
-        assert_eq!(sandbox.info(name)["env"]["WHO"], if name == "gemini" { "$GEM" } else { name });
+        fixture.write_state("mcp-configs.json", content.replace("SERVER", SCRIPTED_SERVER));
+        assert_eq!(fixture.info(name)["env"]["WHO"], if name == "gemini" { "$GEM" } else { name });
     }
 }
 
 #[test]
 fn a_dry_run_changes_nothing_and_from_selects_the_clients() {
-    let sandbox = sandbox_with_samples();
-    assert_contains(sandbox.run(&["import", "--dry-run"]).ok().stdout, "14 servers would be added.");
-    assert!(!sandbox.home.join("mcp-configs.json").exists());
-    assert_contains(sandbox.run(&["setup"]).ok().stdout, "have 14 servers to add: mcp-on-demand import");
-    assert_eq!(sandbox.run(&["import", "--from", "trae,cursor", "--json"]).ok().json()["added"], 2);
+    let fixture = fixture_with_samples();
+    assert_contains(fixture.run(&["import", "--dry-run"]).ok().stdout, "14 servers would be added.");
+    assert!(!fixture.home.join("mcp-configs.json").exists());
+    assert_contains(fixture.run(&["setup"]).ok().stdout, "have 14 servers to add: mcp-on-demand import");
+    assert_eq!(fixture.run(&["import", "--from", "trae,cursor", "--json"]).ok().json()["added"], 2);
 }
 
 #[test]
 fn a_taken_name_gets_a_suffix_and_our_own_entry_is_skipped() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"same": {"command": "a"}, "taken": {"command": "mine"}}));
+    let fixture = Fixture::new();
+    fixture.configure(json!({"same": {"command": "a"}, "taken": {"command": "mine"}}));
     let servers = json!({
         "same": {"command": "a", "args": []},
         "taken": {"command": "theirs"},
         "gateway": {"command": "/usr/bin/env", "args": ["/opt/mcp-on-demand", "mcp"]},
         "over-http": {"url": "http://localhost:0/mcp"},
     });
-    sandbox.write(".cursor/mcp.json", json!({"mcpServers": servers}).to_string());
-    sandbox.write(".codex/config.toml", "[mcp_servers.x]\ncommand = \n");
-    let report = sandbox.run(&["import"]).fails(1, "1 file could not be read").stdout;
+    fixture.write(".cursor/mcp.json", json!({"mcpServers": servers}).to_string());
+    fixture.write(".codex/config.toml", "[mcp_servers.x]\ncommand = \n");
+    let report = fixture.run(&["import"]).fails(1, "1 file could not be read").stdout;
     for part in [
         "- same is already there",
         "+ taken as taken-cursor",
@@ -165,12 +165,12 @@ fn a_taken_name_gets_a_suffix_and_our_own_entry_is_skipped() {
         assert_contains(&report, part);
     }
     assert_eq!(
-        our_config(&sandbox),
+        our_config(&fixture),
         json!({"same": {"command": "a"}, "taken": {"command": "mine"}, "taken-cursor": {"command": "theirs"}})
     );
 
-    sandbox.configure(servers);
-    sandbox.run(&["start", "gateway"]).fails(1, "would start itself for ever");
+    fixture.configure(servers);
+    fixture.run(&["start", "gateway"]).fails(1, "would start itself for ever");
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn encodings_line_ends_and_accents_give_the_same_server() {
         format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect::<Vec<u8>>()
     };
     for (file, text) in [("theirs.json", json), ("theirs.toml", toml)] {
-        let sandbox = Sandbox::new();
+        let fixture = Fixture::new();
         let text = text.replace("SERVER", SCRIPTED_SERVER);
         let crlf = text.replace('\n', "\r\n");
         for saved in [
@@ -190,15 +190,15 @@ fn encodings_line_ends_and_accents_give_the_same_server() {
             utf16(&crlf, u16::to_le_bytes),
             utf16(&text, u16::to_be_bytes),
         ] {
-            sandbox.write(file, saved);
-            sandbox.run(&["import", file]).ok();
-            let info = sandbox.info("Café 日本.v2");
+            fixture.write(file, saved);
+            fixture.run(&["import", file]).ok();
+            let info = fixture.info("Café 日本.v2");
             assert_eq!((&info["args"], &info["env"]["N"]), (&json!(["1.10", "true", "é"]), &json!("5")));
-            sandbox.run(&["remove", "Café 日本.v2"]).ok();
+            fixture.run(&["remove", "Café 日本.v2"]).ok();
         }
-        sandbox.write(file, text.chars().map(|c| c as u8).collect::<Vec<_>>());
+        fixture.write(file, text.chars().map(|c| c as u8).collect::<Vec<_>>());
         assert_contains(
-            sandbox.run(&["import", file]).fails(1, "could not be read").stdout,
+            fixture.run(&["import", file]).fails(1, "could not be read").stdout,
             "not UTF-8 or UTF-16 text at line",
         );
     }
@@ -207,12 +207,12 @@ fn encodings_line_ends_and_accents_give_the_same_server() {
 #[test]
 fn a_readme_fragment_a_command_line_and_a_server_named_like_a_wrapper_work() {
     let folder = std::path::Path::new(SCRIPTED_SERVER).parent().unwrap();
-    let sandbox = Sandbox::new().set("PATH", folder.display());
-    sandbox.write_state(
+    let fixture = Fixture::new().set("PATH", folder.display());
+    fixture.write_state(
         "mcp-configs.json",
         r#""servers": {"command": "scripted-server {} 'two words'", "idleTimout": "1m"},"#,
     );
-    let reply = sandbox.run(&["call", "servers", "info"]).ok().json();
+    let reply = fixture.run(&["call", "servers", "info"]).ok().json();
     assert_eq!(reply["result"]["structuredContent"]["args"], json!(["two words"]));
     assert_contains(
         reply["notice"].as_str().unwrap(),

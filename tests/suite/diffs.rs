@@ -14,24 +14,24 @@ fn changed_log() -> String {
 
 #[test]
 fn a_diff_is_with_the_last_result_however_that_was_printed() {
-    let sandbox = Sandbox::plain();
-    let diff = |content: &str| lean(&sandbox, result_of(content), &["--diff", "--full"]).ok();
+    let fixture = Fixture::plain();
+    let diff = |content: &str| lean(&fixture, result_of(content), &["--diff", "--full"]).ok();
     let first = diff(&log());
     assert_eq!(first.stdout, log());
     assert_contains(first.stderr, "No earlier result of result");
     assert_contains(diff(&log()).stdout, "Nothing has changed since your last result of result, ");
 
-    sandbox.run(&["call", "s", "echo"]).ok();
-    lean(&sandbox, json!({"content": [text("failed")], "isError": true}), &["--diff"]);
+    fixture.run(&["call", "s", "echo"]).ok();
+    lean(&fixture, json!({"content": [text("failed")], "isError": true}), &["--diff"]);
     let changed = diff(&changed_log()).stdout;
     assert_eq!(changed.split_once('\n').unwrap().1, CHANGE);
-    assert_eq!(sandbox.run(&["result", result_id(&changed), "--full"]).ok().stdout, changed_log());
+    assert_eq!(fixture.run(&["result", result_id(&changed), "--full"]).ok().stdout, changed_log());
 
     let args = json!({"result": result_of(&log())}).to_string();
-    sandbox.run(&["call", "s", "result", &args]).ok();
+    fixture.run(&["call", "s", "result", &args]).ok();
     assert!(diff(&changed_log()).stdout.ends_with(CHANGE));
-    let job = sandbox.run(&["call", "s", "result", &args, "--diff", "--detach", "--text"]).ok().stdout;
-    assert_contains(sandbox.run(&["job", "wait", job.trim()]).ok().stdout, "-fixed\n+error 700\n");
+    let job = fixture.run(&["call", "s", "result", &args, "--diff", "--detach", "--text"]).ok().stdout;
+    assert_contains(fixture.run(&["job", "wait", job.trim()]).ok().stdout, "-fixed\n+error 700\n");
 
     let unrelated = diff("something else\n");
     assert_eq!(unrelated.stdout, "something else\n");
@@ -40,11 +40,11 @@ fn a_diff_is_with_the_last_result_however_that_was_printed() {
 
 #[test]
 fn a_filter_applies_to_both_results() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let call = |time: u32, last: u32| {
         let numbers: Vec<_> = (0..50).chain([last]).collect();
         let args = json!({"time": time, "numbers": numbers}).to_string();
-        sandbox.run(&["call", "s", "echo", &args, "--diff", "--jq", ".numbers[]"]).ok().stdout
+        fixture.run(&["call", "s", "echo", &args, "--diff", "--jq", ".numbers[]"]).ok().stdout
     };
     call(1, 7);
     assert!(call(2, 8).ends_with("]\n@@ line 50\n 49\n-7\n+8\n"));
@@ -52,23 +52,23 @@ fn a_filter_applies_to_both_results() {
 
 #[test]
 fn each_project_and_instance_has_its_own_last_result() {
-    let sandbox = Sandbox::plain();
-    fs::create_dir_all(sandbox.path("other/.git")).unwrap();
+    let fixture = Fixture::plain();
+    fs::create_dir_all(fixture.path("other/.git")).unwrap();
     let diff = ["call", "s", "echo", "--diff"];
-    sandbox.run(&diff).ok();
+    fixture.run(&diff).ok();
     assert_contains(
-        sandbox.run(&[&diff[..], &["--instance", "b"]].concat()).ok().stderr,
+        fixture.run(&[&diff[..], &["--instance", "b"]].concat()).ok().stderr,
         "No earlier result",
     );
-    let elsewhere = sandbox.run_with(&diff, |command| command.current_dir(sandbox.path("other")));
+    let elsewhere = fixture.run_with(&diff, |command| command.current_dir(fixture.path("other")));
     assert_contains(elsewhere.ok().stderr, "No earlier result");
-    assert_contains(sandbox.run(&diff).ok().stdout, "Nothing has changed");
+    assert_contains(fixture.run(&diff).ok().stdout, "Nothing has changed");
 }
 
 #[test]
 fn a_host_gets_a_diff_and_can_read_the_whole_result() {
-    let sandbox = Sandbox::plain();
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let fixture = Fixture::plain();
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     through_gateway(&host, &log(), json!({}));
     let reply = through_gateway(&host, &changed_log(), json!({"flags": "--diff"}));
     assert!(text_of(&reply).ends_with(CHANGE), "{reply}");

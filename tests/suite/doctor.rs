@@ -6,52 +6,52 @@ use crate::support::*;
 
 #[test]
 fn a_healthy_setup_passes_and_is_left_as_it_was() {
-    let sandbox = Sandbox::new().counting_tokens();
-    sandbox.configure(
+    let fixture = Fixture::new().counting_tokens();
+    fixture.configure(
         ["idle", "busy"]
-            .map(|name| (name, sandbox.scripted(name, json!({"listing": "paged"}), json!({}))))
+            .map(|name| (name, fixture.scripted(name, json!({"listing": "paged"}), json!({}))))
             .into_iter()
             .collect(),
     );
-    let tools = sandbox.run(&["start", "busy"]).ok().json()["tools"].to_string();
-    let report = sandbox.run(&["doctor"]).ok().stdout;
+    let tools = fixture.run(&["start", "busy"]).ok().json()["tools"].to_string();
+    let report = fixture.run(&["doctor"]).ok().stdout;
     assert_contains(
         &report,
-        &format!("ok daemon: version {}, pid {}", env!("CARGO_PKG_VERSION"), sandbox.daemon_pid()),
+        &format!("ok daemon: version {}, pid {}", env!("CARGO_PKG_VERSION"), fixture.daemon_pid()),
     );
     assert_contains(&report, "ok idle: started in ");
     assert_eq!(
         report.matches(&format!("protocol 2025-11-25, 2 tools, {} tokens\n", count_tokens(&tools))).count(),
         2
     );
-    assert_eq!((sandbox.recorded("idle", "eof").len(), sandbox.recorded("busy", "start").len()), (1, 1));
-    assert_eq!(sandbox.run(&["doctor", "idle", "--json"]).ok().json()["checks"][1]["subject"], "idle");
-    sandbox.run(&["doctor", "nope"]).fails(1, "Unknown MCP");
+    assert_eq!((fixture.recorded("idle", "eof").len(), fixture.recorded("busy", "start").len()), (1, 1));
+    assert_eq!(fixture.run(&["doctor", "idle", "--json"]).ok().json()["checks"][1]["subject"], "idle");
+    fixture.run(&["doctor", "nope"]).fails(1, "Unknown MCP");
 }
 
 #[test]
 fn the_usual_causes_of_a_failed_start_are_named_with_their_fix() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     // A socket that is bound and never listens keeps its port for us, and refuses connections.
     let closed =
         rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::STREAM, None).unwrap();
     rustix::net::bind(&closed, &std::net::SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
     let address = std::net::SocketAddr::try_from(rustix::net::getsockname(&closed).unwrap()).unwrap();
-    std::os::unix::fs::symlink("/bin/false", sandbox.path("npx")).unwrap();
-    sandbox.configure(json!({
+    std::os::unix::fs::symlink("/bin/false", fixture.path("npx")).unwrap();
+    fixture.configure(json!({
         "absent": {"command": "no-such-program"},
         "script": {"command": "sh", "args": ["server.sh"]},
-        "asks": {"command": sandbox.path("npx"), "args": ["some-server"]},
+        "asks": {"command": fixture.path("npx"), "args": ["some-server"]},
         "unset": {"command": "sh", "env": {"KEY": "${NEEDED}"}},
-        "chatty": sandbox.scripted("chatty", json!({"banner": "Listening!"}), json!({"cdw": "/"})),
+        "chatty": fixture.scripted("chatty", json!({"banner": "Listening!"}), json!({"cdw": "/"})),
         "far": {"url": format!("http://{address}/mcp?key=hunter2")},
         "typo": {"comand": "x"},
     }));
-    let outcome = sandbox.run(&["doctor"]);
+    let outcome = fixture.run(&["doctor"]);
     assert_eq!(outcome.status, Some(1));
     for part in [
         "no-such-program was not found on PATH",
-        &format!("The script {} does not exist; give its absolute path", sandbox.path("server.sh").display()),
+        &format!("The script {} does not exist; give its absolute path", fixture.path("server.sh").display()),
         "put -y first in args",
         "FAIL unset: unset did not start: it needs the variable NEEDED",
         "warn chatty: The server printed \"Listening!\" on stdout",
@@ -66,19 +66,19 @@ fn the_usual_causes_of_a_failed_start_are_named_with_their_fix() {
 
 #[test]
 fn the_config_the_settings_the_port_and_permissions_are_checked() {
-    let neighbour = Sandbox::new();
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_PORT", "").set("TEST_DEFAULT_PORT", neighbour.port());
+    let neighbour = Fixture::new();
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_PORT", "").set("TEST_DEFAULT_PORT", neighbour.port());
     let failing = |part| {
-        let outcome = sandbox.run(&["doctor"]);
+        let outcome = fixture.run(&["doctor"]);
         assert_eq!(outcome.status, Some(1));
         assert_contains(&outcome.stdout, part);
         outcome.stdout
     };
-    sandbox.write_state("settings.toml", "prot = 1");
+    fixture.write_state("settings.toml", "prot = 1");
     failing("FAIL settings: Bad setting: unknown key prot");
-    sandbox.write_state("settings.toml", "");
-    sandbox.write_state("mcp-configs.json", "{\n\"a\": ]");
-    std::fs::set_permissions(&sandbox.home, PermissionsExt::from_mode(0o755)).unwrap();
+    fixture.write_state("settings.toml", "");
+    fixture.write_state("mcp-configs.json", "{\n\"a\": ]");
+    std::fs::set_permissions(&fixture.home, PermissionsExt::from_mode(0o755)).unwrap();
     let report = failing("FAIL config: Cannot read");
     for part in [
         "line 2 column 6",
@@ -91,12 +91,12 @@ fn the_config_the_settings_the_port_and_permissions_are_checked() {
 
 #[test]
 fn a_policy_or_a_timeout_that_cannot_be_meant_is_named() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let keys = json!({"denyTools": ["ecoh", "future_*", "fail"], "timeout": 900, "callTimeout": "1m"});
-    sandbox.configure(json!({"s": sandbox.scripted("s", json!({}), keys)}));
+    fixture.configure(json!({"s": fixture.scripted("s", json!({}), keys)}));
     let workflow = json!({"description": "Fails.", "toolCalls": [{"mcpName": "s", "tool": "fail"}]});
-    sandbox.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
-    let report = sandbox.run(&["doctor"]).stdout;
+    fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    let report = fixture.run(&["doctor"]).stdout;
     assert_contains(&report, "warn s: Its tool policy names ecoh, which it does not have. Did you mean echo");
     assert_eq!(report.matches("tool policy names").count(), 1);
     assert_contains(&report, "FAIL s: echo is refused");

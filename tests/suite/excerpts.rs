@@ -8,14 +8,14 @@ use crate::support::*;
 
 #[test]
 fn every_command_that_cuts_its_output_says_so_on_stderr() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let args = json!({"result": result_of(&log())});
     let steps = json!([{"mcpName": "s", "tool": "result", "args": args}]);
-    sandbox.write(
+    fixture.write(
         ".mcp-on-demand/workflows/w.json",
         json!({"description": "Logs.", "toolCalls": steps}).to_string(),
     );
-    let job = sandbox.run(&["run", "w", "--detach"]).ok().stdout;
+    let job = fixture.run(&["run", "w", "--detach"]).ok().stdout;
     for command in [
         &["call", "s", "result", &args.to_string(), "--text"][..],
         &["call", "s", "result", &args.to_string(), "--lines", "1-", "--json"],
@@ -23,28 +23,28 @@ fn every_command_that_cuts_its_output_says_so_on_stderr() {
         &["run", "w"],
         &["job", "wait", job.trim()],
     ] {
-        let stderr = sandbox.run(command).ok().stderr;
+        let stderr = fixture.run(command).ok().stderr;
         assert_contains(&stderr, "The output is cut");
-        assert_contains(sandbox.run(&["result", result_id(&stderr), "--full"]).ok().stdout, log().trim());
-        assert_contains(sandbox.run(&["result", result_id(&stderr)]).ok().stderr, "--full");
-        assert!(!sandbox.run(&[command, &["--full"]].concat()).ok().stderr.contains("is cut"));
+        assert_contains(fixture.run(&["result", result_id(&stderr), "--full"]).ok().stdout, log().trim());
+        assert_contains(fixture.run(&["result", result_id(&stderr)]).ok().stderr, "--full");
+        assert!(!fixture.run(&[command, &["--full"]].concat()).ok().stderr.contains("is cut"));
     }
     let long_line = format!("{0}needle{0}", "x".repeat(500));
-    assert_contains(lean(&sandbox, result_of(&long_line), &["--grep", "needle"]).ok().stderr, "--full");
+    assert_contains(lean(&fixture, result_of(&long_line), &["--grep", "needle"]).ok().stderr, "--full");
 }
 
 #[test]
 fn an_excerpt_is_refused_however_it_comes_back() {
-    let sandbox = Sandbox::plain();
-    let excerpt = lean(&sandbox, result_of(&log()), &[]).ok().stdout;
-    let diff = lean(&sandbox, result_of(&(log() + "more\n")), &["--diff"]).ok().stdout;
-    let shape = lean(&sandbox, result_of(&json!(vec![7; 5000]).to_string()), &[]).ok().stdout;
+    let fixture = Fixture::plain();
+    let excerpt = lean(&fixture, result_of(&log()), &[]).ok().stdout;
+    let diff = lean(&fixture, result_of(&(log() + "more\n")), &["--diff"]).ok().stdout;
+    let shape = lean(&fixture, result_of(&json!(vec![7; 5000]).to_string()), &[]).ok().stdout;
     let reply = json!({"success": true, "text": excerpt}).to_string();
-    let calls_before = sandbox.recorded("s", "call").len();
+    let calls_before = fixture.recorded("s", "call").len();
     let advice = format!("mcp-on-demand result {} --full", result_id(&excerpt));
 
-    sandbox.write("cut.txt", &excerpt);
-    sandbox.spawn(&["call", "s", "echo", "a=@-"]).with_stdin(&excerpt).finish().fails(2, &advice);
+    fixture.write("cut.txt", &excerpt);
+    fixture.spawn(&["call", "s", "echo", "a=@-"]).with_stdin(&excerpt).finish().fails(2, &advice);
     for argument in [
         "a=@cut.txt".to_owned(),
         "a=file://cut.txt".to_owned(),
@@ -55,43 +55,43 @@ fn an_excerpt_is_refused_however_it_comes_back() {
         json!({"files": [{"content": excerpt}]}).to_string(),
         reply.clone(),
     ] {
-        sandbox.run(&["call", "s", "echo", &argument]).fails(2, &advice);
+        fixture.run(&["call", "s", "echo", &argument]).fails(2, &advice);
     }
-    let page = sandbox.run(&["result", result_id(&excerpt)]).ok().stdout;
-    sandbox.run(&["call", "s", "echo", &format!("a={}", page.trim_end())]).fails(2, &advice);
+    let page = fixture.run(&["result", result_id(&excerpt)]).ok().stdout;
+    fixture.run(&["call", "s", "echo", &format!("a={}", page.trim_end())]).fails(2, &advice);
     let steps = json!([{"tool": "echo", "args": {"a": excerpt}}]).to_string();
-    sandbox.run(&["batch", "s", &steps]).fails(2, &advice);
+    fixture.run(&["batch", "s", &steps]).fails(2, &advice);
     // An unedited excerpt is still known when its result has expired.
-    fs::remove_dir_all(sandbox.home.join("results")).unwrap();
+    fs::remove_dir_all(fixture.home.join("results")).unwrap();
     for text in [&excerpt, &diff, &shape] {
-        sandbox.run(&["call", "s", "echo", &json!({"a": text}).to_string()]).fails(2, "only an excerpt");
+        fixture.run(&["call", "s", "echo", &json!({"a": text}).to_string()]).fails(2, "only an excerpt");
     }
-    assert_eq!(sandbox.recorded("s", "call").len(), calls_before);
-    sandbox.run(&["call", "s", "echo", "a=@cut.txt", "--allow-excerpt"]).ok();
+    assert_eq!(fixture.recorded("s", "call").len(), calls_before);
+    fixture.run(&["call", "s", "echo", "a=@cut.txt", "--allow-excerpt"]).ok();
 }
 
 #[test]
 fn text_that_only_talks_about_an_excerpt_is_sent() {
-    let sandbox = Sandbox::plain();
-    let excerpt = lean(&sandbox, result_of(&log()), &[]).ok().stdout;
+    let fixture = Fixture::plain();
+    let excerpt = lean(&fixture, result_of(&log()), &[]).ok().stdout;
     let note = excerpt.lines().find(|line| line.starts_with("[…")).unwrap();
     let example = note.replace(result_id(&excerpt), "123456789");
     // The whole result begins with a page that was printed.
-    sandbox.run(&["result", result_id(&excerpt)]).ok();
+    fixture.run(&["result", result_id(&excerpt)]).ok();
     for text in [
         log(),
         include_str!("../../docs/tools.md").to_owned(),
         format!("It printed {note} and I read on."),
         format!("An example:\n```\n…\n{example}\n…\n```\n"),
     ] {
-        sandbox.run(&["call", "s", "echo", &json!({"a": text}).to_string()]).ok();
+        fixture.run(&["call", "s", "echo", &json!({"a": text}).to_string()]).ok();
     }
 }
 
 #[test]
 fn the_gateway_refuses_its_own_excerpt_and_pass_through_sends_it() {
-    let sandbox = Sandbox::plain();
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let fixture = Fixture::plain();
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     let cut = through_gateway(&host, &log(), json!({}));
     let args = json!({"a": text_of(&cut)});
     let send =
@@ -99,9 +99,9 @@ fn the_gateway_refuses_its_own_excerpt_and_pass_through_sends_it() {
     let refused = send("");
     assert_eq!(refused["result"]["_meta"]["mcp-on-demand/code"], "bad_request");
     assert_contains(text_of(&refused), "--allow-excerpt");
-    assert_eq!(sandbox.recorded("s", "call").len(), 1);
+    assert_eq!(fixture.recorded("s", "call").len(), 1);
     assert_eq!(send("--allow-excerpt")["result"]["isError"], Value::Null);
 
-    let direct = Host::connect(&sandbox, Some("s"), ERAS[0], json!({}));
+    let direct = Host::connect(&fixture, Some("s"), ERAS[0], json!({}));
     assert_eq!(direct.call("echo", args.clone())["result"]["structuredContent"], args);
 }

@@ -5,10 +5,10 @@ use std::path::Path;
 use crate::results::lean;
 use crate::support::*;
 
-fn two_servers(sandbox: Sandbox) -> Sandbox {
-    let entry = |name| (name, sandbox.scripted(name, json!({}), json!({})));
-    sandbox.configure(["s", "other"].map(entry).into_iter().collect());
-    sandbox
+fn two_servers(fixture: Fixture) -> Fixture {
+    let entry = |name| (name, fixture.scripted(name, json!({}), json!({})));
+    fixture.configure(["s", "other"].map(entry).into_iter().collect());
+    fixture
 }
 
 fn detached(server: &str, tool: &str, args: Value) -> Value {
@@ -23,32 +23,32 @@ pub fn form(message: &str) -> Value {
 
 #[test]
 fn concurrent_jobs_stop_at_their_servers_share_and_hold_up_no_other_call() {
-    let sandbox = two_servers(Sandbox::new().set("MCP_ON_DEMAND_MAX_JOBS", 6));
-    sandbox.pid_of("s");
-    let held = detached("s", "wait", json!({"until": sandbox.path("held")}));
+    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_MAX_JOBS", 6));
+    fixture.pid_of("s");
+    let held = detached("s", "wait", json!({"until": fixture.path("held")}));
     let replies: Vec<_> = std::thread::scope(|scope| {
-        let requests: Vec<_> = (0..16).map(|_| scope.spawn(|| sandbox.post(held.clone()))).collect();
+        let requests: Vec<_> = (0..16).map(|_| scope.spawn(|| fixture.post(held.clone()))).collect();
         requests.into_iter().map(|request| request.join().unwrap()).collect()
     });
     let (accepted, refused): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply["jobId"].is_string());
     assert_eq!(accepted.len(), 3);
     assert_error(refused[0], "busy", "max_jobs");
 
-    assert!(sandbox.post(detached("other", "echo", json!({})))["jobId"].is_string());
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    assert!(fixture.post(detached("other", "echo", json!({})))["jobId"].is_string());
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     assert_contains(
         text_of(&host.call("call", json!({"server": "s", "tool": "echo", "args": {"a": 7}}))),
         "7",
     );
-    sandbox.release("held");
-    wait_until("room for a job", || sandbox.post(held.clone())["jobId"].is_string());
+    fixture.release("held");
+    wait_until("room for a job", || fixture.post(held.clone())["jobId"].is_string());
 }
 
 #[test]
 fn a_slow_gateway_call_that_finds_no_room_among_the_jobs_runs_to_its_end() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_MAX_JOBS", 1).set("MCP_ON_DEMAND_GATEWAY_WAIT", "10ms");
-    sandbox.run(&["call", "s", "wait", "--detach"]).ok();
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_MAX_JOBS", 1).set("MCP_ON_DEMAND_GATEWAY_WAIT", "10ms");
+    fixture.run(&["call", "s", "wait", "--detach"]).ok();
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     let reply = host.call("call", json!({"server": "s", "tool": "wait", "args": {"ms": 300}}));
     assert_contains(text_of(&reply), r#""ms":300"#);
 }
@@ -86,69 +86,69 @@ fn a_caller_who_fills_the_stores_evicts_only_their_own_results_and_jobs() {
 
 #[test]
 fn a_result_larger_than_the_store_keeps_all_its_media_and_another_servers_result() {
-    let sandbox = two_servers(Sandbox::new().set("MCP_ON_DEMAND_RESULT_STORE_SIZE", "100KB"));
-    let other = sandbox.run(&["call", "other", "big", "bytes=10000", "--text"]).ok().stdout;
+    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_RESULT_STORE_SIZE", "100KB"));
+    let other = fixture.run(&["call", "other", "big", "bytes=10000", "--text"]).ok().stdout;
     // The next daemon learns from the file which server the result belongs to.
-    sandbox.run(&["shutdown"]).ok();
+    fixture.run(&["shutdown"]).ok();
     let image = json!({"type": "image", "mimeType": "image/png", "data": "aGk="});
-    let shortened = lean(&sandbox, json!({"content": vec![image; 300]}), &[]).ok().stdout;
-    let paths = sandbox.run(&["result", result_id(&shortened), "--full"]).ok().stdout;
+    let shortened = lean(&fixture, json!({"content": vec![image; 300]}), &[]).ok().stdout;
+    let paths = fixture.run(&["result", result_id(&shortened), "--full"]).ok().stdout;
     assert_eq!(paths.lines().filter(|path| Path::new(path).exists()).count(), 300);
-    sandbox.run(&["result", result_id(&other)]).ok();
+    fixture.run(&["result", result_id(&other)]).ok();
 }
 
 #[test]
 fn open_calls_stop_at_their_servers_share() {
-    let sandbox = two_servers(Sandbox::new().set("MCP_ON_DEMAND_MAX_OPEN_CALLS", 2));
-    assert_error(&sandbox.call("s", "ask", form("One?")), "confirmation_required", "continues this call");
-    let refused = sandbox.call("s", "ask", form("Two?"));
+    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_MAX_OPEN_CALLS", 2));
+    assert_error(&fixture.call("s", "ask", form("One?")), "confirmation_required", "continues this call");
+    let refused = fixture.call("s", "ask", form("Two?"));
     assert_error(&refused, "confirmation_required", "The question was cancelled");
     assert_contains(refused["notice"].as_str().unwrap(), "max_open_calls");
-    assert_error(&sandbox.call("other", "ask", form("Two?")), "confirmation_required", "continues this call");
+    assert_error(&fixture.call("other", "ask", form("Two?")), "confirmation_required", "continues this call");
 }
 
 #[test]
 fn an_open_call_keeps_its_session_and_counts_toward_the_cap() {
-    let sandbox = two_servers(Sandbox::new().set("MCP_ON_DEMAND_MAX_SESSIONS", 1));
+    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_MAX_SESSIONS", 1));
     let arguments = form("Who?").to_string();
-    sandbox.run(&["call", "s", "ask", &arguments]).fails(6, "Who?");
-    let refused = sandbox.call("other", "echo", json!({}));
+    fixture.run(&["call", "s", "ask", &arguments]).fails(6, "Who?");
+    let refused = fixture.call("other", "echo", json!({}));
     assert_error(
         &refused,
         "busy",
         "max_sessions). Answering or declining your open questions would free 1 session.",
     );
     assert_contains(
-        sandbox.run(&["call", "s", "ask", &arguments, "--answer", "name=Ada"]).ok().stdout,
+        fixture.run(&["call", "s", "ask", &arguments, "--answer", "name=Ada"]).ok().stdout,
         "Ada",
     );
-    assert_eq!(sandbox.recorded("s", "began ask").len(), 1);
-    sandbox.run(&["call", "other", "echo"]).ok();
+    assert_eq!(fixture.recorded("s", "began ask").len(), 1);
+    fixture.run(&["call", "other", "echo"]).ok();
 }
 
 #[test]
 fn the_instances_of_one_server_evict_each_other_and_not_another_server() {
     for setting in [("MCP_ON_DEMAND_MAX_SESSIONS", 3), ("MCP_ON_DEMAND_MAX_SESSIONS_PER_SERVER", 2)] {
-        let sandbox = two_servers(Sandbox::new().set(setting.0, setting.1));
-        let other = sandbox.pid_of("other");
+        let fixture = two_servers(Fixture::new().set(setting.0, setting.1));
+        let other = fixture.pid_of("other");
         let pids = ["a", "b", "c"].map(|instance| {
-            let info = sandbox.run(&["call", "s", "info", "--instance", instance]).ok().json();
+            let info = fixture.run(&["call", "s", "info", "--instance", instance]).ok().json();
             info["result"]["structuredContent"]["pid"].as_u64().unwrap() as u32
         });
         os::wait_for_exit(&pids[..1]);
-        assert_eq!(sandbox.pid_of("other"), other);
+        assert_eq!(fixture.pid_of("other"), other);
     }
 }
 
 #[test]
 fn the_session_of_a_removed_server_is_forgotten() {
-    let sandbox = two_servers(Sandbox::new());
-    sandbox.pid_of("other");
-    let config = std::fs::read(sandbox.home.join("mcp-configs.json")).unwrap();
-    sandbox.run(&["remove", "other"]).ok();
-    wait_until("the sweep", || sandbox.run(&["logs"]).stdout.contains("forgot the sessions of other"));
+    let fixture = two_servers(Fixture::new());
+    fixture.pid_of("other");
+    let config = std::fs::read(fixture.home.join("mcp-configs.json")).unwrap();
+    fixture.run(&["remove", "other"]).ok();
+    wait_until("the sweep", || fixture.run(&["logs"]).stdout.contains("forgot the sessions of other"));
     // A session that was remembered would say that its state was reset.
-    sandbox.write_state("mcp-configs.json", config);
-    let reply = sandbox.call("other", "echo", json!({}));
+    fixture.write_state("mcp-configs.json", config);
+    let reply = fixture.call("other", "echo", json!({}));
     assert_eq!((&reply["success"], &reply["notice"]), (&json!(true), &Value::Null));
 }

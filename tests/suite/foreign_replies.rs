@@ -12,8 +12,8 @@ const DAEMON_HEAD: &str = "HTTP/1.1 200 OK\r\nmcp-on-demand-version: 1.0.0\r\n";
 const TOKEN: &str = "secret-token";
 
 /// A sandbox whose commands go to `web`, as if that were a shared daemon.
-fn client_of(mock: &MockHttpServer) -> Sandbox {
-    Sandbox::new()
+fn client_of(mock: &MockHttpServer) -> Fixture {
+    Fixture::new()
         .set("MCP_ON_DEMAND_URL", format!("http://{}", mock.address))
         .set("MCP_ON_DEMAND_TOKEN", TOKEN)
 }
@@ -174,7 +174,7 @@ fn forward(url: &str, request: &HttpRequest) -> (String, String) {
 
 #[test]
 fn a_proxy_may_add_headers_and_frame_the_daemons_reply_in_its_own_way() {
-    let daemon = Sandbox::plain();
+    let daemon = Fixture::plain();
     let url = daemon.url();
     let proxy = MockHttpServer::start(move |request, mut responder| {
         let (head, body) = forward(&url, request);
@@ -197,7 +197,7 @@ fn a_proxy_may_add_headers_and_frame_the_daemons_reply_in_its_own_way() {
 
 #[test]
 fn a_call_that_ran_behind_a_failing_proxy_is_not_called_safe_to_repeat() {
-    let daemon = Sandbox::plain();
+    let daemon = Fixture::plain();
     let url = daemon.url();
     let proxy = MockHttpServer::start(move |request, responder| {
         forward(&url, request);
@@ -220,8 +220,8 @@ fn the_exit_status_of_a_failed_batch_follows_its_delivery() {
 }
 
 /// Shortens the waits for a daemon to start or exit to about two seconds.
-fn with_short_timeouts(sandbox: Sandbox) -> Sandbox {
-    sandbox
+fn with_short_timeouts(fixture: Fixture) -> Fixture {
+    fixture
         .set("MCP_ON_DEMAND_CLIENT_TIMEOUT", "2s")
         .set("MCP_ON_DEMAND_DRAIN_TIMEOUT", "10ms")
         .set("MCP_ON_DEMAND_STOP_TIMEOUT", "10ms")
@@ -249,16 +249,16 @@ fn serve_once(handle: impl FnOnce(std::net::TcpStream) + Send + 'static) -> u16 
 
 /// Runs `command` while a real daemon holds the lock, but `handle` answers in its place.
 fn run_against_stand_in(command: &str, handle: fn(std::os::unix::net::UnixStream)) -> CommandOutput {
-    let sandbox = Sandbox::new();
-    sandbox.run(&["start"]).ok();
-    let path = sandbox.path("stand-in.sock");
+    let fixture = Fixture::new();
+    fixture.run(&["start"]).ok();
+    let path = fixture.path("stand-in.sock");
     let listener = UnixListener::bind(&path).unwrap();
     std::thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
         assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
         handle(stream);
     });
-    with_short_timeouts(sandbox).run_with(&[command], |command| command.env("MCP_ON_DEMAND_SOCKET", &path))
+    with_short_timeouts(fixture).run_with(&[command], |command| command.env("MCP_ON_DEMAND_SOCKET", &path))
 }
 
 #[test]
@@ -269,7 +269,7 @@ fn shutdown_and_status_give_up_on_a_daemon_that_sends_only_heartbeats() {
     assert_contains(status.stdout, "Status: UNRESPONSIVE");
 
     let url = format!("http://127.0.0.1:{}", serve_once(send_only_heartbeats));
-    with_short_timeouts(Sandbox::new())
+    with_short_timeouts(Fixture::new())
         .set("MCP_ON_DEMAND_URL", url)
         .run(&["shutdown"])
         .fails(4, "Ask the admin");
@@ -286,8 +286,8 @@ fn shutdown_gives_up_on_a_daemon_that_agrees_but_does_not_exit() {
 #[test]
 fn a_program_that_trickles_its_health_on_the_usual_port_is_not_waited_for() {
     let port = serve_once(|stream| trickle(stream, "HTTP/1.1 200 OK\r\n\r\n", " "));
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_PORT", port);
-    assert_eq!(sandbox.run(&["shutdown"]).ok().json()["message"], "Not running");
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_PORT", port);
+    assert_eq!(fixture.run(&["shutdown"]).ok().json()["message"], "Not running");
 }
 
 #[test]
@@ -302,17 +302,17 @@ fn an_error_page_that_never_ends_is_not_waited_for() {
 
 #[test]
 fn a_service_manager_that_hangs_is_not_waited_for() {
-    let sandbox = with_short_timeouts(Sandbox::new());
-    let unit = sandbox.write("unit.service", "");
+    let fixture = with_short_timeouts(Fixture::new());
+    let unit = fixture.write("unit.service", "");
     let record = json!({"version": 1, "manager": "systemd", "name": "unit", "file": unit});
-    sandbox.write_state("service.json", record.to_string());
-    // The stand-in for systemctl hangs until the sandbox is deleted. Another process writes it, because a fork of
+    fixture.write_state("service.json", record.to_string());
+    // The stand-in for systemctl hangs until the fixture is deleted. Another process writes it, because a fork of
     // this one might otherwise hold it open for writing when it is run.
-    sandbox.write("bin/draft", "#!/bin/sh\nwhile [ -d \"$HOME\" ]; do sleep 0.1; done\n");
-    RunningCommand::start(sandbox.program("cp").args(["bin/draft", "bin/systemctl"])).finish().ok();
-    std::fs::set_permissions(sandbox.path("bin/systemctl"), PermissionsExt::from_mode(0o755)).unwrap();
-    let path = format!("{}:/usr/bin:/bin", sandbox.path("bin").display());
-    let outcome = sandbox.set("PATH", path).run(&["call", "demo", "echo"]);
+    fixture.write("bin/draft", "#!/bin/sh\nwhile [ -d \"$HOME\" ]; do sleep 0.1; done\n");
+    RunningCommand::start(fixture.program("cp").args(["bin/draft", "bin/systemctl"])).finish().ok();
+    std::fs::set_permissions(fixture.path("bin/systemctl"), PermissionsExt::from_mode(0o755)).unwrap();
+    let path = format!("{}:/usr/bin:/bin", fixture.path("bin").display());
+    let outcome = fixture.set("PATH", path).run(&["call", "demo", "echo"]);
     assert_contains(
         outcome.fails(3, "the service manager did not finish within").stderr,
         "service uninstall",

@@ -2,8 +2,8 @@
 
 use crate::support::*;
 
-fn connect(sandbox: &Sandbox, era: &'static str) -> Host {
-    Host::connect(sandbox, None, era, json!({}))
+fn connect(fixture: &Fixture, era: &'static str) -> Host {
+    Host::connect(fixture, None, era, json!({}))
 }
 
 fn instructions(host: &Host) -> &str {
@@ -27,16 +27,16 @@ fn marked_tools() -> Value {
 
 #[test]
 fn the_instructions_name_sixteen_servers_within_900_tokens_and_start_none() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let names: Vec<_> = (0..16).map(|number| format!("team-service-{number}")).collect();
     let descriptions =
         ["Reads and writes issues, pull_requests, CI/CD runs (v3). ", "读取和写入问题、拉取请求。"];
     let entry = |(index, name): (usize, &String)| {
         (name.clone(), json!({"command": "true", "description": descriptions[index % 2].repeat(9)}))
     };
-    sandbox.configure(names.iter().enumerate().map(entry).collect());
+    fixture.configure(names.iter().enumerate().map(entry).collect());
     for era in ERAS {
-        let host = connect(&sandbox, era);
+        let host = connect(&fixture, era);
         for name in &names {
             assert_contains(instructions(&host), &format!("\n{name}: "));
         }
@@ -44,24 +44,24 @@ fn the_instructions_name_sixteen_servers_within_900_tokens_and_start_none() {
             count_tokens(instructions(&host)) + count_tokens(&json!(listed_tools(&host)).to_string());
         assert!(tokens < 900, "{tokens} tokens");
     }
-    assert_eq!(sandbox.processes(), [sandbox.daemon_pid()]);
+    assert_eq!(fixture.processes(), [fixture.daemon_pid()]);
 }
 
 #[test]
 fn a_servers_purpose_comes_from_the_cache_and_a_disabled_server_is_not_named() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let off = json!({"command": "true", "disabled": true});
-    sandbox.configure(json!({"s": sandbox.scripted_with_tools("s", &marked_tools()), "off": off}));
-    assert!(instructions(&connect(&sandbox, ERAS[0])).ends_with("Servers:\ns"));
-    sandbox.run(&["tools", "s"]).ok();
-    assert!(instructions(&connect(&sandbox, ERAS[0])).ends_with("Servers:\ns: info, echo"));
+    fixture.configure(json!({"s": fixture.scripted_with_tools("s", &marked_tools()), "off": off}));
+    assert!(instructions(&connect(&fixture, ERAS[0])).ends_with("Servers:\ns"));
+    fixture.run(&["tools", "s"]).ok();
+    assert!(instructions(&connect(&fixture, ERAS[0])).ends_with("Servers:\ns: info, echo"));
 }
 
 #[test]
 fn a_servers_own_instructions_reach_each_host_with_its_first_use() {
-    let sandbox = Sandbox::with_server(json!({"instructions": "Name the team."}), json!({}));
+    let fixture = Fixture::with_server(json!({"instructions": "Name the team."}), json!({}));
     for era in ERAS {
-        let host = connect(&sandbox, era);
+        let host = connect(&fixture, era);
         let has_instructions =
             |tool, arguments| host.call(tool, arguments).to_string().contains("Name the team.");
         let call = json!({"server": "s", "tool": "echo"});
@@ -76,19 +76,19 @@ fn a_servers_own_instructions_reach_each_host_with_its_first_use() {
 
 #[test]
 fn call_readonly_calls_only_tools_that_are_marked_read_only() {
-    let sandbox = Sandbox::with_tools(marked_tools());
+    let fixture = Fixture::with_tools(marked_tools());
     for (name, last) in [("reads", "info"), ("writes", "echo")] {
         let workflow =
             json!({"description": "d", "mcpName": "s", "toolCalls": [{"tool": "info"}, {"tool": last}]});
-        sandbox.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
+        fixture.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
     }
-    let host = connect(&sandbox, ERAS[0]);
+    let host = connect(&fixture, ERAS[0]);
     let call = |server, tool| host.call("call_readonly", json!({"server": server, "tool": tool}));
     // The first call is judged only once the server has listed its tools, and the second from the cache.
     for (server, tool) in [("s", "echo"), ("s", "echo"), ("workflows", "writes")] {
         assert_eq!(code(&call(server, tool)), "denied");
     }
-    assert_eq!(sandbox.recorded("s", "call").len(), 0);
+    assert_eq!(fixture.recorded("s", "call").len(), 0);
     for (server, tool) in [("s", "info"), ("workflows", "reads")] {
         assert_eq!(call(server, tool)["result"]["isError"], Value::Null);
     }
@@ -105,23 +105,23 @@ fn call_readonly_calls_only_tools_that_are_marked_read_only() {
 
 #[test]
 fn call_refuses_a_field_that_it_does_not_declare() {
-    let sandbox = Sandbox::plain();
-    let reply = connect(&sandbox, ERAS[0]).call("call", json!({"server": "s", "tool": "echo", "limit": 1}));
-    assert_eq!((code(&reply), sandbox.recorded("s", "call").len()), (&json!("bad_request"), 0));
+    let fixture = Fixture::plain();
+    let reply = connect(&fixture, ERAS[0]).call("call", json!({"server": "s", "tool": "echo", "limit": 1}));
+    assert_eq!((code(&reply), fixture.recorded("s", "call").len()), (&json!("bad_request"), 0));
 }
 
 #[test]
 fn direct_tools_are_listed_and_called_under_the_servers_policy() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let configure = |denied: &[&str]| {
-        let mut entry = sandbox.scripted_with_tools("s", &marked_tools());
+        let mut entry = fixture.scripted_with_tools("s", &marked_tools());
         entry["directTools"] = json!(["in*", "echo"]);
         entry["denyTools"] = json!(denied);
-        sandbox.configure(json!({"s": entry, "other": sandbox.scripted("other", json!({}), json!({}))}));
+        fixture.configure(json!({"s": entry, "other": fixture.scripted("other", json!({}), json!({}))}));
     };
     for era in ERAS {
         configure(&[]);
-        let host = connect(&sandbox, era);
+        let host = connect(&fixture, era);
         let direct =
             || listed_tools(&host).into_iter().filter(|tool| tool["name"].as_str().unwrap().contains("__"));
         let info = json!({"name": "s__info", "annotations": {"readOnlyHint": true}, "inputSchema": {"type": "object"}});
@@ -136,18 +136,18 @@ fn direct_tools_are_listed_and_called_under_the_servers_policy() {
             (1, &json!(-32602))
         );
     }
-    assert_eq!((sandbox.recorded("s", "call echo").len(), sandbox.recorded("other", "start").len()), (2, 0));
+    assert_eq!((fixture.recorded("s", "call echo").len(), fixture.recorded("other", "start").len()), (2, 0));
 }
 
 #[test]
 fn servers_narrows_all_that_a_host_sees_and_calls() {
-    let sandbox = Sandbox::new();
-    let entry = |name| sandbox.scripted(name, json!({}), json!({"directTools": ["echo"]}));
-    sandbox.configure(json!({"docs-a": entry("docs-a"), "wiki": entry("wiki"), "secret": entry("secret")}));
+    let fixture = Fixture::new();
+    let entry = |name| fixture.scripted(name, json!({}), json!({"directTools": ["echo"]}));
+    fixture.configure(json!({"docs-a": entry("docs-a"), "wiki": entry("wiki"), "secret": entry("secret")}));
     let workflow = json!({"description": "secret", "mcpName": "secret", "toolCalls": [{"tool": "echo"}]});
-    sandbox.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
     for era in ERAS {
-        let host = Host::over(sandbox.spawn(&["mcp", "--servers", "docs-*,wiki"]), era, json!({}));
+        let host = Host::over(fixture.spawn(&["mcp", "--servers", "docs-*,wiki"]), era, json!({}));
         let shown = [
             instructions(&host).to_owned(),
             json!(listed_tools(&host)).to_string(),
@@ -168,14 +168,14 @@ fn servers_narrows_all_that_a_host_sees_and_calls() {
             assert_eq!(*code(&host.call("call", json!({"server": server, "tool": tool}))), expected);
         }
     }
-    assert_eq!(sandbox.recorded("secret", "start").len(), 0);
-    sandbox.run(&["mcp", "wiki", "--servers", "wiki"]).fails(2, "cannot be used with");
+    assert_eq!(fixture.recorded("secret", "start").len(), 0);
+    fixture.run(&["mcp", "wiki", "--servers", "wiki"]).fails(2, "cannot be used with");
 }
 
 #[test]
 fn read_reaches_resources_and_prompts() {
-    let sandbox = Sandbox::with_server(json!({"primitives": true}), json!({}));
-    let host = connect(&sandbox, ERAS[0]);
+    let fixture = Fixture::with_server(json!({"primitives": true}), json!({}));
+    let host = connect(&fixture, ERAS[0]);
     let listing = host.call("read", json!({"server": "s"}));
     assert_contains(text_of(&listing), "note://picture");
     assert_contains(text_of(&listing), "review(");
@@ -188,7 +188,7 @@ fn read_reaches_resources_and_prompts() {
         "with the tool read",
     );
 
-    let reference = format!("file://{}", sandbox.write("private", "the file's text").display());
+    let reference = format!("file://{}", fixture.write("private", "the file's text").display());
     let prompt = host.call("read", json!({"server": "s", "prompt": "review", "args": {"code": reference}}));
     assert_contains(text_of(&prompt), &reference);
 }
@@ -196,11 +196,11 @@ fn read_reaches_resources_and_prompts() {
 #[test]
 fn the_hosts_roots_choose_the_project() {
     for era in ERAS {
-        let sandbox = Sandbox::with_server(json!({}), json!({"scope": "project"}));
-        let host = Host::connect(&sandbox, None, era, json!({"roots": {"listChanged": true}}));
+        let fixture = Fixture::with_server(json!({}), json!({"scope": "project"}));
+        let host = Host::connect(&fixture, None, era, json!({"roots": {"listChanged": true}}));
         let call = json!({"server": "s", "tool": "info", "jq": ".cwd"});
         let enter = |name: &str| {
-            let project = sandbox.write(&format!("{name}/.git"), "").parent().unwrap().to_owned();
+            let project = fixture.write(&format!("{name}/.git"), "").parent().unwrap().to_owned();
             let roots = json!({"roots": [{"uri": "https://example.invalid/"}, {"uri": url::Url::from_file_path(&project).unwrap().as_str()}]});
             let (request, reply) = host.call_answering("call", call.clone(), roots);
             let expected = format!("[from s]\n{}", project.display());
@@ -221,9 +221,9 @@ fn the_hosts_roots_choose_the_project() {
 
 #[test]
 fn the_roots_of_a_pass_through_host_choose_the_project_too() {
-    let sandbox = Sandbox::plain();
-    let host = Host::connect(&sandbox, Some("s"), ERAS[0], json!({"roots": {"listChanged": true}}));
-    let project = sandbox.write("project/.git", "").parent().unwrap().to_owned();
+    let fixture = Fixture::plain();
+    let host = Host::connect(&fixture, Some("s"), ERAS[0], json!({"roots": {"listChanged": true}}));
+    let project = fixture.write("project/.git", "").parent().unwrap().to_owned();
     let roots = json!({"roots": [{"uri": url::Url::from_file_path(&project).unwrap().as_str()}]});
     let (request, reply) = host.call_answering("info", json!({}), roots);
     assert_eq!(request["method"], "roots/list");

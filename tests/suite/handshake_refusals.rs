@@ -20,23 +20,23 @@ done
 { echo "$line"; cat; } | "$@"
 "#;
 
-fn configure_picky(sandbox: &Sandbox, refused: &str, refusal: &str) {
-    let env = json!({"OFFERS": sandbox.path("offers.record"), "REFUSED": refused, "REFUSAL": refusal});
-    let args = json!([sandbox.write("picky.sh", PICKY_SERVER), SCRIPTED_SERVER]);
-    sandbox.configure(json!({"s": {"command": "sh", "args": args, "env": env, "restart": {"attempts": 1}}}));
+fn configure_picky(fixture: &Fixture, refused: &str, refusal: &str) {
+    let env = json!({"OFFERS": fixture.path("offers.record"), "REFUSED": refused, "REFUSAL": refusal});
+    let args = json!([fixture.write("picky.sh", PICKY_SERVER), SCRIPTED_SERVER]);
+    fixture.configure(json!({"s": {"command": "sh", "args": args, "env": env, "restart": {"attempts": 1}}}));
 }
 
 /// Returns the parameters of each `initialize` that the picky server has read since the last time.
-fn take_offers(sandbox: &Sandbox) -> Vec<Value> {
-    let requests = sandbox.recorded("offers", "");
-    sandbox.remove("offers.record");
+fn take_offers(fixture: &Fixture) -> Vec<Value> {
+    let requests = fixture.recorded("offers", "");
+    fixture.remove("offers.record");
     let requests = requests.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
     requests.filter(|it| it["method"] == "initialize").map(|it| it["params"].clone()).collect()
 }
 
 /// The names of the accommodations that `doctor` reports for `server`.
-pub fn accommodations(sandbox: &Sandbox, server: &str) -> Vec<String> {
-    let report = sandbox.run(&["doctor", server, "--json"]).json();
+pub fn accommodations(fixture: &Fixture, server: &str) -> Vec<String> {
+    let report = fixture.run(&["doctor", server, "--json"]).json();
     let checks = report["checks"].as_array().unwrap();
     checks.iter().filter_map(|check| check["accommodation"].as_str()).map(str::to_owned).collect()
 }
@@ -44,15 +44,15 @@ pub fn accommodations(sandbox: &Sandbox, server: &str) -> Vec<String> {
 /// Starts a remote server that `refuse` may answer for, by taking the responder.
 fn remote(
     refuse: impl Fn(&HttpRequest, Responder) -> Option<Responder> + Send + Sync + 'static,
-) -> (MockHttpServer, Sandbox) {
+) -> (MockHttpServer, Fixture) {
     let mock = MockHttpServer::start(move |request, responder| {
         if let Some(responder) = refuse(request, responder) {
             web::with_session(request, responder);
         }
     });
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"r": {"url": mock.url()}}));
-    (mock, sandbox)
+    let fixture = Fixture::new();
+    fixture.configure(json!({"r": {"url": mock.url()}}));
+    (mock, fixture)
 }
 
 fn offered_version(request: &HttpRequest) -> Option<String> {
@@ -63,13 +63,13 @@ fn offered_version(request: &HttpRequest) -> Option<String> {
 fn a_local_server_is_offered_less_whether_it_answers_with_an_error_or_exits() {
     for refusal in ["reject 'Unrecognized field'", "exit 1", "reject 'Unrecognized field'; exit 1"] {
         for (refused, elicitation) in [("*\"form\"*", json!({})), ("*\"elicitation\"*", Value::Null)] {
-            let sandbox = Sandbox::new();
-            configure_picky(&sandbox, refused, refusal);
-            sandbox.run(&["start", "s"]).ok();
-            let accepted = take_offers(&sandbox).pop().unwrap();
+            let fixture = Fixture::new();
+            configure_picky(&fixture, refused, refusal);
+            fixture.run(&["start", "s"]).ok();
+            let accepted = take_offers(&fixture).pop().unwrap();
             assert_eq!(accepted["capabilities"]["elicitation"], elicitation, "{refusal}");
             assert_eq!(accepted["protocolVersion"], "2025-11-25", "{refusal}");
-            assert_eq!(accommodations(&sandbox, "s"), ["fewer_capabilities"], "{refusal}");
+            assert_eq!(accommodations(&fixture, "s"), ["fewer_capabilities"], "{refusal}");
         }
     }
 }
@@ -77,14 +77,14 @@ fn a_local_server_is_offered_less_whether_it_answers_with_an_error_or_exits() {
 #[test]
 fn a_local_server_gets_the_version_that_it_names_and_keeps_its_capabilities() {
     for refusal in ["reject 'Use 2024-11-05'", "echo 'Use 2024-11-05' >&2; exit 1"] {
-        let sandbox = Sandbox::new();
-        configure_picky(&sandbox, "*\"2025-*", refusal);
-        sandbox.run(&["start", "s"]).ok();
-        let offers = take_offers(&sandbox);
+        let fixture = Fixture::new();
+        configure_picky(&fixture, "*\"2025-*", refusal);
+        fixture.run(&["start", "s"]).ok();
+        let offers = take_offers(&fixture);
         assert_eq!((offers.len(), &offers[1]["protocolVersion"]), (2, &json!("2024-11-05")), "{refusal}");
         assert_eq!(offers[0]["capabilities"], offers[1]["capabilities"]);
         assert_contains(
-            sandbox.run(&["doctor", "s"]).ok().stdout,
+            fixture.run(&["doctor", "s"]).ok().stdout,
             "ok s: needed older_protocol_version. The",
         );
     }
@@ -92,20 +92,20 @@ fn a_local_server_gets_the_version_that_it_names_and_keeps_its_capabilities() {
 
 #[test]
 fn what_worked_outlasts_the_daemon_but_neither_an_edit_nor_a_week() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let offers_of_a_start = || {
-        sandbox.run(&["start", "s"]).ok();
-        let needed = accommodations(&sandbox, "s");
-        sandbox.run(&["shutdown"]).ok();
+        fixture.run(&["start", "s"]).ok();
+        let needed = accommodations(&fixture, "s");
+        fixture.run(&["shutdown"]).ok();
         assert_eq!(needed, ["fewer_capabilities"]);
-        take_offers(&sandbox).len()
+        take_offers(&fixture).len()
     };
-    configure_picky(&sandbox, "*\"form\"*", "reject no");
+    configure_picky(&fixture, "*\"form\"*", "reject no");
     assert_eq!([offers_of_a_start(), offers_of_a_start()], [2, 1]);
-    configure_picky(&sandbox, "*\"form\"*", "reject never");
+    configure_picky(&fixture, "*\"form\"*", "reject never");
     assert_eq!([offers_of_a_start(), offers_of_a_start()], [2, 1]);
 
-    let files = std::fs::read_dir(sandbox.home.join("catalogs")).unwrap().map(|entry| entry.unwrap().path());
+    let files = std::fs::read_dir(fixture.home.join("catalogs")).unwrap().map(|entry| entry.unwrap().path());
     for path in files {
         let long_ago = SystemTime::now() - Duration::from_hours(8 * 24);
         std::fs::File::open(path).unwrap().set_modified(long_ago).unwrap();
@@ -115,22 +115,22 @@ fn what_worked_outlasts_the_daemon_but_neither_an_edit_nor_a_week() {
 
 #[test]
 fn a_server_that_refuses_everything_fails_with_its_own_words() {
-    let sandbox = Sandbox::new();
-    configure_picky(&sandbox, "*", "reject 'The key is wrong'");
-    sandbox.run(&["start", "s"]).fails(3, "The key is wrong");
-    assert_eq!(take_offers(&sandbox).len(), 6);
+    let fixture = Fixture::new();
+    configure_picky(&fixture, "*", "reject 'The key is wrong'");
+    fixture.run(&["start", "s"]).fails(3, "The key is wrong");
+    assert_eq!(take_offers(&fixture).len(), 6);
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn a_server_that_exits_without_reading_the_handshake_is_started_once() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let args = json!(["-c", "echo start >> s.record; sleep 0.2; exit 1"]);
-    sandbox.configure(
-        json!({"s": {"command": "sh", "args": args, "cwd": sandbox.root(), "restart": {"attempts": 1}}}),
+    fixture.configure(
+        json!({"s": {"command": "sh", "args": args, "cwd": fixture.root(), "restart": {"attempts": 1}}}),
     );
-    sandbox.run(&["start", "s"]).fails(3, "did not start");
-    assert_eq!(sandbox.recorded("s", "start").len(), 1);
+    fixture.run(&["start", "s"]).fails(3, "did not start");
+    assert_eq!(fixture.recorded("s", "start").len(), 1);
 }
 
 #[test]
@@ -138,22 +138,22 @@ fn a_remote_server_may_name_its_version_in_any_kind_of_refusal() {
     let in_data = r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32602,"message":"No","data":{"expected":"2025-03-26"}}}"#;
     let in_text = "Bad Request: Unsupported protocol version (supported versions: 2025-03-26, 2024-11-05)";
     for (status, body) in [(200, in_data), (400, in_data), (400, in_text), (500, in_text)] {
-        let (mock, sandbox) = remote(move |request, responder| {
+        let (mock, fixture) = remote(move |request, responder| {
             if offered_version(request).is_none_or(|version| version == "2025-03-26") {
                 return Some(responder);
             }
             responder.reply(status, "", body);
             None
         });
-        sandbox.run(&["call", "r", "echo"]).ok();
+        fixture.run(&["call", "r", "echo"]).ok();
         assert_eq!(mock.requests("initialize").len(), 2, "{status} {body}");
-        assert_eq!(accommodations(&sandbox, "r"), ["older_protocol_version"]);
+        assert_eq!(accommodations(&fixture, "r"), ["older_protocol_version"]);
     }
 }
 
 #[test]
 fn a_server_that_echoes_a_version_and_then_refuses_it_gets_an_older_one() {
-    let (mock, sandbox) = remote(|request, responder| {
+    let (mock, fixture) = remote(|request, responder| {
         if let Some(version) = offered_version(request) {
             responder.reply(
                 200,
@@ -167,36 +167,36 @@ fn a_server_that_echoes_a_version_and_then_refuses_it_gets_an_older_one() {
         }
         None
     });
-    sandbox.run(&["call", "r", "echo"]).ok();
+    fixture.run(&["call", "r", "echo"]).ok();
     assert_eq!(mock.requests("initialize").len(), 2);
 }
 
 #[test]
 fn one_passing_fault_costs_no_capability() {
     let has_failed = AtomicBool::new(false);
-    let (mock, sandbox) = remote(move |request, responder| {
+    let (mock, fixture) = remote(move |request, responder| {
         if request.label() != "initialize" || has_failed.swap(true, SeqCst) {
             return Some(responder);
         }
         responder.reply(500, "", "");
         None
     });
-    sandbox.run(&["call", "r", "echo"]).ok();
+    fixture.run(&["call", "r", "echo"]).ok();
     let offers = mock.requests("initialize");
     assert_eq!(offers[0].json()["params"], offers[1].json()["params"]);
-    assert_eq!(accommodations(&sandbox, "r"), [""; 0]);
+    assert_eq!(accommodations(&fixture, "r"), [""; 0]);
 }
 
 #[test]
 fn an_enormous_answer_to_the_handshake_fails_the_start_and_names_the_limit() {
-    let (_mock, sandbox) = remote(|request, responder| {
+    let (_mock, fixture) = remote(|request, responder| {
         if request.label() != "initialize" {
             return Some(responder);
         }
         responder.reply(200, "", request.result(json!({"capabilities": {"experimental": vec![0; 5000]}})));
         None
     });
-    sandbox.run(&["start", "r"]).fails(3, "5000 JSON values");
+    fixture.run(&["start", "r"]).fails(3, "5000 JSON values");
 }
 
 #[test]
@@ -205,15 +205,15 @@ fn a_fault_that_outlasts_two_offers_is_not_remembered() {
         [(500, ""), (200, r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"Not ready"}}"#)]
     {
         let offers = AtomicUsize::new(0);
-        let (mock, sandbox) = remote(move |request, responder| {
+        let (mock, fixture) = remote(move |request, responder| {
             if request.label() != "initialize" || offers.fetch_add(1, SeqCst) >= 2 {
                 return Some(responder);
             }
             responder.reply(status, "", body);
             None
         });
-        sandbox.run(&["start", "r"]).ok();
-        sandbox.run(&["restart", "r"]).ok();
+        fixture.run(&["start", "r"]).ok();
+        fixture.run(&["restart", "r"]).ok();
         let offers: Vec<_> =
             mock.requests("initialize").iter().map(|it| it.json()["params"].clone()).collect();
         let is_full: Vec<_> = offers.iter().map(|offer| *offer == offers[0]).collect();
@@ -223,28 +223,28 @@ fn a_fault_that_outlasts_two_offers_is_not_remembered() {
 
 #[test]
 fn an_offer_that_was_a_guess_is_remembered_once_two_starts_have_needed_it() {
-    let sandbox = Sandbox::new();
-    configure_picky(&sandbox, "*\"form\"*", "exit 1");
+    let fixture = Fixture::new();
+    configure_picky(&fixture, "*\"form\"*", "exit 1");
     let offers_of_a_start = || {
-        sandbox.run(&["start", "s"]).ok();
-        sandbox.run(&["stop", "s"]).ok();
-        take_offers(&sandbox).len()
+        fixture.run(&["start", "s"]).ok();
+        fixture.run(&["stop", "s"]).ok();
+        take_offers(&fixture).len()
     };
     assert_eq!([offers_of_a_start(), offers_of_a_start(), offers_of_a_start()], [3, 3, 1]);
 }
 
 #[test]
 fn a_server_that_crashes_for_a_reason_of_its_own_is_started_once() {
-    let sandbox = Sandbox::new();
-    configure_picky(&sandbox, "*", "echo 'API_KEY is not set' >&2; exit 1");
-    sandbox.run(&["start", "s"]).fails(3, "API_KEY is not set");
-    assert_eq!(take_offers(&sandbox).len(), 1);
+    let fixture = Fixture::new();
+    configure_picky(&fixture, "*", "echo 'API_KEY is not set' >&2; exit 1");
+    fixture.run(&["start", "s"]).fails(3, "API_KEY is not set");
+    assert_eq!(take_offers(&fixture).len(), 1);
 }
 
 #[test]
 fn a_server_that_crashes_without_a_word_is_started_at_most_four_times() {
-    let sandbox = Sandbox::new();
-    configure_picky(&sandbox, "*", "exit 1");
-    sandbox.run(&["start", "s"]).fails(3, "did not start");
-    assert!((2..=4).contains(&take_offers(&sandbox).len()));
+    let fixture = Fixture::new();
+    configure_picky(&fixture, "*", "exit 1");
+    fixture.run(&["start", "s"]).fails(3, "did not start");
+    assert!((2..=4).contains(&take_offers(&fixture).len()));
 }

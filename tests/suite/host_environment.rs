@@ -16,7 +16,7 @@ const MAKE_FOLDER: &[i64] = &[libc::SYS_mkdirat];
 
 /// Runs a command in which `syscalls` fail with `errno`, and `variable` is set.
 fn run_confined(
-    sandbox: &Sandbox,
+    fixture: &Fixture,
     args: &[&str],
     (syscalls, errno): (&[i64], i32),
     variable: Option<&str>,
@@ -30,7 +30,7 @@ fn run_confined(
     std::thread::scope(|scope| {
         let confined = scope.spawn(|| {
             seccompiler::apply_filter(&program).unwrap();
-            sandbox.run_with(args, |command| command.envs(variable.map(|name| (name, "1"))))
+            fixture.run_with(args, |command| command.envs(variable.map(|name| (name, "1"))))
         });
         confined.join().unwrap()
     })
@@ -48,48 +48,48 @@ fn assert_blames_sandbox(output: CommandOutput, host: &str) {
 
 #[test]
 fn the_daemon_outlives_a_host_that_kills_all_its_descendants() {
-    let sandbox = Sandbox::plain();
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let fixture = Fixture::plain();
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     host.call("call", json!({"server": "s", "tool": "echo"}));
-    let (daemon, server) = (sandbox.daemon_pid(), sandbox.pid_of("s"));
+    let (daemon, server) = (fixture.daemon_pid(), fixture.pid_of("s"));
 
     assert_eq!(os::descendants(host.proxy.pid()), [0; 0]);
     drop(host);
-    assert_eq!((sandbox.pid_of("s"), sandbox.daemon_pid()), (server, daemon));
+    assert_eq!((fixture.pid_of("s"), fixture.daemon_pid()), (server, daemon));
 }
 
 #[test]
 fn a_daemon_that_cannot_start_is_reported_to_a_host() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_PORT", taken.local_addr().unwrap().port());
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_PORT", taken.local_addr().unwrap().port());
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     assert_contains(host.handshake["error"]["message"].as_str().unwrap(), "Cannot listen on 127.0.0.1");
 }
 
 #[test]
 fn a_sandbox_that_refuses_sockets_is_named_whether_or_not_a_daemon_runs() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let assert_each_command_is_refused = || {
         for args in [CALL, &["search", "echo"], &["status"], &["shutdown"], &["shutdown", "--force"]] {
-            assert_blames_sandbox(run_confined(&sandbox, args, (CONNECT, libc::EPERM), None), "HOST");
+            assert_blames_sandbox(run_confined(&fixture, args, (CONNECT, libc::EPERM), None), "HOST");
         }
     };
     assert_each_command_is_refused();
-    assert_eq!(sandbox.processes(), [0; 0], "no daemon is started inside the sandbox");
+    assert_eq!(fixture.processes(), [0; 0], "no daemon is started inside the sandbox");
 
-    sandbox.run(&["start"]).ok();
-    let daemon = sandbox.daemon_pid();
+    fixture.run(&["start"]).ok();
+    let daemon = fixture.daemon_pid();
     assert_each_command_is_refused();
     assert!(os::is_alive(daemon));
-    assert_eq!(sandbox.recorded("s", "call"), [""; 0]);
+    assert_eq!(fixture.recorded("s", "call"), [""; 0]);
 
-    let reply = run_confined(&sandbox, &["--json", "list"], (CONNECT, libc::EPERM), None).json();
+    let reply = run_confined(&fixture, &["--json", "list"], (CONNECT, libc::EPERM), None).json();
     assert_error(&reply, "unavailable", "sandbox");
 }
 
 #[test]
 fn a_sandbox_with_a_read_only_home_is_named_with_its_host() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for (variable, errno, host) in [
         ("CODEX_SANDBOX_NETWORK_DISABLED", libc::EROFS, "codex"),
         ("CODEX_SANDBOX", libc::EPERM, "codex"),
@@ -97,16 +97,16 @@ fn a_sandbox_with_a_read_only_home_is_named_with_its_host() {
         ("SANDBOX_RUNTIME", libc::EROFS, "claude-code"),
     ] {
         for args in [CALL, &["add", "new", "--", "true"]] {
-            assert_blames_sandbox(run_confined(&sandbox, args, (MAKE_FOLDER, errno), Some(variable)), host);
+            assert_blames_sandbox(run_confined(&fixture, args, (MAKE_FOLDER, errno), Some(variable)), host);
         }
     }
 }
 
 #[test]
 fn a_sandbox_without_network_is_named_for_a_daemon_at_a_url() {
-    let team = Sandbox::plain();
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_URL", team.url());
-    let run = |variable| run_confined(&sandbox, CALL, (CONNECT, libc::EPERM), variable);
+    let team = Fixture::plain();
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_URL", team.url());
+    let run = |variable| run_confined(&fixture, CALL, (CONNECT, libc::EPERM), variable);
     assert_blames_sandbox(run(Some("CODEX_SANDBOX_NETWORK_DISABLED")), "codex");
     // A firewall refuses with the same error.
     run(None).fails(3, "Cannot reach the daemon");
@@ -114,37 +114,37 @@ fn a_sandbox_without_network_is_named_for_a_daemon_at_a_url() {
 
 #[test]
 fn an_ordinary_fault_is_not_blamed_on_a_sandbox() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for (refusal, variable, cause) in [
         ((MAKE_FOLDER, libc::EROFS), None, "Read-only file system"),
         ((MAKE_FOLDER, libc::EACCES), None, "Permission denied"),
         ((MAKE_FOLDER, libc::EACCES), Some("CODEX_SANDBOX"), "Permission denied"),
     ] {
-        let message = run_confined(&sandbox, CALL, refusal, variable).fails(3, cause).stderr;
+        let message = run_confined(&fixture, CALL, refusal, variable).fails(3, cause).stderr;
         assert!(!message.contains("sandbox"), "{message}");
     }
 
-    let url = format!("unix://{}", sandbox.path("team.sock").display());
-    let guest = Sandbox::new().set("MCP_ON_DEMAND_URL", url);
+    let url = format!("unix://{}", fixture.path("team.sock").display());
+    let guest = Fixture::new().set("MCP_ON_DEMAND_URL", url);
     let refused = run_confined(&guest, CALL, (CONNECT, libc::EACCES), Some("CODEX_SANDBOX"));
     assert!(!refused.fails(3, "Permission denied").stderr.contains("sandbox"));
 }
 
 const WITHHELD: &str = "The host may withhold API_TOKEN";
 
-fn server_that_needs_a_variable() -> Sandbox {
-    Sandbox::with_server(json!({}), json!({"env": {"KEY": "${API_TOKEN}"}}))
+fn server_that_needs_a_variable() -> Fixture {
+    Fixture::with_server(json!({}), json!({"env": {"KEY": "${API_TOKEN}"}}))
 }
 
 #[test]
 fn a_host_is_told_how_to_forward_a_missing_variable() {
     for version in ERAS {
-        let sandbox = server_that_needs_a_variable();
-        let gateway = Host::connect(&sandbox, None, version, json!({}));
+        let fixture = server_that_needs_a_variable();
+        let gateway = Host::connect(&fixture, None, version, json!({}));
         let called = gateway.call("call", json!({"server": "s", "tool": "echo"}));
         assert_eq!(called["result"]["isError"], true);
         let listed = gateway.call("search", json!({}));
-        let passed_through = Host::connect(&sandbox, Some("s"), version, json!({}));
+        let passed_through = Host::connect(&fixture, Some("s"), version, json!({}));
         for reply in [&called["result"], &listed["result"], &passed_through.handshake["error"]] {
             for part in [
                 "needs the variable API_TOKEN",
@@ -161,11 +161,11 @@ fn a_host_is_told_how_to_forward_a_missing_variable() {
 
 #[test]
 fn a_variable_in_args_is_suspected_if_the_server_then_fails_to_start() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(
+    let fixture = Fixture::new();
+    fixture.configure(
         json!({"s": {"command": "false", "args": ["${API_TOKEN}"]}, "other": {"command": "false"}}),
     );
-    let gateway = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let gateway = Host::connect(&fixture, None, ERAS[0], json!({}));
     let call = |server| gateway.call("call", json!({"server": server, "tool": "echo"})).to_string();
     assert_contains(call("s"), WITHHELD);
     assert!(!call("other").contains("withhold"));
@@ -173,12 +173,12 @@ fn a_variable_in_args_is_suspected_if_the_server_then_fails_to_start() {
 
 #[test]
 fn no_host_is_blamed_for_a_variable_that_no_host_supplies() {
-    let sandbox = server_that_needs_a_variable();
-    let from_cli = sandbox.run(CALL).fails(3, "needs the variable API_TOKEN").stderr;
+    let fixture = server_that_needs_a_variable();
+    let from_cli = fixture.run(CALL).fails(3, "needs the variable API_TOKEN").stderr;
     assert!(!from_cli.contains("withhold"), "{from_cli}");
 
     // A host that reaches the daemon by its URL sends no variables.
-    let elsewhere = Sandbox::new().set("MCP_ON_DEMAND_URL", sandbox.url());
+    let elsewhere = Fixture::new().set("MCP_ON_DEMAND_URL", fixture.url());
     let gateway = Host::connect(&elsewhere, None, ERAS[0], json!({}));
     let by_url = gateway.call("call", json!({"server": "s", "tool": "echo"})).to_string();
     assert_contains(&by_url, "needs the variable API_TOKEN");

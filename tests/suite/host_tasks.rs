@@ -2,14 +2,14 @@
 
 use crate::support::web::{self, HttpRequest, MockHttpServer, Responder};
 use crate::support::*;
-use crate::tasks::{name_form, task_entry, task_sandbox};
+use crate::tasks::{name_form, task_entry, task_fixture};
 
 const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 
-fn connect(sandbox: &Sandbox, era: &'static str) -> Host {
+fn connect(fixture: &Fixture, era: &'static str) -> Host {
     Host::connect(
-        sandbox,
+        fixture,
         Some("s"),
         era,
         json!({"elicitation": {}, "tasks": {}, "extensions": {EXTENSION: {}}}),
@@ -48,15 +48,15 @@ fn outcome(host: &Host, task: &Value, status: &str) -> Value {
 
 #[test]
 fn a_host_is_offered_tasks_in_the_form_of_its_era_if_the_server_has_them() {
-    let offered = |sandbox: &Sandbox, era| {
-        let capabilities = &connect(sandbox, era).handshake["result"]["capabilities"];
+    let offered = |fixture: &Fixture, era| {
+        let capabilities = &connect(fixture, era).handshake["result"]["capabilities"];
         [capabilities["tasks"].is_object(), capabilities["extensions"][EXTENSION].is_object()]
     };
-    let sandbox = task_sandbox(ERAS[0], json!({}));
-    assert_eq!(ERAS.map(|era| offered(&sandbox, era)), [[true, false], [false, true]]);
-    let tools = connect(&sandbox, ERAS[0]).request("tools/list", json!({}));
+    let fixture = task_fixture(ERAS[0], json!({}));
+    assert_eq!(ERAS.map(|era| offered(&fixture, era)), [[true, false], [false, true]]);
+    let tools = connect(&fixture, ERAS[0]).request("tools/list", json!({}));
     assert_eq!(tools["result"]["tools"][0]["execution"]["taskSupport"], "required");
-    let plain = Sandbox::plain();
+    let plain = Fixture::plain();
     assert_eq!(ERAS.map(|era| offered(&plain, era)), [[false; 2]; 2]);
     let call = json!({"name": "echo", "task": {}});
     assert_eq!(connect(&plain, ERAS[0]).request("tools/call", call)["result"]["content"], json!([]));
@@ -72,9 +72,9 @@ fn a_tool_without_tasks_is_called_plainly_and_its_host_still_gets_a_task() {
         let result = json!({"protocolVersion": ERAS[0], "capabilities": capabilities});
         responder.reply(200, "mcp-session-id: one\r\n", request.result(result));
     });
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"s": {"url": server.url()}}));
-    let host = connect(&sandbox, ERAS[0]);
+    let fixture = Fixture::new();
+    fixture.configure(json!({"s": {"url": server.url()}}));
+    let host = connect(&fixture, ERAS[0]);
     let reply = host.request("tools/call", json!({"name": "echo", "arguments": {"n": 1}, "task": {}}));
     let task = json!({"taskId": reply["result"]["task"]["taskId"]});
     assert_eq!(outcome(&host, &task, "completed")["result"]["structuredContent"], json!({"n": 1}));
@@ -85,15 +85,15 @@ fn a_tool_without_tasks_is_called_plainly_and_its_host_still_gets_a_task() {
 #[test]
 fn a_task_outlasts_its_request_keeps_its_server_running_and_is_audited() {
     for (server_era, host_era) in pairs() {
-        let sandbox = task_sandbox(server_era, json!({"idleTimeout": "1ms"}));
-        let host = connect(&sandbox, host_era);
-        let task = start(&host, json!({"until": sandbox.path("go"), "text": "brewing"}));
+        let fixture = task_fixture(server_era, json!({"idleTimeout": "1ms"}));
+        let host = connect(&fixture, host_era);
+        let task = start(&host, json!({"until": fixture.path("go"), "text": "brewing"}));
         assert_eq!(wait_for_status(&host, &task, "working")["statusMessage"], "brewing");
-        wait_until("several polls", || sandbox.recorded("s", "tasks/get").len() > 3);
-        sandbox.release("go");
+        wait_until("several polls", || fixture.recorded("s", "tasks/get").len() > 3);
+        fixture.release("go");
         assert_eq!(text_of(&outcome(&host, &task, "completed")), "brewing");
         wait_until("the audit line", || {
-            let audit = std::fs::read_to_string(sandbox.home.join("audit.jsonl")).unwrap_or_default();
+            let audit = std::fs::read_to_string(fixture.home.join("audit.jsonl")).unwrap_or_default();
             audit.lines().any(|line| line.contains(r#""tool":"task""#) && line.contains(r#""outcome":"ok""#))
         });
 
@@ -106,8 +106,8 @@ fn a_task_outlasts_its_request_keeps_its_server_running_and_is_audited() {
 #[test]
 fn a_host_answers_its_tasks_question_in_the_way_of_its_era() {
     for (server_era, host_era) in pairs() {
-        let sandbox = task_sandbox(server_era, json!({}));
-        let host = connect(&sandbox, host_era);
+        let fixture = task_fixture(server_era, json!({}));
+        let host = connect(&fixture, host_era);
         let task = start(&host, json!({"ask": name_form()}));
         let waiting = wait_for_status(&host, &task, "input_required");
         let answer = json!({"action": "accept", "content": {"name": "Ada"}});
@@ -129,12 +129,12 @@ fn a_host_answers_its_tasks_question_in_the_way_of_its_era() {
 #[test]
 fn only_its_own_host_can_list_read_or_cancel_a_task() {
     for (server_era, host_era) in pairs() {
-        let sandbox = Sandbox::new();
-        sandbox.configure(json!({"s": task_entry(&sandbox, server_era, json!({"scope": "shared"}))}));
-        let team = Team::with_sandbox(sandbox, "");
+        let fixture = Fixture::new();
+        fixture.configure(json!({"s": task_entry(&fixture, server_era, json!({"scope": "shared"}))}));
+        let team = Team::with_sandbox(fixture, "");
         let members = ["first", "first", "admin"].map(|token| team.member(token));
         let [own, others @ ..] = members.each_ref().map(|member| connect(member, host_era));
-        let task = start(&own, json!({"until": team.sandbox.path("never")}));
+        let task = start(&own, json!({"until": team.fixture.path("never")}));
         for other in &others {
             for method in
                 ["tasks/get", "tasks/cancel", if own.is_modern() { "tasks/update" } else { "tasks/result" }]
@@ -150,30 +150,30 @@ fn only_its_own_host_can_list_read_or_cancel_a_task() {
         wait_for_status(&own, &task, "working");
         assert!(own.request("tasks/cancel", task.clone())["result"].is_object());
         wait_for_status(&own, &task, "cancelled");
-        team.sandbox.wait_for_record("s", "tasks/cancel");
+        team.fixture.wait_for_record("s", "tasks/cancel");
     }
 }
 
 #[test]
 fn a_task_of_a_tool_that_has_since_been_denied_can_only_be_cancelled() {
-    let sandbox = task_sandbox(ERAS[1], json!({}));
-    let host = connect(&sandbox, ERAS[1]);
-    let task = start(&host, json!({"until": sandbox.path("never")}));
-    sandbox.configure(json!({"s": task_entry(&sandbox, ERAS[1], json!({"denyTools": ["task"]}))}));
+    let fixture = task_fixture(ERAS[1], json!({}));
+    let host = connect(&fixture, ERAS[1]);
+    let task = start(&host, json!({"until": fixture.path("never")}));
+    fixture.configure(json!({"s": task_entry(&fixture, ERAS[1], json!({"denyTools": ["task"]}))}));
     wait_until("the denial", || host.request("tasks/get", task.clone())["error"]["data"]["code"] == "denied");
     host.request("tasks/cancel", task);
-    sandbox.wait_for_record("s", "tasks/cancel");
+    fixture.wait_for_record("s", "tasks/cancel");
     assert_eq!(host.call("task", json!({}))["result"]["_meta"]["mcp-on-demand/code"], "denied");
 }
 
 #[test]
 fn a_host_is_notified_of_its_own_tasks_only() {
-    let sandbox = task_sandbox(ERAS[0], json!({}));
-    let [older, bystander, newer] = [ERAS[0], ERAS[0], ERAS[1]].map(|era| connect(&sandbox, era));
+    let fixture = task_fixture(ERAS[0], json!({}));
+    let [older, bystander, newer] = [ERAS[0], ERAS[0], ERAS[1]].map(|era| connect(&fixture, era));
     for host in [&older, &bystander] {
         host.write(json!({"method": "notifications/initialized"}));
     }
-    let arguments = json!({"until": sandbox.path("go"), "progress": true});
+    let arguments = json!({"until": fixture.path("go"), "progress": true});
     let [of_older, of_newer] = [&older, &newer].map(|host| start(host, arguments.clone()));
     assert_eq!(older.wait_for_message("notifications/progress")["params"]["progressToken"], "p");
     let task_ids = json!([of_older["taskId"], of_newer["taskId"]]);
@@ -182,7 +182,7 @@ fn a_host_is_notified_of_its_own_tasks_only() {
     assert_eq!(acknowledgement["params"]["notifications"]["taskIds"], json!([of_newer["taskId"]]));
     assert_eq!(newer.wait_for_message("notifications/tasks")["params"]["status"], "working");
 
-    sandbox.release("go");
+    fixture.release("go");
     for (host, method, task) in
         [(&older, "notifications/tasks/status", of_older), (&newer, "notifications/tasks", of_newer)]
     {
@@ -195,9 +195,9 @@ fn a_host_is_notified_of_its_own_tasks_only() {
 #[test]
 fn a_callers_tasks_are_limited_while_they_run_and_after_they_end() {
     const LIMIT: usize = 256;
-    let sandbox = task_sandbox(ERAS[0], json!({"maxConcurrency": 1000}));
-    let host = connect(&sandbox, ERAS[0]);
-    let arguments = json!({"until": sandbox.path("go"), "interval": 2000});
+    let fixture = task_fixture(ERAS[0], json!({"maxConcurrency": 1000}));
+    let host = connect(&fixture, ERAS[0]);
+    let arguments = json!({"until": fixture.path("go"), "interval": 2000});
     let call = json!({"name": "task", "arguments": arguments, "task": {}});
     let listed = || host.request("tasks/list", json!({}))["result"]["tasks"].as_array().unwrap().clone();
     let oldest = start(&host, arguments);
@@ -205,9 +205,9 @@ fn a_callers_tasks_are_limited_while_they_run_and_after_they_end() {
         host.request("tools/call", call.clone());
     }
     assert_eq!(host.request("tools/call", call)["error"]["data"]["code"], "busy");
-    assert_eq!(sandbox.recorded("s", "call task").len(), LIMIT);
+    assert_eq!(fixture.recorded("s", "call task").len(), LIMIT);
 
-    sandbox.release("go");
+    fixture.release("go");
     wait_for_status(&host, &oldest, "completed");
     let newest = start(&host, json!({}));
     wait_until("the oldest task to be forgotten", || {

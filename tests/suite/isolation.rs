@@ -4,15 +4,15 @@ use crate::support::*;
 
 #[test]
 fn scope_and_instance_choose_the_process() {
-    let sandbox = Sandbox::new();
-    let by_project = sandbox.scripted("p", json!({}), json!({"scope": "project"}));
-    sandbox.configure(json!({"s": sandbox.scripted("s", json!({}), json!({})), "p": by_project}));
+    let fixture = Fixture::new();
+    let by_project = fixture.scripted("p", json!({}), json!({"scope": "project"}));
+    fixture.configure(json!({"s": fixture.scripted("s", json!({}), json!({})), "p": by_project}));
     for folder in ["a/.git/HEAD", "a/deep/file", "b/.git/HEAD"] {
-        sandbox.write(folder, "");
+        fixture.write(folder, "");
     }
     let pid = |folder: &str, args: &[&str]| {
-        let outcome = sandbox
-            .run_with(&[&["call"], args].concat(), |command| command.current_dir(sandbox.path(folder)));
+        let outcome = fixture
+            .run_with(&[&["call"], args].concat(), |command| command.current_dir(fixture.path(folder)));
         outcome.ok().json()["result"]["structuredContent"]["pid"].as_u64().unwrap() as u32
     };
     let (common, private) = (pid("a", &["s", "info"]), pid("a", &["s", "info", "--instance", "mine"]));
@@ -20,10 +20,10 @@ fn scope_and_instance_choose_the_process() {
     assert_eq!(pid("a/deep", &["p", "info"]), pid("a", &["p", "info"]));
     assert_ne!(pid("b", &["p", "info"]), pid("a", &["p", "info"]));
 
-    sandbox.run(&["stop", "s", "--instance", "mine"]).ok();
+    fixture.run(&["stop", "s", "--instance", "mine"]).ok();
     os::wait_for_exit(&[private]);
     assert_eq!(pid("a", &["s", "info"]), common);
-    assert_eq!(sandbox.run(&["mcp", "--instance", "a b"]).status, Some(2));
+    assert_eq!(fixture.run(&["mcp", "--instance", "a b"]).status, Some(2));
 }
 
 #[test]
@@ -63,8 +63,8 @@ fn a_caller_cannot_see_or_change_another_callers_session_log_job_or_result() {
 #[test]
 fn the_daemon_does_no_file_work_for_a_caller_and_ignores_their_directory_and_environment() {
     let team = Team::with("");
-    let daemons_file = team.sandbox.write("private", "the daemon's text");
-    let written = team.sandbox.path("written");
+    let daemons_file = team.fixture.write("private", "the daemon's text");
+    let written = team.fixture.path("written");
     for who in ["first", "admin"] {
         let reply =
             team.call(who, "s", "echo", json!({"text": format!("file://{}", daemons_file.display())}));
@@ -114,7 +114,7 @@ fn the_heaviest_callers_longest_idle_session_makes_room_and_a_busy_one_never_doe
     pid("admin", "a");
     os::wait_for_exit(&[newest]);
     assert_eq!(
-        team.sandbox.metric("session_stops_total", &[("server", "s"), ("reason", "evicted")]),
+        team.fixture.metric("session_stops_total", &[("server", "s"), ("reason", "evicted")]),
         Some(2.0)
     );
 
@@ -123,7 +123,7 @@ fn the_heaviest_callers_longest_idle_session_makes_room_and_a_busy_one_never_doe
 
     let member = team.member("first");
     let _held = ["a", "c"].map(|instance| member.spawn(&["call", "s", "wait", "--instance", instance]));
-    wait_until("both calls", || team.sandbox.recorded("s", "call wait").len() == 2);
+    wait_until("both calls", || team.fixture.recorded("s", "call wait").len() == 2);
     assert_error(&call("first", "d"), "busy", "max_sessions_per_caller");
     assert_eq!(pid("second", "a"), others);
 }
@@ -134,21 +134,21 @@ fn one_busy_caller_leaves_room_for_the_rest() {
     let member = team.member("first");
     let _held: Vec<_> = (0..6).map(|_| member.spawn(&["call", "common", "wait"])).collect();
     wait_until("all to arrive", || {
-        team.sandbox.metric("calls_in_flight", &[("server", "common")]) == Some(6.0)
+        team.fixture.metric("calls_in_flight", &[("server", "common")]) == Some(6.0)
     });
-    wait_until("their share to be sent", || team.sandbox.recorded("common", "call wait").len() == 2);
+    wait_until("their share to be sent", || team.fixture.recorded("common", "call wait").len() == 2);
     assert_error(&team.call("first", "s", "echo", json!({})), "busy", "max_calls_per_caller");
     assert_eq!(team.call("second", "common", "echo", json!({}))["success"], true);
-    assert_eq!(team.sandbox.recorded("common", "call wait").len(), 2);
+    assert_eq!(team.fixture.recorded("common", "call wait").len(), 2);
 }
 
 #[test]
 fn a_guest_of_a_personal_daemon_does_not_see_the_owners_sessions() {
-    let sandbox = Sandbox::plain();
-    let bearer = format!("Bearer {}", sandbox.run(&["token", "create", "guest"]).ok().stdout.trim());
-    sandbox.pid_of("s");
+    let fixture = Fixture::plain();
+    let bearer = format!("Bearer {}", fixture.run(&["token", "create", "guest"]).ok().stdout.trim());
+    fixture.pid_of("s");
     assert_contains(
-        sandbox.post_raw(&[("authorization", &bearer)], r#"{"action":"list"}"#).1,
+        fixture.post_raw(&[("authorization", &bearer)], r#"{"action":"list"}"#).1,
         r#""details":[]"#,
     );
 }
@@ -171,36 +171,36 @@ fn a_shared_session_hides_its_stderr_and_lists_no_tools_of_a_private_instance() 
 
 #[test]
 fn a_server_name_cannot_collide_with_the_session_key_of_another_server() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let entry = |name: &str| {
         (
             name.to_owned(),
-            sandbox.scripted(
+            fixture.scripted(
                 name,
                 json!({}),
                 json!({"scope": if name == "s" { "caller" } else { "shared" }}),
             ),
         )
     };
-    sandbox.configure(["s", "s~first", "s~first#a"].into_iter().map(entry).collect());
-    let team = Team::with_sandbox(sandbox, "");
+    fixture.configure(["s", "s~first", "s~first#a"].into_iter().map(entry).collect());
+    let team = Team::with_sandbox(fixture, "");
     team.pid("first", "s~first");
     team.pid("first", "s~first#a");
     team.pid("first", "s");
     team.member("first").run(&["call", "s", "info", "--instance", "a"]).ok();
-    assert_eq!(team.sandbox.recorded("s", "start").len(), 2);
+    assert_eq!(team.fixture.recorded("s", "start").len(), 2);
 }
 
 #[test]
 fn a_confirmation_shows_no_file_that_a_workflow_reads() {
-    let sandbox = Sandbox::with_server(json!({}), json!({"confirmTools": ["echo"]}));
-    sandbox.write(".mcp-on-demand/workflows/key", "the key's text");
+    let fixture = Fixture::with_server(json!({}), json!({"confirmTools": ["echo"]}));
+    fixture.write(".mcp-on-demand/workflows/key", "the key's text");
     let step = json!({"tool": "echo", "args": {"key": "file://./key", "n": {"$jq": "1 + 1"}}});
-    sandbox.write(
+    fixture.write(
         ".mcp-on-demand/workflows/w.json",
         json!({"description": "d", "mcpName": "s", "toolCalls": [step]}).to_string(),
     );
-    let team = Team::with_sandbox(sandbox, "");
+    let team = Team::with_sandbox(fixture, "");
     let member = team.member("first");
     let host = Host::connect(&member, None, ERAS[0], json!({"elicitation": {}}));
     let (question, reply) = host.call_answering(

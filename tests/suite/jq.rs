@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 fn a_filter_finds_the_json_wherever_the_result_has_it() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let json = r#"{"rows":[{"name":"a"},{"name":"b"}]}"#;
     for result in [
         json!({"content": [text("2 rows")], "structuredContent": serde_json::from_str::<Value>(json).unwrap()}),
@@ -14,62 +14,62 @@ fn a_filter_finds_the_json_wherever_the_result_has_it() {
         json!({"content": [text(&format!("Page [1] {{returned}}:\n```json\n{json}\n```"))]}),
         json!({"content": [text(r#"{"rows":[{"name":"a"}]}"#), text(r#"{"rows":[{"name":"b"}]}"#)]}),
     ] {
-        assert_eq!(lean(&sandbox, result, &["--jq", ".rows[].name"]).ok().stdout, "a\nb\n");
+        assert_eq!(lean(&fixture, result, &["--jq", ".rows[].name"]).ok().stdout, "a\nb\n");
     }
     assert_eq!(
-        lean(&sandbox, json!({"content": [text("a b")]}), &["--jq", r#"split(" ")"#]).ok().stdout,
+        lean(&fixture, json!({"content": [text("a b")]}), &["--jq", r#"split(" ")"#]).ok().stdout,
         "[\"a\",\"b\"]\n"
     );
     let exact =
-        sandbox.run(&["call", "s", "echo", r#"{"id":123456789012345678901234567890}"#, "--jq", ".id"]);
+        fixture.run(&["call", "s", "echo", r#"{"id":123456789012345678901234567890}"#, "--jq", ".id"]);
     assert_eq!(exact.ok().stdout, "123456789012345678901234567890\n");
 }
 
 #[test]
 fn a_filter_that_does_not_compile_sends_no_call() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     for (filter, part) in
         [(".a[", "expected"), ("lenght", "no filter lenght"), (r#"include "x"; ."#, "modules")]
     {
         assert_contains(
-            sandbox.run(&["call", "s", "echo", "--jq", filter]).fails(2, part).stderr,
+            fixture.run(&["call", "s", "echo", "--jq", filter]).fails(2, part).stderr,
             "not sent",
         );
     }
-    assert_eq!(sandbox.recorded("s", "start"), [""; 0]);
+    assert_eq!(fixture.recorded("s", "start"), [""; 0]);
 }
 
 #[test]
 fn after_a_filter_fails_the_result_can_be_filtered_again() {
-    let sandbox = Sandbox::plain();
-    let stderr = sandbox.run(&["call", "s", "echo", "a=1", "--jq", ".a.b"]).fails(2, "The call ran").stderr;
-    assert_eq!(sandbox.run(&["result", result_id(&stderr), "--jq", ".a + 1"]).ok().stdout, "2\n");
-    assert_eq!(sandbox.recorded("s", "call").len(), 1);
+    let fixture = Fixture::plain();
+    let stderr = fixture.run(&["call", "s", "echo", "a=1", "--jq", ".a.b"]).fails(2, "The call ran").stderr;
+    assert_eq!(fixture.run(&["result", result_id(&stderr), "--jq", ".a + 1"]).ok().stdout, "2\n");
+    assert_eq!(fixture.recorded("s", "call").len(), 1);
 }
 
 #[test]
 fn a_filter_has_time_and_memory_limits_and_no_access_to_files_or_variables() {
-    let sandbox = Sandbox::plain().set("SECRET", "hunter2").set("MCP_ON_DEMAND_JQ_TIMEOUT", "3s");
-    let pid = sandbox.pid_of("s");
-    let jq = |filter| sandbox.run(&["call", "s", "echo", "--jq", filter]);
+    let fixture = Fixture::plain().set("SECRET", "hunter2").set("MCP_ON_DEMAND_JQ_TIMEOUT", "3s");
+    let pid = fixture.pid_of("s");
+    let jq = |filter| fixture.run(&["call", "s", "echo", "--jq", filter]);
     assert_eq!(jq("env").ok().stdout, "{}\n");
     jq(r#"import "token" as $t {search: "."}; $t"#).fails(2, "not sent");
     jq("last(range(1e15))").fails(4, "jq_timeout");
     jq(r#""x" * 2000000000 | length"#).fails(1, "memory");
     jq("def f: 1 + f; f").fails(1, "recurses too deeply");
     jq("halt").fails(2, "halted");
-    assert_eq!(sandbox.pid_of("s"), pid);
+    assert_eq!(fixture.pid_of("s"), pid);
     wait_until("the helpers to exit", || {
-        os::descendants(sandbox.daemon_pid()).iter().all(|&pid| os::name(pid) != "mcp-jq")
+        os::descendants(fixture.daemon_pid()).iter().all(|&pid| os::name(pid) != "mcp-jq")
     });
 }
 
 #[test]
 fn a_filter_ignores_truncated_json_and_uses_a_wrapper_only_as_a_fallback() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let jq = |file: &str, filter| {
         lean(
-            &sandbox,
+            &fixture,
             json!({"content": [text(file)], "structuredContent": {"content": file}}),
             &["--jq", filter],
         )
@@ -85,5 +85,5 @@ fn a_filter_ignores_truncated_json_and_uses_a_wrapper_only_as_a_fallback() {
 
     let nothing = jq(r#"{"content":null,"a":1}"#, ".content").ok();
     assert_eq!(nothing.stdout, "null\n");
-    assert_eq!(sandbox.run(&["result", result_id(&nothing.stderr), "--jq", ".a"]).ok().stdout, "1\n");
+    assert_eq!(fixture.run(&["result", result_id(&nothing.stderr), "--jq", ".a"]).ok().stdout, "1\n");
 }

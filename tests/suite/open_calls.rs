@@ -2,8 +2,8 @@
 
 use crate::support::*;
 
-fn sandbox_in(era: &str, keys: Value) -> Sandbox {
-    Sandbox::with_server(json!({"protocol": era}), keys)
+fn fixture_in(era: &str, keys: Value) -> Fixture {
+    Fixture::with_server(json!({"protocol": era}), keys)
 }
 
 /// Returns the arguments that make the tool `ask` send a form with the field `name`.
@@ -17,8 +17,8 @@ fn ask(arguments: &Value, answers: &[&str]) -> Value {
 }
 
 /// Counts how often the tool `ask` was begun. A further round trip of the newer era is not a new run.
-fn runs(sandbox: &Sandbox) -> usize {
-    sandbox.recorded("s", "began ask").len()
+fn runs(fixture: &Fixture) -> usize {
+    fixture.recorded("s", "began ask").len()
 }
 
 /// Returns the last answer that the server got.
@@ -31,55 +31,55 @@ fn assert_open(reply: &Value) {
     assert_error(reply, "confirmation_required", "That continues this call");
 }
 
-fn wait_until_no_call_is_open(sandbox: &Sandbox) {
-    wait_until("the call to end", || sandbox.metric("calls_in_flight", &[("server", "s")]) == Some(0.0));
+fn wait_until_no_call_is_open(fixture: &Fixture) {
+    wait_until("the call to end", || fixture.metric("calls_in_flight", &[("server", "s")]) == Some(0.0));
 }
 
 #[test]
 fn repeating_the_command_with_an_answer_continues_the_call() {
     for era in ERAS {
-        let sandbox = sandbox_in(era, json!({}));
+        let fixture = fixture_in(era, json!({}));
         let arguments = form("Who?").to_string();
         let command = ["call", "s", "ask", &arguments];
-        sandbox.run(&command).fails(6, "s asks: Who?");
-        sandbox.run(&command).fails(6, "s asks: Who?");
-        sandbox.run(&[&command[..], &["--answer", "nmae=Ada"]].concat()).fails(6, "Did you mean name");
-        let open_questions = || sandbox.metric("open_questions", &[("server", "s")]);
+        fixture.run(&command).fails(6, "s asks: Who?");
+        fixture.run(&command).fails(6, "s asks: Who?");
+        fixture.run(&[&command[..], &["--answer", "nmae=Ada"]].concat()).fails(6, "Did you mean name");
+        let open_questions = || fixture.metric("open_questions", &[("server", "s")]);
         assert_eq!(open_questions(), Some(1.0), "{era}");
         // The repeated command says how the result is shown.
         let answered = ["--answer", "name=Ada", "--jq", ".result.content.name"];
-        assert_eq!(sandbox.run(&[&command[..], &answered].concat()).ok().stdout.trim(), "Ada");
-        assert_eq!(runs(&sandbox), 1, "{era}");
+        assert_eq!(fixture.run(&[&command[..], &answered].concat()).ok().stdout.trim(), "Ada");
+        assert_eq!(runs(&fixture), 1, "{era}");
         assert_eq!(open_questions(), Some(0.0), "{era}");
 
-        sandbox.run(&[&command[..], &answered].concat()).ok();
-        assert_eq!(runs(&sandbox), 2, "{era}");
+        fixture.run(&[&command[..], &answered].concat()).ok();
+        assert_eq!(runs(&fixture), 2, "{era}");
     }
 }
 
 #[test]
 fn the_gateway_continues_a_call_for_a_host_that_cannot_ask() {
     for (server_era, host_era) in ERAS.into_iter().flat_map(|server| ERAS.map(|host| (server, host))) {
-        let sandbox = sandbox_in(server_era, json!({}));
-        let host = Host::connect(&sandbox, None, host_era, json!({}));
+        let fixture = fixture_in(server_era, json!({}));
+        let host = Host::connect(&fixture, None, host_era, json!({}));
         let mut call = json!({"server": "s", "tool": "ask", "args": form("Who?")});
         assert_contains(text_of(&host.call("call", call.clone())), "That continues this call");
         call["answers"] = json!([{"name": "Ada"}]);
         assert_contains(text_of(&host.call("call", call)), "Ada");
-        assert_eq!(runs(&sandbox), 1, "{server_era} {host_era}");
+        assert_eq!(runs(&fixture), 1, "{server_era} {host_era}");
     }
 }
 
 #[test]
 fn a_batch_a_workflow_and_a_job_continue_without_repeating_earlier_steps() {
     for era in ERAS {
-        let sandbox = sandbox_in(era, json!({}));
+        let fixture = fixture_in(era, json!({}));
         let steps = json!([{"tool": "echo"}, {"tool": "ask", "args": form("Who?")}, {"tool": "info"}]);
         let workflow = json!({"description": "d", "mcpName": "s", "toolCalls": steps});
-        sandbox.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
-        let outcome = |request: &Value| match sandbox.post(request.clone()) {
+        fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+        let outcome = |request: &Value| match fixture.post(request.clone()) {
             job if job["jobId"].is_string() => {
-                sandbox.post(json!({"action": "job", "command": "wait", "id": job["jobId"]}))
+                fixture.post(json!({"action": "job", "command": "wait", "id": job["jobId"]}))
             }
             reply => reply,
         };
@@ -97,7 +97,7 @@ fn a_batch_a_workflow_and_a_job_continue_without_repeating_earlier_steps() {
             request["answers"] = json!(["name=Ada"]);
             assert_eq!(outcome(&request)["success"], true);
             let counts =
-                ["call echo", "began ask", "call info"].map(|line| sandbox.recorded("s", line).len());
+                ["call echo", "began ask", "call info"].map(|line| fixture.recorded("s", line).len());
             assert_eq!(counts, [earlier + 1; 3], "{era} {request}");
         }
     }
@@ -106,14 +106,14 @@ fn a_batch_a_workflow_and_a_job_continue_without_repeating_earlier_steps() {
 #[test]
 fn an_answer_goes_only_to_the_call_with_the_same_arguments() {
     for era in ERAS {
-        let sandbox = sandbox_in(era, json!({}));
+        let fixture = fixture_in(era, json!({}));
         let (first, second) = (form("First?"), form("Second?"));
-        assert_open(&sandbox.post(ask(&first, &[])));
-        assert_open(&sandbox.post(ask(&second, &[])));
-        assert_eq!(received(&sandbox.post(ask(&second, &["name=two"])))["content"]["name"], "two");
+        assert_open(&fixture.post(ask(&first, &[])));
+        assert_open(&fixture.post(ask(&second, &[])));
+        assert_eq!(received(&fixture.post(ask(&second, &["name=two"])))["content"]["name"], "two");
         let reordered = json!({"params": first["params"], "method": first["method"]});
-        assert_eq!(received(&sandbox.post(ask(&reordered, &["name=one"])))["content"]["name"], "one");
-        assert_eq!(runs(&sandbox), 2, "{era}");
+        assert_eq!(received(&fixture.post(ask(&reordered, &["name=one"])))["content"]["name"], "one");
+        assert_eq!(runs(&fixture), 2, "{era}");
     }
 }
 
@@ -126,7 +126,7 @@ fn an_open_call_is_its_callers_own_and_counts_toward_their_quota() {
         request["mcpName"] = json!("common");
         request
     };
-    let runs = || team.sandbox.recorded("common", "began ask").len();
+    let runs = || team.fixture.recorded("common", "began ask").len();
     assert_open(&team.post("first", on_shared_server(&[])));
     assert_error(&team.call("first", "common", "echo", json!({})), "busy", "max_calls_per_caller");
 
@@ -139,32 +139,32 @@ fn an_open_call_is_its_callers_own_and_counts_toward_their_quota() {
 #[test]
 fn an_open_call_holds_no_slot_and_does_not_delay_a_shutdown() {
     for era in ERAS {
-        let sandbox = sandbox_in(era, json!({"maxConcurrency": 1})).set("MCP_ON_DEMAND_DRAIN_TIMEOUT", "1h");
-        assert_open(&sandbox.post(ask(&form("Who?"), &[])));
-        sandbox.run(&["call", "s", "echo"]).ok();
-        sandbox.run(&["shutdown"]).ok();
+        let fixture = fixture_in(era, json!({"maxConcurrency": 1})).set("MCP_ON_DEMAND_DRAIN_TIMEOUT", "1h");
+        assert_open(&fixture.post(ask(&form("Who?"), &[])));
+        fixture.run(&["call", "s", "echo"]).ok();
+        fixture.run(&["shutdown"]).ok();
     }
 }
 
 #[test]
 fn a_late_answer_is_told_what_ran_and_does_not_run_the_tool() {
     for (era, delivery) in ERAS.into_iter().zip(["ran", "maybe_ran"]) {
-        let sandbox = sandbox_in(era, json!({})).set("MCP_ON_DEMAND_ANSWER_TIMEOUT", "300ms");
-        assert_open(&sandbox.post(ask(&form("Who?"), &[])));
-        wait_until_no_call_is_open(&sandbox);
-        let late = sandbox.post(ask(&form("Who?"), &["name=Ada"]));
+        let fixture = fixture_in(era, json!({})).set("MCP_ON_DEMAND_ANSWER_TIMEOUT", "300ms");
+        assert_open(&fixture.post(ask(&form("Who?"), &[])));
+        wait_until_no_call_is_open(&fixture);
+        let late = fixture.post(ask(&form("Who?"), &["name=Ada"]));
         let message = late["error"].as_str().unwrap();
-        assert_eq!((&late["delivery"], runs(&sandbox)), (&json!(delivery), 1), "{late}");
+        assert_eq!((&late["delivery"], runs(&fixture)), (&json!(delivery), 1), "{late}");
         assert_contains(message, "no longer open");
         if delivery == "ran" {
             // An older server went on without the answer, and what it returned was kept.
             let id = message.split("mcp-on-demand result ").nth(1).unwrap().split(' ').next().unwrap();
-            assert_contains(sandbox.run(&["result", id]).ok().stdout, "cancel");
+            assert_contains(fixture.run(&["result", id]).ok().stdout, "cancel");
         }
 
         // Having been told, the caller may run it again.
-        assert_eq!(received(&sandbox.post(ask(&form("Who?"), &["name=Ada"])))["action"], "accept");
-        assert_eq!(runs(&sandbox), 2);
+        assert_eq!(received(&fixture.post(ask(&form("Who?"), &["name=Ada"])))["action"], "accept");
+        assert_eq!(runs(&fixture), 2);
     }
 }
 
@@ -173,26 +173,26 @@ fn a_call_that_ended_with_its_server_or_its_daemon_is_reported_as_unknown() {
     for (era, end) in
         ERAS.into_iter().flat_map(|era| [&["stop", "s"][..], &["shutdown", "--force"]].map(|end| (era, end)))
     {
-        let sandbox = sandbox_in(era, json!({}));
+        let fixture = fixture_in(era, json!({}));
         let arguments = form("Who?").to_string();
-        sandbox.run(&["call", "s", "ask", &arguments]).fails(6, "s asks: Who?");
-        sandbox.run(end).ok();
-        sandbox
+        fixture.run(&["call", "s", "ask", &arguments]).fails(6, "s asks: Who?");
+        fixture.run(end).ok();
+        fixture
             .run(&["call", "s", "ask", &arguments, "--answer", "name=Ada"])
             .fails(5, "may have had effects");
-        assert_eq!(runs(&sandbox), 1, "{era} {end:?}");
+        assert_eq!(runs(&fixture), 1, "{era} {end:?}");
     }
 }
 
 #[test]
 fn an_answer_is_not_sent_to_a_tool_that_was_denied_meanwhile() {
     for era in ERAS {
-        let sandbox = sandbox_in(era, json!({}));
-        assert_open(&sandbox.post(ask(&form("Who?"), &[])));
-        sandbox.configure(
-            json!({"s": sandbox.scripted("s", json!({"protocol": era}), json!({"denyTools": ["ask"]}))}),
+        let fixture = fixture_in(era, json!({}));
+        assert_open(&fixture.post(ask(&form("Who?"), &[])));
+        fixture.configure(
+            json!({"s": fixture.scripted("s", json!({"protocol": era}), json!({"denyTools": ["ask"]}))}),
         );
-        let reply = sandbox.post(ask(&form("Who?"), &["name=Ada"]));
+        let reply = fixture.post(ask(&form("Who?"), &["name=Ada"]));
         assert_error(&reply, "denied", "check its effects");
         assert!(!reply.to_string().contains("Ada"), "{reply}");
     }
@@ -200,71 +200,71 @@ fn an_answer_is_not_sent_to_a_tool_that_was_denied_meanwhile() {
 
 #[test]
 fn a_terminal_takes_over_an_open_call() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
-    assert_open(&sandbox.post(ask(&form("Who?"), &[])));
-    let mut terminal = Terminal::start(sandbox.command(&["call", "s", "ask", &form("Who?").to_string()]));
+    let fixture = fixture_in(ERAS[0], json!({}));
+    assert_open(&fixture.post(ask(&form("Who?"), &[])));
+    let mut terminal = Terminal::start(fixture.command(&["call", "s", "ask", &form("Who?").to_string()]));
     terminal.expect("s asks: Who?").expect("[y/n]").enter("y");
     terminal.expect("name").enter("Ada");
     assert!(terminal.finish().status.success());
-    assert_eq!(runs(&sandbox), 1);
+    assert_eq!(runs(&fixture), 1);
 }
 
 #[test]
 fn a_call_that_was_continued_is_not_begun_again_while_it_runs_or_after_its_caller_left() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
+    let fixture = fixture_in(ERAS[0], json!({}));
     let steps = json!([{"tool": "ask", "args": form("Who?")}, {"tool": "wait"}]).to_string();
     let answering = ["batch", "s", &steps, "--answer", "name=Ada"];
-    sandbox.run(&answering[..3]).fails(6, "s asks: Who?");
-    let continued = sandbox.spawn(&answering);
-    sandbox.wait_for_record("s", "call wait");
+    fixture.run(&answering[..3]).fails(6, "s asks: Who?");
+    let continued = fixture.spawn(&answering);
+    fixture.wait_for_record("s", "call wait");
     for repeat in [&answering[..], &answering[..3], &answering[..]] {
-        sandbox.run(repeat).fails(5, "still running");
+        fixture.run(repeat).fails(5, "still running");
     }
 
     drop(continued);
-    sandbox.wait_for_record("s", "notifications/cancelled");
-    sandbox.run(&answering).fails(5, "an answer may have reached it");
-    assert_eq!(runs(&sandbox), 1);
+    fixture.wait_for_record("s", "notifications/cancelled");
+    fixture.run(&answering).fails(5, "an answer may have reached it");
+    assert_eq!(runs(&fixture), 1);
 }
 
 #[test]
 fn a_repeat_that_was_refused_does_not_make_the_daemon_forget_the_call() {
-    let sandbox = sandbox_in(ERAS[1], json!({}));
+    let fixture = fixture_in(ERAS[1], json!({}));
     let configure =
-        |keys| sandbox.configure(json!({"s": sandbox.scripted("s", json!({"protocol": ERAS[1]}), keys)}));
-    assert_open(&sandbox.post(ask(&form("Who?"), &[])));
-    sandbox.run(&["stop", "s"]).ok();
-    wait_until_no_call_is_open(&sandbox);
+        |keys| fixture.configure(json!({"s": fixture.scripted("s", json!({"protocol": ERAS[1]}), keys)}));
+    assert_open(&fixture.post(ask(&form("Who?"), &[])));
+    fixture.run(&["stop", "s"]).ok();
+    wait_until_no_call_is_open(&fixture);
     configure(json!({"denyTools": ["ask"]}));
-    assert_eq!(sandbox.post(ask(&form("Who?"), &[]))["code"], "denied");
+    assert_eq!(fixture.post(ask(&form("Who?"), &[]))["code"], "denied");
     configure(json!({}));
-    assert_error(&sandbox.post(ask(&form("Who?"), &["name=Ada"])), "outcome_unknown", "no longer open");
-    assert_eq!(runs(&sandbox), 1);
+    assert_error(&fixture.post(ask(&form("Who?"), &["name=Ada"])), "outcome_unknown", "no longer open");
+    assert_eq!(runs(&fixture), 1);
 }
 
 #[test]
 fn an_edited_workflow_is_still_the_same_call() {
-    let sandbox = sandbox_in(ERAS[1], json!({}));
+    let fixture = fixture_in(ERAS[1], json!({}));
     let write = |last: &str| {
         let steps = json!([{"tool": "ask", "args": form("Who?")}, {"tool": last}]);
         let workflow = json!({"description": "d", "mcpName": "s", "toolCalls": steps});
-        sandbox.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+        fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
     };
     write("echo");
-    sandbox.run(&["run", "w"]).fails(6, "s asks: Who?");
+    fixture.run(&["run", "w"]).fails(6, "s asks: Who?");
     write("info");
-    sandbox.run(&["run", "w", "--answer", "name=Ada"]).ok();
-    assert_eq!(runs(&sandbox), 1);
+    fixture.run(&["run", "w", "--answer", "name=Ada"]).ok();
+    assert_eq!(runs(&fixture), 1);
 }
 
 #[test]
 fn a_host_that_can_ask_is_asked_even_for_a_call_that_a_script_opened() {
-    let sandbox = sandbox_in(ERAS[1], json!({}));
-    assert_open(&sandbox.post(ask(&form("Who?"), &[])));
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({"elicitation": {}}));
+    let fixture = fixture_in(ERAS[1], json!({}));
+    assert_open(&fixture.post(ask(&form("Who?"), &[])));
+    let host = Host::connect(&fixture, None, ERAS[0], json!({"elicitation": {}}));
     let call = json!({"server": "s", "tool": "ask", "args": form("Who?"), "answers": [{"name": "model"}]});
     let (_, reply) =
         host.call_answering("call", call, json!({"action": "accept", "content": {"name": "user"}}));
     assert_contains(text_of(&reply), "user");
-    assert_eq!(runs(&sandbox), 1);
+    assert_eq!(runs(&fixture), 1);
 }

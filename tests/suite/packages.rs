@@ -12,7 +12,7 @@ const TOKEN: &str = "registry-token-0123456789";
 /// A registry that needs a token, and a user who has it.
 pub struct Fixture {
     pub registry: Registry,
-    pub user: Sandbox,
+    pub user: Fixture,
     /// `npm` or `pypi`.
     kind: &'static str,
 }
@@ -36,7 +36,7 @@ impl Fixture {
     }
 
     /// Makes another user, who has only this one's config and lock file.
-    fn other_machine(&self) -> Sandbox {
+    fn other_machine(&self) -> Fixture {
         let other = new_user(&self.registry, self.kind);
         for file in ["mcp-configs.json", "mcp-lock.json"] {
             other.write_state(file, read_state(&self.user, file));
@@ -45,16 +45,16 @@ impl Fixture {
     }
 }
 
-fn new_user(registry: &Registry, kind: &str) -> Sandbox {
-    if kind == "npm" { registry.sandbox() } else { registry.sandbox().with_uv() }
+fn new_user(registry: &Registry, kind: &str) -> Fixture {
+    if kind == "npm" { registry.fixture() } else { registry.fixture().with_uv() }
 }
 
-fn read_state(user: &Sandbox, file: &str) -> String {
+fn read_state(user: &Fixture, file: &str) -> String {
     fs::read_to_string(user.home.join(file)).unwrap()
 }
 
 /// Returns the names of the folders in the store, sorted. An installation's begins with its version.
-pub fn folders(user: &Sandbox) -> Vec<String> {
+pub fn folders(user: &Fixture) -> Vec<String> {
     let entries = fs::read_dir(user.home.join("packages")).unwrap().flatten().filter(|it| it.path().is_dir());
     let first_word = |name: &str| name.split('-').next().unwrap().to_owned();
     let mut names: Vec<_> = entries.map(|it| first_word(&it.file_name().to_string_lossy())).collect();
@@ -273,7 +273,7 @@ fn an_edit_that_parts_the_entry_from_its_record_is_named() {
 
 #[test]
 fn what_cannot_be_installed_is_refused_with_the_way_out() {
-    let user = Sandbox::new().set("PATH", "/nowhere");
+    let user = Fixture::new().set("PATH", "/nowhere");
     user.run(&["install", "s", "npm:tiny"]).fails(3, "nodejs.org");
     user.run(&["install", "s", "pypi:tiny"]).fails(3, "install uv");
     user.run(&["install", "s", "npm:../tiny"]).fails(2, "npm:PACKAGE");

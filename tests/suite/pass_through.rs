@@ -2,14 +2,14 @@
 
 use crate::support::*;
 
-/// Returns a sandbox whose server `s` speaks `era`, has resources and prompts, and has `keys` in its entry.
-fn sandbox_in(era: &str, keys: Value) -> Sandbox {
-    Sandbox::with_server(json!({"protocol": era, "primitives": true, "instructions": "Be brief."}), keys)
+/// Returns a fixture whose server `s` speaks `era`, has resources and prompts, and has `keys` in its entry.
+fn fixture_in(era: &str, keys: Value) -> Fixture {
+    Fixture::with_server(json!({"protocol": era, "primitives": true, "instructions": "Be brief."}), keys)
 }
 
 /// Connects a host that can answer every kind of request to the server `s`.
-fn connect(sandbox: &Sandbox, era: &'static str) -> Host {
-    Host::connect(sandbox, Some("s"), era, json!({"elicitation": {}, "sampling": {}, "roots": {}}))
+fn connect(fixture: &Fixture, era: &'static str) -> Host {
+    Host::connect(fixture, Some("s"), era, json!({"elicitation": {}, "sampling": {}, "roots": {}}))
 }
 
 /// Makes the server send a notification during a call from `host`, whose `_meta` is `meta`.
@@ -48,10 +48,10 @@ fn trigger_update_until_received(caller: &Host, subscriber: &Host, uri: &str) {
 
 #[test]
 fn five_hosts_share_one_process_that_starts_only_with_the_first_call() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
-    sandbox.run(&["tools", "s"]).ok();
-    sandbox.run(&["shutdown"]).ok();
-    let hosts: Vec<_> = (0..5).map(|n| connect(&sandbox, ERAS[n % 2])).collect();
+    let fixture = fixture_in(ERAS[0], json!({}));
+    fixture.run(&["tools", "s"]).ok();
+    fixture.run(&["shutdown"]).ok();
+    let hosts: Vec<_> = (0..5).map(|n| connect(&fixture, ERAS[n % 2])).collect();
     for host in &hosts {
         assert_eq!(host.handshake["result"]["instructions"], "Be brief.");
         assert_contains(host.handshake.to_string(), r#"{"name":"scripted","version":"1"}"#);
@@ -67,19 +67,19 @@ fn five_hosts_share_one_process_that_starts_only_with_the_first_call() {
             );
         }
     }
-    assert_eq!((sandbox.recorded("s", "start").len(), sandbox.session_status("s")), (1, Value::Null));
+    assert_eq!((fixture.recorded("s", "start").len(), fixture.session_status("s")), (1, Value::Null));
 
     let calls: Vec<_> = hosts.iter().map(|host| host.send("tools/call", json!({"name": "info"}))).collect();
     for (host, id) in hosts.iter().zip(calls) {
-        assert_eq!(host.response(id)["result"]["structuredContent"]["pid"], sandbox.pid_of("s"));
+        assert_eq!(host.response(id)["result"]["structuredContent"]["pid"], fixture.pid_of("s"));
     }
-    assert_eq!((sandbox.recorded("s", "start").len(), sandbox.recorded("s", "initialize").len()), (2, 2));
+    assert_eq!((fixture.recorded("s", "start").len(), fixture.recorded("s", "initialize").len()), (2, 2));
 }
 
 #[test]
 fn results_and_errors_pass_through_unchanged() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
-    let host = connect(&sandbox, ERAS[0]);
+    let fixture = fixture_in(ERAS[0], json!({}));
+    let host = connect(&fixture, ERAS[0]);
     let unusual_json = r#"{"z":123456789012345678901234567890,"a":1.0}"#;
     host.proxy.write(&format!(
         "{{\"id\":99,\"method\":\"tools/call\",\"params\":{{\"name\":\"echo\",\"arguments\":{unusual_json}}}}}\n"
@@ -100,13 +100,13 @@ fn results_and_errors_pass_through_unchanged() {
     );
     for (era, code) in ERAS.into_iter().zip([-32002, -32602]) {
         assert_eq!(
-            connect(&sandbox, era).request("resources/read", json!({"uri": "note://none"}))["error"]["code"],
+            connect(&fixture, era).request("resources/read", json!({"uri": "note://none"}))["error"]["code"],
             code
         );
     }
     assert_contains(text_of(&host.call("crash", json!({}))), "The call was not repeated");
     assert_contains(
-        Host::connect(&sandbox, Some("t"), ERAS[0], json!({})).handshake.to_string(),
+        Host::connect(&fixture, Some("t"), ERAS[0], json!({})).handshake.to_string(),
         "Unknown MCP: t",
     );
 }
@@ -114,10 +114,10 @@ fn results_and_errors_pass_through_unchanged() {
 #[test]
 fn a_servers_request_goes_to_the_host_whose_call_caused_it() {
     for server_era in ERAS {
-        let sandbox = sandbox_in(server_era, json!({}));
-        let idle_host = connect(&sandbox, ERAS[0]);
+        let fixture = fixture_in(server_era, json!({}));
+        let idle_host = connect(&fixture, ERAS[0]);
         for era in ERAS {
-            let host = connect(&sandbox, era);
+            let host = connect(&fixture, era);
             for method in ["elicitation/create", "sampling/createMessage", "roots/list"] {
                 let (question, reply) = host.call_answering(
                     "ask",
@@ -134,11 +134,11 @@ fn a_servers_request_goes_to_the_host_whose_call_caused_it() {
 
 #[test]
 fn a_request_that_may_belong_to_another_host_is_declined() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
-    let (host, other) = (connect(&sandbox, ERAS[0]), connect(&sandbox, ERAS[0]));
+    let fixture = fixture_in(ERAS[0], json!({}));
+    let (host, other) = (connect(&fixture, ERAS[0]), connect(&fixture, ERAS[0]));
     let ask = json!({"method": "elicitation/create"});
     host.send("tools/call", json!({"name": "wait"}));
-    sandbox.wait_for_record("s", "call wait");
+    fixture.wait_for_record("s", "call wait");
     assert_eq!(
         other.call("ask", ask.clone())["result"]["structuredContent"]["result"],
         json!({"action": "decline"})
@@ -150,8 +150,8 @@ fn a_request_that_may_belong_to_another_host_is_declined() {
 
 #[test]
 fn repeated_round_trips_of_a_modern_host_run_a_legacy_servers_tool_once() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
-    let host = connect(&sandbox, ERAS[1]);
+    let fixture = fixture_in(ERAS[0], json!({}));
+    let host = connect(&fixture, ERAS[1]);
     let mut params = json!({"name": "ask", "arguments": {"method": "elicitation/create"}});
     for _ in 0..2 {
         let result = host.request("tools/call", params.clone())["result"].clone();
@@ -164,22 +164,22 @@ fn repeated_round_trips_of_a_modern_host_run_a_legacy_servers_tool_once() {
         host.request("tools/call", params)["error"]["message"].as_str().unwrap(),
         "was used already",
     );
-    assert_eq!(sandbox.recorded("s", "call ask").len(), 1);
+    assert_eq!(fixture.recorded("s", "call ask").len(), 1);
 }
 
 #[test]
 fn updates_reach_only_the_subscriber_even_after_the_server_or_the_daemon_restarts() {
     for (server_era, era) in [(ERAS[0], ERAS[0]), (ERAS[0], ERAS[1]), (ERAS[1], ERAS[0])] {
-        let sandbox = sandbox_in(server_era, json!({}));
-        let (host, other) = (connect(&sandbox, era), connect(&sandbox, ERAS[0]));
-        let subscriptions = || sandbox.recorded("s", "subscribed note://plain").len();
+        let fixture = fixture_in(server_era, json!({}));
+        let (host, other) = (connect(&fixture, era), connect(&fixture, ERAS[0]));
+        let subscriptions = || fixture.recorded("s", "subscribed note://plain").len();
         subscribe(&host, "note://plain");
         assert_eq!(subscriptions(), 1);
         trigger_update_until_received(&other, &host, "note://plain");
 
-        sandbox.run(&["restart", "s"]).ok();
+        fixture.run(&["restart", "s"]).ok();
         wait_until("the next process to get the subscription", || subscriptions() == 2);
-        sandbox.run(&["shutdown"]).ok();
+        fixture.run(&["shutdown"]).ok();
         trigger_update_until_received(&other, &host, "note://plain");
         wait_until("the next daemon to subscribe", || subscriptions() == 3);
         assert_eq!(other.received("notifications/resources/updated").len(), 0);
@@ -187,32 +187,32 @@ fn updates_reach_only_the_subscriber_even_after_the_server_or_the_daemon_restart
 
         host.proxy.finish().ok();
         if server_era == ERAS[0] {
-            sandbox.wait_for_record("s", "resources/unsubscribe");
+            fixture.wait_for_record("s", "resources/unsubscribe");
         }
     }
 }
 
 #[test]
 fn a_subscription_prevents_idle_shutdown_while_its_host_is_connected() {
-    let sandbox = Sandbox::new();
-    let entry = |name| sandbox.scripted(name, json!({"primitives": true}), json!({"idleTimeout": "300ms"}));
-    sandbox.configure(json!({"s": entry("s"), "clock": entry("clock")}));
-    let host = connect(&sandbox, ERAS[1]);
+    let fixture = Fixture::new();
+    let entry = |name| fixture.scripted(name, json!({"primitives": true}), json!({"idleTimeout": "300ms"}));
+    fixture.configure(json!({"s": entry("s"), "clock": entry("clock")}));
+    let host = connect(&fixture, ERAS[1]);
     subscribe(&host, "note://plain");
     // The server `clock` has the same idle timeout, so each of its stops shows that the timeout has passed.
     for _ in 0..2 {
-        sandbox.run(&["start", "clock"]).ok();
-        sandbox.wait_for_state("clock", "stopped");
+        fixture.run(&["start", "clock"]).ok();
+        fixture.wait_for_state("clock", "stopped");
     }
-    assert_eq!(sandbox.session_status("s")["state"], "ready");
+    assert_eq!(fixture.session_status("s")["state"], "ready");
     drop(host);
-    sandbox.wait_for_state("s", "stopped");
+    fixture.wait_for_state("s", "stopped");
 }
 
 #[test]
 fn list_changes_reach_every_host_and_log_messages_follow_each_hosts_level() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
-    let (legacy, modern) = (connect(&sandbox, ERAS[0]), connect(&sandbox, ERAS[1]));
+    let fixture = fixture_in(ERAS[0], json!({}));
+    let (legacy, modern) = (connect(&fixture, ERAS[0]), connect(&fixture, ERAS[1]));
     subscribe(&modern, "note://plain");
     subscribe(&legacy, "note://plain");
     trigger_update_until_received(&modern, &legacy, "note://plain");
@@ -223,7 +223,7 @@ fn list_changes_reach_every_host_and_log_messages_follow_each_hosts_level() {
     }
 
     legacy.request("logging/setLevel", json!({"level": "warning"}));
-    sandbox.wait_for_record("s", "logging/setLevel");
+    fixture.wait_for_record("s", "logging/setLevel");
     for level in ["info", "error"] {
         let message = json!({"level": level, "data": level});
         trigger_notification(&legacy, "notifications/message", message.clone(), json!({}));
@@ -250,14 +250,14 @@ fn list_changes_reach_every_host_and_log_messages_follow_each_hosts_level() {
 
 #[test]
 fn a_question_stays_open_when_another_call_ends_and_is_cancelled_with_its_own_call() {
-    let sandbox = sandbox_in(ERAS[0], json!({}));
-    let host = connect(&sandbox, ERAS[0]);
-    let other = host.send("tools/call", json!({"name": "wait", "arguments": {"until": sandbox.path("go")}}));
-    sandbox.wait_for_record("s", "call wait");
+    let fixture = fixture_in(ERAS[0], json!({}));
+    let host = connect(&fixture, ERAS[0]);
+    let other = host.send("tools/call", json!({"name": "wait", "arguments": {"until": fixture.path("go")}}));
+    fixture.wait_for_record("s", "call wait");
     let ask = json!({"name": "ask", "arguments": {"method": "elicitation/create"}});
     let asking_call = host.send("tools/call", ask.clone());
     let question = host.wait_for_message("elicitation/create");
-    sandbox.release("go");
+    fixture.release("go");
     host.response(other);
     host.write(json!({"id": question["id"], "result": {"action": "accept"}}));
     assert_eq!(host.response(asking_call)["result"]["structuredContent"]["result"]["action"], "accept");
@@ -271,9 +271,9 @@ fn a_question_stays_open_when_another_call_ends_and_is_cancelled_with_its_own_ca
 #[test]
 fn roots_in_the_servers_entry_take_precedence_over_the_hosts() {
     for server_era in ERAS {
-        let sandbox = sandbox_in(server_era, json!({"roots": ["/usr"]}));
+        let fixture = fixture_in(server_era, json!({"roots": ["/usr"]}));
         for era in ERAS {
-            let reply = connect(&sandbox, era).call("ask", json!({"method": "roots/list"}));
+            let reply = connect(&fixture, era).call("ask", json!({"method": "roots/list"}));
             assert_eq!(reply["result"]["structuredContent"]["result"]["roots"][0]["uri"], "file:///usr");
         }
     }
@@ -283,9 +283,9 @@ fn roots_in_the_servers_entry_take_precedence_over_the_hosts() {
 fn a_legacy_host_gets_no_structured_content_that_is_not_an_object() {
     let tool =
         json!({"name": "result", "inputSchema": {"type": "object"}, "outputSchema": {"type": "array"}});
-    let sandbox = Sandbox::with_tools(json!([tool]));
+    let fixture = Fixture::with_tools(json!([tool]));
     for (era, is_kept) in ERAS.into_iter().zip([false, true]) {
-        let host = connect(&sandbox, era);
+        let host = connect(&fixture, era);
         let listed = &host.request("tools/list", json!({}))["result"]["tools"][0];
         assert_eq!((&listed["name"], listed["outputSchema"].is_object()), (&tool["name"], is_kept));
         let reply = host.call("result", json!({"result": {"content": [], "structuredContent": [1]}}));
@@ -295,8 +295,8 @@ fn a_legacy_host_gets_no_structured_content_that_is_not_an_object() {
 
 #[test]
 fn an_empty_result_with_white_space_stays_valid_for_a_modern_host() {
-    let sandbox = Sandbox::plain();
-    let reply = connect(&sandbox, ERAS[1])
+    let fixture = Fixture::plain();
+    let reply = connect(&fixture, ERAS[1])
         .call("raw", json!({"output": "{\"jsonrpc\":\"2.0\",\"id\":$ID,\"result\":{ }}\n"}));
     assert_eq!(reply["result"], json!({"resultType": "complete"}));
 }

@@ -2,45 +2,45 @@
 
 use crate::support::*;
 
-fn entry(sandbox: &Sandbox, name: &str, keys: Value) -> Value {
-    sandbox.scripted(name, json!({}), keys)
+fn entry(fixture: &Fixture, name: &str, keys: Value) -> Value {
+    fixture.scripted(name, json!({}), keys)
 }
 
 /// Configures the server `s` with `keys`, and `other` without any.
-fn configure(sandbox: &Sandbox, keys: Value) {
-    sandbox.configure(json!({"s": entry(sandbox, "s", keys), "other": entry(sandbox, "other", json!({}))}));
+fn configure(fixture: &Fixture, keys: Value) {
+    fixture.configure(json!({"s": entry(fixture, "s", keys), "other": entry(fixture, "other", json!({}))}));
 }
 
 /// Writes the config as text, in which `S` and `OTHER` stand for the keys that start those servers.
-fn write_config(sandbox: &Sandbox, text: &str) {
+fn write_config(fixture: &Fixture, text: &str) {
     let launch_keys = |name| {
-        let object = entry(sandbox, name, json!({})).to_string();
+        let object = entry(fixture, name, json!({})).to_string();
         object[1..object.len() - 1].to_owned()
     };
     let text = text.replace("{OTHER", &format!("{{{}", launch_keys("other")));
-    sandbox.write_state("mcp-configs.json", text.replace("{S", &format!("{{{}", launch_keys("s"))));
+    fixture.write_state("mcp-configs.json", text.replace("{S", &format!("{{{}", launch_keys("s"))));
 }
 
 /// Asserts that `echo` of `s` is refused with `code`, that the error has each of `parts`, and that the
 /// tool has never run.
 #[track_caller]
-fn assert_refused(sandbox: &Sandbox, code: &str, parts: &[&str]) {
-    let reply = sandbox.call("s", "echo", json!({}));
+fn assert_refused(fixture: &Fixture, code: &str, parts: &[&str]) {
+    let reply = fixture.call("s", "echo", json!({}));
     for part in parts {
         assert_error(&reply, code, part);
     }
-    assert_eq!(sandbox.recorded("s", "call echo"), [""; 0]);
+    assert_eq!(fixture.recorded("s", "call echo"), [""; 0]);
 }
 
 #[track_caller]
-fn assert_others_work(sandbox: &Sandbox) {
-    sandbox.run(&["call", "other", "echo"]).ok();
-    sandbox.run(&["call", "demo", "echo", "message=hi"]).ok();
+fn assert_others_work(fixture: &Fixture) {
+    fixture.run(&["call", "other", "echo"]).ok();
+    fixture.run(&["call", "demo", "echo", "message=hi"]).ok();
 }
 
 #[track_caller]
-fn assert_doctor_fails(sandbox: &Sandbox, part: &str) {
-    let outcome = sandbox.run(&["doctor", "s"]);
+fn assert_doctor_fails(fixture: &Fixture, part: &str) {
+    let outcome = fixture.run(&["doctor", "s"]);
     assert_eq!(outcome.status, Some(1), "{outcome:?}");
     assert!(
         outcome.stdout.lines().any(|line| line.starts_with("FAIL") && line.contains(part)),
@@ -77,99 +77,99 @@ fn mistakes() -> Vec<(Value, &'static str)> {
 
 #[test]
 fn a_mistake_in_an_entry_refuses_its_calls_and_keeps_its_process() {
-    let sandbox = Sandbox::new();
-    configure(&sandbox, json!({}));
-    let pid = sandbox.pid_of("s");
+    let fixture = Fixture::new();
+    configure(&fixture, json!({}));
+    let pid = fixture.pid_of("s");
     for (keys, part) in mistakes() {
-        configure(&sandbox, keys);
-        assert_refused(&sandbox, "bad_config", &[part, "mcp-configs.json"]);
-        assert_doctor_fails(&sandbox, part);
+        configure(&fixture, keys);
+        assert_refused(&fixture, "bad_config", &[part, "mcp-configs.json"]);
+        assert_doctor_fails(&fixture, part);
     }
-    assert_others_work(&sandbox);
-    configure(&sandbox, json!({"denyTools": ["echo"]}));
-    assert_refused(&sandbox, "denied", &[r#""denyTools": "echo" in "#, "mcp-configs.json"]);
-    assert_eq!(sandbox.pid_of("s"), pid);
+    assert_others_work(&fixture);
+    configure(&fixture, json!({"denyTools": ["echo"]}));
+    assert_refused(&fixture, "denied", &[r#""denyTools": "echo" in "#, "mcp-configs.json"]);
+    assert_eq!(fixture.pid_of("s"), pid);
 }
 
 #[test]
 fn an_entry_that_never_was_right_starts_nothing() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for (keys, part) in mistakes() {
-        configure(&sandbox, keys);
-        assert_refused(&sandbox, "bad_config", &[part, "mcp-configs.json"]);
+        configure(&fixture, keys);
+        assert_refused(&fixture, "bad_config", &[part, "mcp-configs.json"]);
     }
-    assert_doctor_fails(&sandbox, "is negated");
-    assert_others_work(&sandbox);
-    assert_eq!(sandbox.recorded("s", "start"), [""; 0]);
-    sandbox.run(&["add", "new", r#"{"command": "x", "denyTool": ["a"]}"#]).fails(2, "write denyTools");
+    assert_doctor_fails(&fixture, "is negated");
+    assert_others_work(&fixture);
+    assert_eq!(fixture.recorded("s", "start"), [""; 0]);
+    fixture.run(&["add", "new", r#"{"command": "x", "denyTool": ["a"]}"#]).fails(2, "write denyTools");
 }
 
 #[test]
 fn a_syntax_error_refuses_the_servers_that_the_edit_may_concern() {
     const GOOD: &str = "{\n\"other\": {OTHER},\n\"s\": {S}\n}";
-    let sandbox = Sandbox::new();
-    write_config(&sandbox, GOOD);
-    let pids = ["s", "other"].map(|name| sandbox.pid_of(name));
+    let fixture = Fixture::new();
+    write_config(&fixture, GOOD);
+    let pids = ["s", "other"].map(|name| fixture.pid_of(name));
 
-    write_config(&sandbox, &GOOD.replace("{S}", "{S\n\"denyTools\": [\"echo\"]}"));
-    assert_refused(&sandbox, "bad_config", &["mcp-configs.json", "at line ", "a comma"]);
-    assert_doctor_fails(&sandbox, "a comma");
-    assert_others_work(&sandbox);
+    write_config(&fixture, &GOOD.replace("{S}", "{S\n\"denyTools\": [\"echo\"]}"));
+    assert_refused(&fixture, "bad_config", &["mcp-configs.json", "at line ", "a comma"]);
+    assert_doctor_fails(&fixture, "a comma");
+    assert_others_work(&fixture);
 
-    write_config(&sandbox, &GOOD.replace("{S}", "{S}\n\"new\": {\"command\": \"x\"}"));
-    assert_eq!(["s", "other"].map(|name| sandbox.pid_of(name)), pids);
-    assert_error(&sandbox.call("new", "echo", json!({})), "bad_config", "a comma");
+    write_config(&fixture, &GOOD.replace("{S}", "{S}\n\"new\": {\"command\": \"x\"}"));
+    assert_eq!(["s", "other"].map(|name| fixture.pid_of(name)), pids);
+    assert_error(&fixture.call("new", "echo", json!({})), "bad_config", "a comma");
 
     for (text, part) in [
         (&*GOOD.replace("{S}", "{S}, \"denyTools\": [\"echo\"]}"), "one } too many"),
         (&GOOD.replace("{S}", "{S}, \"denyTools\": [\"echo\"]"), "denyTools has no effect outside"),
         ("", "missing or empty"),
     ] {
-        write_config(&sandbox, text);
-        assert_refused(&sandbox, "bad_config", &[part]);
-        assert_error(&sandbox.call("other", "echo", json!({})), "bad_config", part);
-        sandbox.run(&["call", "demo", "echo", "message=hi"]).ok();
+        write_config(&fixture, text);
+        assert_refused(&fixture, "bad_config", &[part]);
+        assert_error(&fixture.call("other", "echo", json!({})), "bad_config", part);
+        fixture.run(&["call", "demo", "echo", "message=hi"]).ok();
     }
-    write_config(&sandbox, GOOD);
-    assert_eq!(["s", "other"].map(|name| sandbox.pid_of(name)), pids);
+    write_config(&fixture, GOOD);
+    assert_eq!(["s", "other"].map(|name| fixture.pid_of(name)), pids);
 }
 
 #[test]
 fn the_demo_runs_beside_a_file_that_never_parsed() {
-    let sandbox = Sandbox::new();
-    write_config(&sandbox, r#"{"s": {S}"#);
-    sandbox.run(&["call", "demo", "echo", "message=hi"]).ok();
-    assert_refused(&sandbox, "bad_config", &["a } is missing"]);
+    let fixture = Fixture::new();
+    write_config(&fixture, r#"{"s": {S}"#);
+    fixture.run(&["call", "demo", "echo", "message=hi"]).ok();
+    assert_refused(&fixture, "bad_config", &["a } is missing"]);
 }
 
 #[test]
 fn a_rule_that_just_misses_a_tool_refuses_that_tool_alone() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for key in ["denyTools", "confirmTools"] {
         for pattern in ["ecoh", "Echo", "ECH*", "ech.*", "mcp__s__echo", "s.echo", "s:ec*", "fail echo"] {
-            configure(&sandbox, json!({key: [pattern]}));
+            configure(&fixture, json!({key: [pattern]}));
             let rule = format!(r#""{key}": "{pattern}" in "#);
-            assert_refused(&sandbox, "bad_config", &[&rule, "mcp-configs.json", r#"write "echo""#]);
-            sandbox.pid_of("s");
+            assert_refused(&fixture, "bad_config", &[&rule, "mcp-configs.json", r#"write "echo""#]);
+            fixture.pid_of("s");
         }
-        assert_doctor_fails(&sandbox, "probably means echo");
+        assert_doctor_fails(&fixture, "probably means echo");
     }
-    assert_eq!(sandbox.recorded("s", "start").len(), 1);
+    assert_eq!(fixture.recorded("s", "start").len(), 1);
 }
 
 #[test]
 fn a_rule_for_a_tool_that_the_server_lacks_is_harmless() {
-    let sandbox = Sandbox::with_server(
+    let fixture = Fixture::with_server(
         json!({}),
         json!({"denyTools": ["drop_table", "admin.*", "Send Mail"], "confirmTools": ["push_*"], "alwaysAllow": ["echo"]}),
     );
-    sandbox.run(&["call", "s", "echo"]).ok();
-    sandbox.run(&["doctor", "s"]).ok();
+    fixture.run(&["call", "s", "echo"]).ok();
+    fixture.run(&["doctor", "s"]).ok();
 }
 
 #[test]
 fn the_strictest_of_two_statements_wins_and_doctor_mentions_it() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for (text, rule, warning) in [
         (r#"{"s": {S, "denyTools": ["echo"], "denyTools": []}}"#, "denyTools", "is repeated"),
         (r#"{"s": {S, "allowTools": ["info"], "allowTools": ["*"]}}"#, "allowTools", "is repeated"),
@@ -183,35 +183,35 @@ fn the_strictest_of_two_statements_wins_and_doctor_mentions_it() {
         ),
         (r#"{"s": {S, "mutatingTools": "deny", "mutatingTools": "allow"}}"#, "mutatingTools", "is repeated"),
     ] {
-        write_config(&sandbox, text);
-        assert_refused(&sandbox, "denied", &[rule]);
-        assert_contains(sandbox.run(&["doctor", "s"]).stdout, warning);
+        write_config(&fixture, text);
+        assert_refused(&fixture, "denied", &[rule]);
+        assert_contains(fixture.run(&["doctor", "s"]).stdout, warning);
     }
-    write_config(&sandbox, r#"{"s": {S, "disabled": true, "disabled": false}}"#);
-    assert_refused(&sandbox, "bad_config", &["it is disabled"]);
+    write_config(&fixture, r#"{"s": {S, "disabled": true, "disabled": false}}"#);
+    assert_refused(&fixture, "bad_config", &["it is disabled"]);
 }
 
 #[test]
 fn each_file_of_a_project_restricts_the_server_even_when_it_breaks() {
-    let sandbox = Sandbox::new();
-    let config = |keys| json!({"mcpServers": {"s": entry(&sandbox, "s", keys)}}).to_string();
-    let run = |args: &[&str]| sandbox.run_with(args, |command| command.current_dir(sandbox.path("project")));
+    let fixture = Fixture::new();
+    let config = |keys| json!({"mcpServers": {"s": entry(&fixture, "s", keys)}}).to_string();
+    let run = |args: &[&str]| fixture.run_with(args, |command| command.current_dir(fixture.path("project")));
     let restricted = config(json!({"disabledTools": ["echo"]}));
-    sandbox.write("project/.mcp.json", config(json!({})));
-    sandbox.write("project/.cursor/mcp.json", &restricted);
+    fixture.write("project/.mcp.json", config(json!({})));
+    fixture.write("project/.cursor/mcp.json", &restricted);
     run(&["trust"]).ok();
     run(&["call", "s", "echo"]).fails(6, ".cursor/mcp.json");
     run(&["call", "s", "info"]).ok();
 
-    sandbox.write("project/.cursor/mcp.json", restricted + "}");
+    fixture.write("project/.cursor/mcp.json", restricted + "}");
     run(&["call", "s", "echo"]).fails(1, ".cursor/mcp.json may restrict it");
-    assert_eq!(sandbox.recorded("s", "call echo"), [""; 0]);
+    assert_eq!(fixture.recorded("s", "call echo"), [""; 0]);
 }
 
 #[test]
 fn a_mistake_in_the_policy_setting_refuses_calls_until_it_is_fixed() {
-    let sandbox = Sandbox::plain();
-    let pid = sandbox.pid_of("s");
+    let fixture = Fixture::plain();
+    let pid = fixture.pid_of("s");
     for (settings, part) in [
         ("mutating_tool = 'deny'", "write mutating_tools"),
         ("mutating_tools = 'denied'", r#"expected "allow", "confirm" or "deny""#),
@@ -219,33 +219,33 @@ fn a_mistake_in_the_policy_setting_refuses_calls_until_it_is_fixed() {
         ("[restart]\nattempts = 3\nmutating_tools = 'deny'", "above the first table"),
         ("deny_tools = ['echo']", "put denyTools in the entry"),
     ] {
-        sandbox.write_state("settings.toml", settings);
-        assert_refused(&sandbox, "bad_config", &[part, "settings.toml"]);
-        assert_doctor_fails(&sandbox, part);
-        sandbox.run(&["call", "demo", "echo", "message=hi"]).ok();
+        fixture.write_state("settings.toml", settings);
+        assert_refused(&fixture, "bad_config", &[part, "settings.toml"]);
+        assert_doctor_fails(&fixture, part);
+        fixture.run(&["call", "demo", "echo", "message=hi"]).ok();
     }
     // An empty file may be one that an editor is still saving.
     for settings in ["mutating_tools = 'deny'\nmutatingTools = 'allow'", ""] {
-        sandbox.write_state("settings.toml", settings);
-        assert_refused(&sandbox, "denied", &[r#"mutating_tools = "deny" in "#]);
+        fixture.write_state("settings.toml", settings);
+        assert_refused(&fixture, "denied", &[r#"mutating_tools = "deny" in "#]);
     }
-    sandbox.write_state("settings.toml", "mutating_tools = 'allow'");
-    assert_eq!(sandbox.pid_of("s"), pid);
+    fixture.write_state("settings.toml", "mutating_tools = 'allow'");
+    assert_eq!(fixture.pid_of("s"), pid);
 }
 
 #[test]
 fn a_misspelt_restricting_variable_stops_the_daemon_from_starting() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     for (name, fix) in [
         ("MCP_ON_DEMAND_MUTATING_TOOL", "write MCP_ON_DEMAND_MUTATING_TOOLS"),
         ("MCP_ONDEMAND_MUTATING_TOOLS", "write MCP_ON_DEMAND_MUTATING_TOOLS"),
         ("MCP_ON_DEMAND_RUNAS", "write MCP_ON_DEMAND_RUN_AS"),
     ] {
-        sandbox.run_with(&["call", "s", "echo"], |command| command.env(name, "deny")).fails(1, fix);
-        assert_contains(sandbox.run_with(&["doctor"], |command| command.env(name, "deny")).stdout, fix);
+        fixture.run_with(&["call", "s", "echo"], |command| command.env(name, "deny")).fails(1, fix);
+        assert_contains(fixture.run_with(&["doctor"], |command| command.env(name, "deny")).stdout, fix);
     }
-    assert_eq!(sandbox.session_file(), None);
-    sandbox
+    assert_eq!(fixture.session_file(), None);
+    fixture
         .run_with(&["call", "s", "echo"], |command| command.env("MCP_ON_DEMAND_SERVICE_HOST", "unrelated"))
         .ok();
 }
@@ -253,19 +253,19 @@ fn a_misspelt_restricting_variable_stops_the_daemon_from_starting() {
 #[cfg(unix)]
 #[test]
 fn a_new_settings_file_that_cannot_be_looked_up_refuses_calls() {
-    let sandbox = Sandbox::plain();
-    let pid = sandbox.pid_of("s");
-    let settings = sandbox.home.join("settings.toml");
+    let fixture = Fixture::plain();
+    let pid = fixture.pid_of("s");
+    let settings = fixture.home.join("settings.toml");
     std::os::unix::fs::symlink(&settings, &settings).unwrap();
     let call = json!({"action": "call", "mcpName": "s", "toolName": "echo"});
-    assert_error(&sandbox.post(call), "bad_config", "settings.toml");
+    assert_error(&fixture.post(call), "bad_config", "settings.toml");
     std::fs::remove_file(&settings).unwrap();
-    assert_eq!(sandbox.pid_of("s"), pid);
+    assert_eq!(fixture.pid_of("s"), pid);
 }
 
 #[test]
 fn a_variable_cannot_loosen_the_policy_of_the_settings_file() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_MUTATING_TOOLS", "allow");
-    sandbox.write_state("settings.toml", "mutating_tools = 'deny'");
-    assert_refused(&sandbox, "denied", &["settings.toml"]);
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_MUTATING_TOOLS", "allow");
+    fixture.write_state("settings.toml", "mutating_tools = 'deny'");
+    assert_refused(&fixture, "denied", &["settings.toml"]);
 }

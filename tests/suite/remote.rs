@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use crate::support::web::{self, HttpRequest, MockHttpServer, Responder};
 use crate::support::*;
 
-fn sandbox_for(url: &str, mut keys: Value) -> Sandbox {
-    let sandbox = Sandbox::new();
+fn fixture_for(url: &str, mut keys: Value) -> Fixture {
+    let fixture = Fixture::new();
     keys["url"] = json!(url);
-    sandbox.configure(json!({"r": keys}));
-    sandbox
+    fixture.configure(json!({"r": keys}));
+    fixture
 }
 
 /// Starts a server on which `odd` handles the calls of the tool `odd`, and `usual` handles all else.
 fn with_odd_tool(
     usual: fn(&HttpRequest, Responder),
     odd: impl Fn(&HttpRequest, Responder) + Send + Sync + 'static,
-) -> (MockHttpServer, Sandbox) {
+) -> (MockHttpServer, Fixture) {
     let mock = MockHttpServer::start(move |request, responder| {
         if request.json()["params"]["name"] == "odd" {
             odd(request, responder)
@@ -26,8 +26,8 @@ fn with_odd_tool(
             usual(request, responder)
         }
     });
-    let sandbox = sandbox_for(&mock.url(), json!({}));
-    (mock, sandbox)
+    let fixture = fixture_for(&mock.url(), json!({}));
+    (mock, fixture)
 }
 
 #[test]
@@ -38,15 +38,15 @@ fn a_bare_url_finds_each_transport_and_results_pass_unchanged() {
         (MockHttpServer::start(web::with_session), "2025-11-25"),
         (MockHttpServer::start(web::legacy("/post?session=1".into())), "2024-11-05"),
     ] {
-        let sandbox =
-            sandbox_for(&mock.url(), json!({"headers": {"X-Key": "${KEY}"}})).set("KEY", "open sesame");
-        assert_contains(sandbox.run(&["call", "r", "echo", arguments]).ok().stdout, arguments);
-        let detail = sandbox.session_status("r");
+        let fixture =
+            fixture_for(&mock.url(), json!({"headers": {"X-Key": "${KEY}"}})).set("KEY", "open sesame");
+        assert_contains(fixture.run(&["call", "r", "echo", arguments]).ok().stdout, arguments);
+        let detail = fixture.session_status("r");
         assert_eq!((&detail["protocolVersion"], &detail["state"]), (&json!(version), &json!("ready")));
         assert_eq!(mock.requests("tools/call")[0].header("mcp-protocol-version"), version);
         assert!(mock.requests("").iter().all(|request| request.header("x-key") == "open sesame"));
         assert_eq!(
-            sandbox.metric("calls_total", &[("server", "r"), ("tool", "echo"), ("outcome", "ok")]),
+            fixture.metric("calls_total", &[("server", "r"), ("tool", "echo"), ("outcome", "ok")]),
             Some(1.0)
         );
     }
@@ -55,18 +55,18 @@ fn a_bare_url_finds_each_transport_and_results_pass_unchanged() {
 #[test]
 fn a_wrong_transport_type_costs_only_one_extra_request() {
     let mock = MockHttpServer::start(web::with_session);
-    sandbox_for(&mock.url(), json!({"type": "sse"})).run(&["call", "r", "echo"]).ok();
+    fixture_for(&mock.url(), json!({"type": "sse"})).run(&["call", "r", "echo"]).ok();
     assert_eq!(mock.requests("")[0].label(), "GET /mcp");
 }
 
 #[test]
 fn an_idle_session_is_ended_at_the_server() {
     let mock = MockHttpServer::start(web::with_session);
-    let sandbox = sandbox_for(&mock.url(), json!({"idleTimeout": "100ms"}));
-    sandbox.run(&["call", "r", "echo"]).ok();
+    let fixture = fixture_for(&mock.url(), json!({"idleTimeout": "100ms"}));
+    fixture.run(&["call", "r", "echo"]).ok();
     assert_eq!(wait_for("the DELETE", || mock.requests("DELETE").pop()).header("mcp-session-id"), "one");
     assert_contains(
-        sandbox.call("r", "echo", json!({}))["notice"].as_str().unwrap(),
+        fixture.call("r", "echo", json!({}))["notice"].as_str().unwrap(),
         "it was stopped for being idle",
     );
 }
@@ -84,10 +84,10 @@ fn a_session_that_the_server_forgot_is_replaced_and_the_call_runs_once() {
             ran.fetch_add(usize::from(request.label() == "tools/call"), SeqCst);
             web::with_session(request, responder);
         });
-        let sandbox = sandbox_for(&mock.url(), json!({}));
-        sandbox.run(&["start", "r"]).ok();
+        let fixture = fixture_for(&mock.url(), json!({}));
+        fixture.run(&["start", "r"]).ok();
         has_forgotten.store(true, SeqCst);
-        let reply = sandbox.run(&["call", "r", "echo"]).ok().json();
+        let reply = fixture.run(&["call", "r", "echo"]).ok().json();
         assert_contains(reply["notice"].as_str().unwrap(), "no longer knows its session");
         assert_eq!((runs.load(SeqCst), mock.requests("initialize").len()), (1, 2));
     }
@@ -95,7 +95,7 @@ fn a_session_that_the_server_forgot_is_replaced_and_the_call_runs_once() {
 
 #[test]
 fn a_call_that_may_have_run_is_never_repeated_and_harms_no_other() {
-    let (mock, sandbox) =
+    let (mock, fixture) =
         with_odd_tool(
             web::with_session,
             |request, mut responder| match request.json()["params"]["arguments"]["how"].as_str().unwrap() {
@@ -137,7 +137,7 @@ fn a_call_that_may_have_run_is_never_repeated_and_harms_no_other() {
         ("a rejection", "server_error", "not so"),
     ];
     for (how, code, part) in cases {
-        let reply = sandbox.call("r", "odd", json!({"how": how}));
+        let reply = fixture.call("r", "odd", json!({"how": how}));
         assert_error(&reply, code, part);
         if code == "outcome_unknown" {
             assert_eq!(reply["delivery"], "maybe_ran", "{how}");
@@ -150,7 +150,7 @@ fn a_call_that_may_have_run_is_never_repeated_and_harms_no_other() {
 
 #[test]
 fn a_repaired_reply_says_so_in_a_body_a_stream_and_an_error() {
-    let (_mock, sandbox) = with_odd_tool(web::with_session, |request, responder| {
+    let (_mock, fixture) = with_odd_tool(web::with_session, |request, responder| {
         let reply = request.result(r#"{"v":NaN}"#);
         match request.json()["params"]["arguments"]["how"].as_str().unwrap() {
             "body" => responder.reply(200, "", reply),
@@ -165,11 +165,11 @@ fn a_repaired_reply_says_so_in_a_body_a_stream_and_an_error() {
     for (how, result) in
         [("body", json!({"v": null})), ("stream", json!({"v": null})), ("error", Value::Null)]
     {
-        let reply = sandbox.call("r", "odd", json!({"how": how}));
+        let reply = fixture.call("r", "odd", json!({"how": how}));
         assert_eq!(reply["result"], result, "{reply}");
         assert_contains(reply["notice"].as_str().unwrap_or_else(|| panic!("{reply}")), "NaN");
     }
-    assert_eq!(sandbox.call("r", "echo", json!({}))["notice"], Value::Null);
+    assert_eq!(fixture.call("r", "echo", json!({}))["notice"], Value::Null);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn a_broken_stream_is_resumed_where_it_ended() {
             _ => web::with_session(request, responder),
         }
     });
-    let reply = sandbox_for(&mock.url(), json!({})).call("r", "echo", json!({"n": 1}));
+    let reply = fixture_for(&mock.url(), json!({})).call("r", "echo", json!({"n": 1}));
     assert_eq!(
         (&reply["result"]["structuredContent"], mock.requests("tools/call").len()),
         (&json!({"n": 1}), 1)
@@ -199,18 +199,18 @@ fn a_slow_call_holds_up_no_other_and_is_cancelled_as_its_era_asks() {
     for (usual, cancellations) in [(web::modern as fn(&HttpRequest, Responder), 0), (web::with_session, 1)] {
         let hung_up = Arc::new(AtomicBool::new(false));
         let noticed = hung_up.clone();
-        let (mock, sandbox) = with_odd_tool(usual, move |_, responder| {
+        let (mock, fixture) = with_odd_tool(usual, move |_, responder| {
             responder.wait_for_hang_up();
             noticed.store(true, SeqCst);
         });
-        let slow = sandbox.spawn(&["call", "r", "odd"]);
+        let slow = fixture.spawn(&["call", "r", "odd"]);
         wait_until("the slow call", || !mock.requests("tools/call").is_empty());
-        sandbox.run(&["call", "r", "echo"]).ok();
+        fixture.run(&["call", "r", "echo"]).ok();
         drop(slow);
         wait_until("the cancellation", || {
             hung_up.load(SeqCst) && mock.requests("notifications/cancelled").len() == cancellations
         });
-        sandbox.run(&["call", "r", "odd", "--timeout", "100ms"]).fails(4, "silent for 100ms");
+        fixture.run(&["call", "r", "odd", "--timeout", "100ms"]).fails(4, "silent for 100ms");
     }
 }
 
@@ -218,7 +218,7 @@ fn a_slow_call_holds_up_no_other_and_is_cancelled_as_its_era_asks() {
 fn retry_after_is_waited_out_or_passed_on() {
     let asked = Arc::new(Mutex::new(Vec::new()));
     let times = asked.clone();
-    let (mock, sandbox) = with_odd_tool(web::modern, move |request, responder| {
+    let (mock, fixture) = with_odd_tool(web::modern, move |request, responder| {
         let mut times = times.lock().unwrap();
         times.push(Instant::now());
         match times.len() {
@@ -227,21 +227,21 @@ fn retry_after_is_waited_out_or_passed_on() {
             _ => responder.reply(429, "retry-after: 600\r\n", ""),
         }
     });
-    sandbox.run(&["call", "r", "odd"]).ok();
+    fixture.run(&["call", "r", "odd"]).ok();
     let times = asked.lock().unwrap().clone();
     assert!(times[1] - times[0] >= Duration::from_secs(1));
-    sandbox.run(&["call", "r", "odd"]).fails(3, "asks to wait");
-    assert_error(&sandbox.call("r", "echo", json!({})), "busy", "The call was not sent");
+    fixture.run(&["call", "r", "odd"]).fails(3, "asks to wait");
+    assert_error(&fixture.call("r", "echo", json!({})), "busy", "The call was not sent");
     assert_eq!(mock.requests("tools/call").len(), 3);
 }
 
 #[test]
 fn a_start_that_is_told_to_wait_is_not_retried_early() {
     let mock = MockHttpServer::start(|_, responder| responder.reply(429, "retry-after: 600\r\n", ""));
-    let sandbox = sandbox_for(&mock.url(), json!({"restart": {"initial": "1ms"}}));
-    assert_error(&sandbox.call("r", "echo", json!({})), "busy", "asks to wait");
-    sandbox.wait_for_state("r", "failed");
-    assert_error(&sandbox.call("r", "echo", json!({})), "busy", "asks to wait");
+    let fixture = fixture_for(&mock.url(), json!({"restart": {"initial": "1ms"}}));
+    assert_error(&fixture.call("r", "echo", json!({})), "busy", "asks to wait");
+    fixture.wait_for_state("r", "failed");
+    assert_error(&fixture.call("r", "echo", json!({})), "busy", "asks to wait");
     assert_eq!(mock.requests("").len(), 1);
 }
 
@@ -249,28 +249,28 @@ fn a_start_that_is_told_to_wait_is_not_retried_early() {
 fn a_server_that_is_gone_is_retried_like_a_process_and_then_fails() {
     let mock = MockHttpServer::start(web::modern);
     let (address, url) = (mock.address, mock.url() + "?api_key=hunter2-hunter2");
-    let sandbox = sandbox_for(&url, json!({"restart": {"initial": "1ms", "attempts": 3}}));
-    sandbox.run(&["start", "r"]).ok();
+    let fixture = fixture_for(&url, json!({"restart": {"initial": "1ms", "attempts": 3}}));
+    fixture.run(&["start", "r"]).ok();
     drop(mock);
     wait_until("the port to close", || std::net::TcpStream::connect(address).is_err());
-    let outcome = sandbox
+    let outcome = fixture
         .run(&["call", "r", "echo"])
         .fails(3, &format!("cannot be reached at http://{address} (Connection refused"));
-    sandbox.wait_for_state("r", "failed");
-    assert!(!(outcome.stderr + &sandbox.run(&["logs", "r"]).stdout).contains("hunter2"));
+    fixture.wait_for_state("r", "failed");
+    assert!(!(outcome.stderr + &fixture.run(&["logs", "r"]).stdout).contains("hunter2"));
 }
 
 #[test]
 fn a_session_that_is_lost_while_idle_waits_for_the_next_call() {
     let mock = MockHttpServer::start(web::legacy("/post".into()));
-    let sandbox = sandbox_for(&mock.url(), json!({"restart": {"attempts": 1}}));
-    sandbox.run(&["call", "r", "echo"]).ok();
-    wait_until("the call to end", || sandbox.session_status("r")["inFlight"] == 0);
+    let fixture = fixture_for(&mock.url(), json!({"restart": {"attempts": 1}}));
+    fixture.run(&["call", "r", "echo"]).ok();
+    wait_until("the call to end", || fixture.session_status("r")["inFlight"] == 0);
     // The server keeps only one stream, so this request ends the daemon's.
     agent().get(mock.url()).call().unwrap();
-    wait_until("the loss", || sandbox.metric("session_stops_total", &[("reason", "disconnected")]).is_some());
+    wait_until("the loss", || fixture.metric("session_stops_total", &[("reason", "disconnected")]).is_some());
     assert_contains(
-        sandbox.call("r", "echo", json!({}))["notice"].as_str().unwrap(),
+        fixture.call("r", "echo", json!({}))["notice"].as_str().unwrap(),
         "ended its event stream",
     );
 }
@@ -285,15 +285,15 @@ fn the_optional_stream_is_reopened_after_errors_that_harm_no_call() {
             None => web::with_session(request, responder),
         }
     });
-    let sandbox = sandbox_for(&mock.url(), json!({}));
-    sandbox.run(&["call", "r", "echo"]).ok();
+    let fixture = fixture_for(&mock.url(), json!({}));
+    fixture.run(&["call", "r", "echo"]).ok();
     wait_until("a third try", || mock.requests("GET").len() >= 3);
 }
 
 #[test]
 fn a_refused_key_is_not_taken_for_a_missing_login() {
     let mock = MockHttpServer::start(|_, responder| responder.reply(401, "", "key expired"));
-    let outcome = sandbox_for(&mock.url(), json!({"headers": {"X-Key": "old"}})).run(&["call", "r", "echo"]);
+    let outcome = fixture_for(&mock.url(), json!({"headers": {"X-Key": "old"}})).run(&["call", "r", "echo"]);
     outcome.fails(6, "(key expired). Check the headers in its entry");
 }
 
@@ -307,7 +307,7 @@ fn headers_never_leave_their_origin() {
         "/mcp/echoes" => responder.reply(400, "", format!("bad key {}", request.header("x-key"))),
         _ => responder.reply(307, &format!("location: {target}\r\n"), ""),
     });
-    let call = |url: String| sandbox_for(&url, keys.clone()).run(&["call", "r", "echo"]);
+    let call = |url: String| fixture_for(&url, keys.clone()).run(&["call", "r", "echo"]);
     call(mock.url()).ok();
     call(mock.url() + "/moved")
         .fails(3, &format!("a redirect to {}, which is not followed", elsewhere.url()));
@@ -319,24 +319,24 @@ fn headers_never_leave_their_origin() {
 
 #[test]
 fn an_oversized_reply_fails_its_call_and_names_the_setting() {
-    let (_mock, sandbox) =
+    let (_mock, fixture) =
         with_odd_tool(web::modern, |_, responder| responder.events("data: ").write(&"x".repeat(100_000)));
-    let sandbox = sandbox.set("MCP_ON_DEMAND_MAX_MESSAGE_SIZE", "10KiB");
+    let fixture = fixture.set("MCP_ON_DEMAND_MAX_MESSAGE_SIZE", "10KiB");
     for (tool, args) in [("odd", json!({})), ("echo", json!({"text": "x".repeat(20_000)}))] {
-        assert_error(&sandbox.call("r", tool, args), "too_large", "max_message_size");
+        assert_error(&fixture.call("r", tool, args), "too_large", "max_message_size");
     }
-    sandbox.run(&["call", "r", "echo"]).ok();
+    fixture.run(&["call", "r", "echo"]).ok();
 }
 
 #[test]
 fn the_callers_proxy_is_used_except_for_loopback() {
     let (proxy, direct) = (MockHttpServer::start(web::modern), MockHttpServer::start(web::modern));
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"far": {"url": "http://server.invalid/mcp"}, "near": {"url": direct.url()}}));
-    sandbox.run(&["start"]).ok();
-    let sandbox = sandbox.set("http_proxy", format!("http://user:secret@{}", proxy.address));
-    sandbox.run(&["call", "far", "echo"]).ok();
-    sandbox.run(&["call", "near", "echo"]).ok();
+    let fixture = Fixture::new();
+    fixture.configure(json!({"far": {"url": "http://server.invalid/mcp"}, "near": {"url": direct.url()}}));
+    fixture.run(&["start"]).ok();
+    let fixture = fixture.set("http_proxy", format!("http://user:secret@{}", proxy.address));
+    fixture.run(&["call", "far", "echo"]).ok();
+    fixture.run(&["call", "near", "echo"]).ok();
     let [call] = &proxy.requests("tools/call")[..] else { panic!("not one call through the proxy") };
     assert_eq!(
         (call.target.as_str(), call.header("proxy-authorization")),
@@ -361,29 +361,29 @@ fn a_private_certificate_is_refused_until_it_is_configured() {
         },
         web::modern,
     );
-    let (sandbox, url) = (Sandbox::new(), mock.url().replace("http:", "https:"));
-    let file = sandbox.write("ca.pem", issued.cert.pem());
-    sandbox.configure(json!({
+    let (fixture, url) = (Fixture::new(), mock.url().replace("http:", "https:"));
+    let file = fixture.write("ca.pem", issued.cert.pem());
+    fixture.configure(json!({
         "plain": {"url": url}, "named": {"url": url, "caFile": file}, "typo": {"url": url, "caFile": "none.pem"},
     }));
-    sandbox.run(&["call", "plain", "echo"]).fails(3, "name its certificate authority in caFile");
-    sandbox.run(&["call", "typo", "echo"]).fails(3, "cannot read its caFile");
-    sandbox.run(&["call", "named", "echo"]).ok();
-    sandbox.run_with(&["restart", "plain"], |command| command.env("NODE_EXTRA_CA_CERTS", &file)).ok();
+    fixture.run(&["call", "plain", "echo"]).fails(3, "name its certificate authority in caFile");
+    fixture.run(&["call", "typo", "echo"]).fails(3, "cannot read its caFile");
+    fixture.run(&["call", "named", "echo"]).ok();
+    fixture.run_with(&["restart", "plain"], |command| command.env("NODE_EXTRA_CA_CERTS", &file)).ok();
 }
 
 #[test]
 fn add_takes_a_url_and_headers_and_refuses_bad_ones() {
-    let (mock, sandbox) = (MockHttpServer::start(web::modern), Sandbox::new().set("KEY", "a\nX-Evil: 1"));
-    sandbox.run(&["add", "r", "-H", "X-Key: ${KEY}", &mock.url()]).ok();
-    sandbox.run(&["call", "r", "echo"]).fails(3, "a header X-Key with a line break");
-    sandbox.run(&["add", "bad", r#"{"url":"ftp://host"}"#]).fails(2, "url: expected an address");
+    let (mock, fixture) = (MockHttpServer::start(web::modern), Fixture::new().set("KEY", "a\nX-Evil: 1"));
+    fixture.run(&["add", "r", "-H", "X-Key: ${KEY}", &mock.url()]).ok();
+    fixture.run(&["call", "r", "echo"]).fails(3, "a header X-Key with a line break");
+    fixture.run(&["add", "bad", r#"{"url":"ftp://host"}"#]).fails(2, "url: expected an address");
     assert_eq!(mock.requests("").len(), 0);
 }
 
 #[test]
 fn headers_that_are_refused_in_a_later_round_do_not_restart_the_call() {
-    let (mock, sandbox) = with_odd_tool(web::modern, |request, responder| {
+    let (mock, fixture) = with_odd_tool(web::modern, |request, responder| {
         if request.json()["params"]["requestState"].is_null() {
             return responder.reply(
                 200,
@@ -394,6 +394,6 @@ fn headers_that_are_refused_in_a_later_round_do_not_restart_the_call() {
         let error = json!({"code": -32020, "message": "header mismatch"});
         responder.reply(400, "", json!({"jsonrpc": "2.0", "id": request.json()["id"], "error": error}));
     });
-    assert_eq!(sandbox.call("r", "odd", json!({}))["delivery"], "ran");
+    assert_eq!(fixture.call("r", "odd", json!({}))["delivery"], "ran");
     assert_eq!(mock.requests("tools/call").len(), 2);
 }

@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use crate::support::*;
 
 /// Makes the server return `result`, and prints it with `--text` and the given flags.
-pub fn lean(sandbox: &Sandbox, result: Value, flags: &[&str]) -> CommandOutput {
-    sandbox
+pub fn lean(fixture: &Fixture, result: Value, flags: &[&str]) -> CommandOutput {
+    fixture
         .spawn(&[&["call", "s", "result", "-", "--text"], flags].concat())
         .with_stdin(&json!({"result": result}).to_string())
         .finish()
@@ -31,7 +31,7 @@ fn numbered_lines(lines: usize) -> String {
 
 #[test]
 fn text_prints_unwrapped_and_structured_content_only_if_it_adds_something() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let long = "long ".repeat(50);
     let cases = [
         (json!([text("one"), text("two\n")]), Value::Null, "one\ntwo\n".to_owned()),
@@ -51,23 +51,23 @@ fn text_prints_unwrapped_and_structured_content_only_if_it_adds_something() {
     ];
     for (content, structured, expected) in cases {
         assert_eq!(
-            lean(&sandbox, json!({"content": content, "structuredContent": structured}), &[]).ok().stdout,
+            lean(&fixture, json!({"content": content, "structuredContent": structured}), &[]).ok().stdout,
             expected
         );
     }
-    let failed = sandbox.run(&["call", "s", "fail", "--text"]);
+    let failed = fixture.run(&["call", "s", "fail", "--text"]);
     assert_eq!((failed.status, failed.stdout.as_str()), (Some(1), "it failed\n"));
 }
 
 #[test]
 fn media_are_saved_privately_and_their_paths_printed() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let content = json!([
         image(),
         {"type": "audio", "mimeType": "audio/wav", "data": "data:audio/wav;base64,UklG\nRg"},
         {"type": "resource", "resource": {"uri": "a:b", "mimeType": "../../x", "blob": "AAE="}},
     ]);
-    let output = lean(&sandbox, json!({"content": content, "structuredContent": {"content": content}}), &[])
+    let output = lean(&fixture, json!({"content": content, "structuredContent": {"content": content}}), &[])
         .ok()
         .stdout;
     let paths: Vec<_> = output.lines().map(std::path::Path::new).collect();
@@ -77,43 +77,43 @@ fn media_are_saved_privately_and_their_paths_printed() {
     );
     assert_eq!(paths.iter().map(|path| path.extension().unwrap()).collect::<Vec<_>>(), ["png", "wav", "bin"]);
     assert!(
-        paths.iter().all(|path| path.starts_with(&sandbox.home)
+        paths.iter().all(|path| path.starts_with(&fixture.home)
             && path.metadata().unwrap().permissions().mode() & 0o077 == 0)
     );
 }
 
 #[test]
 fn save_writes_to_the_given_path_and_a_bad_path_loses_nothing() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let two = json!({"content": [image(), image()]});
-    let expected = format!("{0}/out/a.png\n{0}/out/a-2.png\n", sandbox.root().display());
-    assert_eq!(lean(&sandbox, two.clone(), &["--save", "./out/a.png"]).ok().stdout, expected);
-    lean(&sandbox, two.clone(), &["--save", "out"]).ok();
-    assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 4);
-    lean(&sandbox, json!({"content": [text(&numbered_lines(1000))]}), &["--save", "log.txt"]).ok();
-    assert_eq!(fs::read_to_string(sandbox.path("log.txt")).unwrap(), numbered_lines(1000));
+    let expected = format!("{0}/out/a.png\n{0}/out/a-2.png\n", fixture.root().display());
+    assert_eq!(lean(&fixture, two.clone(), &["--save", "./out/a.png"]).ok().stdout, expected);
+    lean(&fixture, two.clone(), &["--save", "out"]).ok();
+    assert_eq!(fs::read_dir(fixture.path("out")).unwrap().count(), 4);
+    lean(&fixture, json!({"content": [text(&numbered_lines(1000))]}), &["--save", "log.txt"]).ok();
+    assert_eq!(fs::read_to_string(fixture.path("log.txt")).unwrap(), numbered_lines(1000));
 
     let outcome =
-        lean(&sandbox, two, &["--save", "log.txt/a.png"]).fails(1, "The call ran, but --save failed");
+        lean(&fixture, two, &["--save", "log.txt/a.png"]).fails(1, "The call ran, but --save failed");
     assert_eq!(fs::read(outcome.stdout.lines().next().unwrap()).unwrap(), image_bytes());
 }
 
 #[test]
 fn a_large_result_prints_its_head_and_tail_and_every_line_can_still_be_read() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let log = numbered_lines(3000);
     let result = json!({"content": [text(&log)]});
-    let output = lean(&sandbox, result.clone(), &[]).ok().stdout;
+    let output = lean(&fixture, result.clone(), &[]).ok().stdout;
     assert!(
         output.len() < 3500 && output.starts_with("line 1: ") && output.ends_with("line 3000: é\n"),
         "{output}"
     );
     assert_contains(&output, "[… Lines 63-2981 are not shown. The result has 3000 lines (");
-    assert_eq!(lean(&sandbox, result.clone(), &["--full"]).ok().stdout, log);
-    assert_eq!(sandbox.call("s", "result", json!({"result": result}))["result"], result, "JSON stays whole");
+    assert_eq!(lean(&fixture, result.clone(), &["--full"]).ok().stdout, log);
+    assert_eq!(fixture.call("s", "result", json!({"result": result}))["result"], result, "JSON stays whole");
 
-    sandbox.run(&["shutdown"]).ok();
-    let read = |flags: &[&str]| sandbox.run(&[&["result", result_id(&output)], flags].concat());
+    fixture.run(&["shutdown"]).ok();
+    let read = |flags: &[&str]| fixture.run(&[&["result", result_id(&output)], flags].concat());
     let pages = read(&["--json"]).ok().json()["pages"].as_u64().unwrap();
     assert_contains(read(&[]).stderr, &format!("Page 1 of {pages}. For the next, add --page 2"));
     let pages: Vec<_> = (1..=pages).map(|page| read(&["--page", &page.to_string()]).ok().stdout).collect();
@@ -122,52 +122,52 @@ fn a_large_result_prints_its_head_and_tail_and_every_line_can_still_be_read() {
     assert_eq!(read(&["--lines", "1500-1501"]).ok().stdout, "line 1500: é\nline 1501: éx\n");
     assert_eq!(read(&["--grep", "(?i)^LINE 2[05]00:"]).ok().stdout, "2000:line 2000: é\n2500:line 2500: é\n");
     assert_contains(read(&["--grep", "absent"]).ok().stderr, "No line matches, of 3000 lines");
-    sandbox.run(&["job", "wait", result_id(&output)]).fails(1, "that is a stored result");
+    fixture.run(&["job", "wait", result_id(&output)]).fails(1, "that is a stored result");
     read(&["--grep", "("]).fails(2, "unclosed group");
     read(&["--page", "999"]).fails(2, "no page 999");
-    sandbox.run(&["result", "../token"]).fails(1, "There is no result");
+    fixture.run(&["result", "../token"]).fails(1, "There is no result");
 }
 
 #[test]
 fn a_single_huge_line_is_shortened_paged_and_searched_too() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let line = format!("{0}needle{0}", "中".repeat(10_000));
-    let output = lean(&sandbox, json!({"content": [text(&line)]}), &[]).ok().stdout;
+    let output = lean(&fixture, json!({"content": [text(&line)]}), &[]).ok().stdout;
     assert!(output.len() < 3500);
     let read = |page| {
-        sandbox.post(json!({"action": "result", "id": result_id(&output), "page": page}))["text"]
+        fixture.post(json!({"action": "result", "id": result_id(&output), "page": page}))["text"]
             .as_str()
             .map(str::to_owned)
     };
     assert_eq!((1..).map_while(read).collect::<String>(), line);
-    let found = sandbox.run(&["result", result_id(&output), "--grep", "needle"]).ok().stdout;
+    let found = fixture.run(&["result", result_id(&output), "--grep", "needle"]).ok().stdout;
     assert_eq!(found, format!("1:…{0}needle{0}…\n", "中".repeat(50)));
 }
 
 #[test]
 fn the_store_is_bounded_by_size_and_age() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_RESULT_STORE_SIZE", "25KB");
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_RESULT_STORE_SIZE", "25KB");
     let ids: Vec<_> = (0..4)
         .map(|_| {
-            result_id(&sandbox.run(&["call", "s", "big", "bytes=10000", "--text"]).ok().stdout).to_owned()
+            result_id(&fixture.run(&["call", "s", "big", "bytes=10000", "--text"]).ok().stdout).to_owned()
         })
         .collect();
-    let kept = || ids.iter().map(|id| sandbox.run(&["result", id]).status == Some(0)).collect::<Vec<_>>();
+    let kept = || ids.iter().map(|id| fixture.run(&["result", id]).status == Some(0)).collect::<Vec<_>>();
     assert_eq!(kept(), [false, false, true, true]);
-    let file = fs::File::open(sandbox.home.join(format!("results/{}.result", ids[2]))).unwrap();
+    let file = fs::File::open(fixture.home.join(format!("results/{}.result", ids[2]))).unwrap();
     file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_hours(25)).unwrap();
     assert_eq!(kept(), [false, false, false, true]);
 }
 
 #[test]
 fn a_store_that_cannot_be_written_loses_no_result() {
-    let sandbox = Sandbox::plain();
-    sandbox.write_state("results", "a file in the folder's place");
-    let whole = lean(&sandbox, json!({"content": [text(&numbered_lines(1000))]}), &[]).ok();
+    let fixture = Fixture::plain();
+    fixture.write_state("results", "a file in the folder's place");
+    let whole = lean(&fixture, json!({"content": [text(&numbered_lines(1000))]}), &[]).ok();
     assert_eq!(whole.stdout, numbered_lines(1000));
     assert_contains(whole.stderr, "printed whole");
     assert_eq!(
-        lean(&sandbox, json!({"content": [image()]}), &[]).ok().json()["result"]["content"][0],
+        lean(&fixture, json!({"content": [image()]}), &[]).ok().json()["result"]["content"][0],
         image()
     );
 }
@@ -175,6 +175,6 @@ fn a_store_that_cannot_be_written_loses_no_result() {
 #[test]
 fn a_batch_as_text_labels_its_steps_and_keeps_them_on_failure() {
     let steps = r#"[{"tool":"echo","args":{"a":1}},{"tool":"fail"},{"tool":"reject"}]"#;
-    let outcome = Sandbox::plain().run(&["batch", "s", steps, "--text"]).fails(1, "not today");
+    let outcome = Fixture::plain().run(&["batch", "s", steps, "--text"]).fails(1, "not today");
     assert_eq!(outcome.stdout, "[0] echo\n{\"a\":1}\n[1] fail failed\nit failed\n");
 }

@@ -25,7 +25,7 @@ fn expected_refusal(caller: &str, lowest_allowed: &str) -> Option<&'static str> 
 fn team_with_workflow() -> Team {
     let team = Team::with("");
     let workflow = json!({"description": "d", "mcpName": "s", "toolCalls": [{"tool": "echo"}]});
-    team.sandbox.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    team.fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
     team
 }
 
@@ -89,11 +89,11 @@ fn each_action_needs_its_role_through_the_api_and_the_cli() {
         }
         if caller == "viewer" {
             assert_eq!(
-                team.sandbox.recorded("s", "call").len() + team.sandbox.recorded("common", "call").len(),
+                team.fixture.recorded("s", "call").len() + team.fixture.recorded("common", "call").len(),
                 0
             );
         }
-        let daemon = team.sandbox.daemon_pid();
+        let daemon = team.fixture.daemon_pid();
         match member.run(&["shutdown"]).status {
             Some(0) if caller == "admin" => os::wait_for_exit(&[daemon]),
             status => assert_eq!((status, has_role_of(caller, "admin")), (Some(6), false)),
@@ -146,7 +146,7 @@ fn each_request_needs_its_role_at_the_gateway_and_the_pass_through() {
                 "{caller}: {request}"
             );
         }
-        assert_eq!(team.sandbox.recorded("s", "call").is_empty(), !has_role_of(caller, "first"));
+        assert_eq!(team.fixture.recorded("s", "call").is_empty(), !has_role_of(caller, "first"));
     }
 }
 
@@ -182,17 +182,17 @@ fn a_caller_neither_sees_nor_reaches_servers_outside_their_grant() {
         let reply = team.post("limited", json!({"action": action, "query": "echo"}));
         assert!(reply["success"] == true && !reply.to_string().contains("common"), "{reply}");
     }
-    assert_eq!(team.sandbox.recorded("s", "start").len(), 0);
+    assert_eq!(team.fixture.recorded("s", "start").len(), 0);
 }
 
 #[test]
 fn a_shared_daemon_has_no_owner_and_refuses_to_start_with_unsafe_settings() {
     let team = Team::with("");
-    assert_eq!(team.sandbox.post_raw(&[], r#"{"action":"list"}"#).0, 401);
-    team.sandbox.run(&["list"]).fails(6, "does not know you");
-    assert!(!team.sandbox.home.join("token").exists());
+    assert_eq!(team.fixture.post_raw(&[], r#"{"action":"list"}"#).0, 401);
+    team.fixture.run(&["list"]).fails(6, "does not know you");
+    assert!(!team.fixture.home.join("token").exists());
 
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for (settings, cause) in [
         ("shared = true", "allow_writable_config"),
         ("shared = true\nallow_writable_config = true", "Set run_as to another user"),
@@ -202,8 +202,8 @@ fn a_shared_daemon_has_no_owner_and_refuses_to_start_with_unsafe_settings() {
         ("[[callers]]\nuser = 'nobody'\nrole = 'owner'", "Bad setting"),
         ("[[callers]]\nname = 'x'\nrole = 'admin'", "a name and a token_sha256"),
     ] {
-        sandbox.write_state("settings.toml", settings);
-        sandbox.run(&["manager"]).fails(1, cause);
+        fixture.write_state("settings.toml", settings);
+        fixture.run(&["manager"]).fails(1, cause);
     }
 }
 
@@ -217,7 +217,7 @@ fn tokens_are_stored_hashed_and_stop_working_when_expired_or_revoked() {
     admin.run(&["token", "create", "brief", "--expires", "30"]).fails(2, "as in 30d");
     let permanent = create(&["ci", "--servers", "demo"]);
     let short_lived = create(&["brief", "--expires", "100ms"]);
-    assert!(!std::fs::read_to_string(team.sandbox.home.join("tokens.json")).unwrap().contains(&permanent));
+    assert!(!std::fs::read_to_string(team.fixture.home.join("tokens.json")).unwrap().contains(&permanent));
     assert_eq!(team.call(&permanent, "s", "echo", json!({}))["code"], "denied");
     wait_until("the token to expire", || status(&short_lived) == 401);
     assert_contains(
@@ -240,35 +240,35 @@ fn tokens_are_stored_hashed_and_stop_working_when_expired_or_revoked() {
 
 #[test]
 fn a_token_file_of_version_1_is_read_and_a_newer_one_is_not_overwritten() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let token = json!({
         "name": "ci", "role": "viewer", "servers": null, "created": "2026-01-01T00:00:00.000Z", "expires": null,
         "sha256": "2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b",
     });
-    sandbox.write_state("tokens.json", json!({"version": 1, "tokens": [token]}).to_string());
-    assert_eq!(sandbox.post_raw(&[("authorization", "Bearer secret")], r#"{"action":"list"}"#).0, 200);
-    sandbox.write_state("tokens.json", r#"{"version":3,"tokens":[]}"#);
-    sandbox.run(&["token", "create", "x"]).fails(1, "from a newer version");
+    fixture.write_state("tokens.json", json!({"version": 1, "tokens": [token]}).to_string());
+    assert_eq!(fixture.post_raw(&[("authorization", "Bearer secret")], r#"{"action":"list"}"#).0, 200);
+    fixture.write_state("tokens.json", r#"{"version":3,"tokens":[]}"#);
+    fixture.run(&["token", "create", "x"]).fails(1, "from a newer version");
 }
 
 #[test]
 fn the_cli_reaches_a_daemon_over_tls_only_if_it_trusts_the_certificate() {
-    let sandbox = Sandbox::new();
-    let write_new_certificate = |sandbox: &Sandbox| {
+    let fixture = Fixture::new();
+    let write_new_certificate = |fixture: &Fixture| {
         let generated = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        sandbox.write_state("tls.key", generated.signing_key.serialize_pem());
-        sandbox.write_state("tls.crt", generated.cert.pem());
+        fixture.write_state("tls.key", generated.signing_key.serialize_pem());
+        fixture.write_state("tls.crt", generated.cert.pem());
         generated.cert.pem()
     };
-    let first_certificate = write_new_certificate(&sandbox);
-    let team = Team::with_sandbox(sandbox, "tls_cert = 'tls.crt'\ntls_key = 'tls.key'");
-    let member = team.member("first").set("MCP_ON_DEMAND_URL", team.sandbox.url().replace("http", "https"));
+    let first_certificate = write_new_certificate(&fixture);
+    let team = Team::with_sandbox(fixture, "tls_cert = 'tls.crt'\ntls_key = 'tls.key'");
+    let member = team.member("first").set("MCP_ON_DEMAND_URL", team.fixture.url().replace("http", "https"));
     let call = ["call", "demo", "echo", "message=hi"];
     member.run(&call).fails(3, "certificate");
     let member = member.set("MCP_ON_DEMAND_CA_FILE", "ca.pem");
     member.write("ca.pem", first_certificate);
     member.run(&call).ok();
-    let second_certificate = write_new_certificate(&team.sandbox);
+    let second_certificate = write_new_certificate(&team.fixture);
     member.run(&call).fails(3, "certificate");
     member.write("ca.pem", second_certificate);
     member.run(&call).ok();
@@ -280,10 +280,10 @@ fn the_cli_reaches_a_daemon_over_tls_only_if_it_trusts_the_certificate() {
 
 #[test]
 fn broken_settings_that_name_a_url_do_not_fall_back_to_the_local_daemon() {
-    let sandbox = Sandbox::plain();
-    sandbox.run(&["start"]).ok();
-    sandbox.write_state("settings.toml", "url = 'unix:///nowhere'\ntokn = 'x'");
-    sandbox.run(&["call", "s", "echo"]).fails(1, "unknown key tokn");
+    let fixture = Fixture::plain();
+    fixture.run(&["start"]).ok();
+    fixture.write_state("settings.toml", "url = 'unix:///nowhere'\ntokn = 'x'");
+    fixture.run(&["call", "s", "echo"]).fails(1, "unknown key tokn");
     // The sandbox needs valid settings to shut its daemon down.
-    sandbox.write_state("settings.toml", "");
+    fixture.write_state("settings.toml", "");
 }

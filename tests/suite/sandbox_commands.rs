@@ -5,21 +5,21 @@ use std::fs;
 use crate::support::host_files::*;
 use crate::support::*;
 
-fn config_text(sandbox: &Sandbox) -> String {
-    fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap()
+fn config_text(fixture: &Fixture) -> String {
+    fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap()
 }
 
-fn entry_of(sandbox: &Sandbox, name: &str) -> Value {
-    read_config(&sandbox.home.join("mcp-configs.json"))[name].take()
+fn entry_of(fixture: &Fixture, name: &str) -> Value {
+    read_config(&fixture.home.join("mcp-configs.json"))[name].take()
 }
 
 #[test]
 fn the_flags_of_add_imply_a_sandbox_with_absolute_paths() {
-    let sandbox = Sandbox::new();
-    sandbox.write("notes/a.txt", "");
-    let root = fs::canonicalize(sandbox.root()).unwrap();
-    sandbox.run(&["add", "bare", "--sandbox", "--", "program"]).ok();
-    assert_eq!(entry_of(&sandbox, "bare")["sandbox"], true);
+    let fixture = Fixture::new();
+    fixture.write("notes/a.txt", "");
+    let root = fs::canonicalize(fixture.root()).unwrap();
+    fixture.run(&["add", "bare", "--sandbox", "--", "program"]).ok();
+    assert_eq!(entry_of(&fixture, "bare")["sandbox"], true);
 
     let flags = [
         "--allow-read",
@@ -31,27 +31,27 @@ fn the_flags_of_add_imply_a_sandbox_with_absolute_paths() {
         "--allow-net",
         "a.test:443",
     ];
-    let added = sandbox.run(&[&["add", "s"][..], &flags, &["--", "program"]].concat()).ok();
+    let added = fixture.run(&[&["add", "s"][..], &flags, &["--", "program"]].concat()).ok();
     let expected = json!({"read": [root.join("notes"), "~/notes"], "write": [root.join("out")], "network": ["a.test:443"]});
-    assert_eq!(entry_of(&sandbox, "s")["sandbox"], expected);
+    assert_eq!(entry_of(&fixture, "s")["sandbox"], expected);
     assert_eq!(added.stderr.matches("does not exist").count(), 1, "{added:?}");
 
-    let before = config_text(&sandbox);
-    sandbox.run(&["add", "x", "--allow-net", "two words", "--", "program"]).fails(2, "two words");
-    sandbox
+    let before = config_text(&fixture);
+    fixture.run(&["add", "x", "--allow-net", "two words", "--", "program"]).fails(2, "two words");
+    fixture
         .run(&["add", "x", "--allow-read", ".mcp-on-demand/token", "--", "program"])
         .fails(2, "no grant opens it");
-    sandbox.run(&["add", "x", "--sandbox", "http://127.0.0.1:1/"]).fails(2, "a remote server runs elsewhere");
-    assert_eq!(config_text(&sandbox), before);
-    let misplaced = sandbox.run(&["add", "late", "program", "--sandbox"]).ok();
+    fixture.run(&["add", "x", "--sandbox", "http://127.0.0.1:1/"]).fails(2, "a remote server runs elsewhere");
+    assert_eq!(config_text(&fixture), before);
+    let misplaced = fixture.run(&["add", "late", "program", "--sandbox"]).ok();
     assert_contains(misplaced.stderr, "--sandbox follows the command");
-    assert_contains(sandbox.run(&["add", "s", "--force", "--", "program"]).ok().stderr, "had a sandbox");
+    assert_contains(fixture.run(&["add", "s", "--force", "--", "program"]).ok().stderr, "had a sandbox");
 }
 
 #[test]
 fn allow_keeps_comments_repeats_nothing_and_needs_a_sandbox() {
-    let sandbox = Sandbox::new();
-    sandbox.write_state(
+    let fixture = Fixture::new();
+    fixture.write_state(
         "mcp-configs.json",
         r#"{
   "s": {
@@ -76,51 +76,51 @@ fn allow_keeps_comments_repeats_nothing_and_needs_a_sandbox() {
         ["bare", "net", "b.test"],
     ];
     for grant in grants {
-        assert_contains(sandbox.run(&[&["allow"][..], &grant].concat()).ok().stdout, "may now");
+        assert_contains(fixture.run(&[&["allow"][..], &grant].concat()).ok().stdout, "may now");
     }
     let expected = json!({"read": ["/usr/share", "/usr/lib"], "write": ["/var"], "network": ["a.test"]});
-    assert_eq!(entry_of(&sandbox, "s")["sandbox"], expected);
-    assert_eq!(entry_of(&sandbox, "bare")["sandbox"], json!({"network": ["b.test"]}));
-    let text = config_text(&sandbox);
+    assert_eq!(entry_of(&fixture, "s")["sandbox"], expected);
+    assert_eq!(entry_of(&fixture, "bare")["sandbox"], json!({"network": ["b.test"]}));
+    let text = config_text(&fixture);
     for comment in ["beside the command", "above the list", "in the list"] {
         assert_contains(&text, comment);
     }
 
     for grant in grants.into_iter().chain([["s", "read", "/var/lib"]]) {
-        assert_contains(sandbox.run(&[&["allow"][..], &grant].concat()).ok().stdout, "may already");
+        assert_contains(fixture.run(&[&["allow"][..], &grant].concat()).ok().stdout, "may already");
     }
-    sandbox.run(&["allow", "open", "read", "/usr"]).fails(1, "open has no sandbox");
-    sandbox.run(&["allow", "remote", "net", "a.test"]).fails(1, "is remote");
-    sandbox.run(&["allow", "missing", "net", "a.test"]).fails(1, "Unknown MCP");
-    sandbox.run(&["allow", "s", "net", "two words"]).fails(2, "two words");
-    sandbox.run(&["allow", "s", "read", "~/notes/*"]).fails(2, "is a pattern");
-    sandbox.run(&["allow", "s", "read", "/proc/cpuinfo"]).fails(2, "cannot be granted");
-    assert_eq!(config_text(&sandbox), text);
+    fixture.run(&["allow", "open", "read", "/usr"]).fails(1, "open has no sandbox");
+    fixture.run(&["allow", "remote", "net", "a.test"]).fails(1, "is remote");
+    fixture.run(&["allow", "missing", "net", "a.test"]).fails(1, "Unknown MCP");
+    fixture.run(&["allow", "s", "net", "two words"]).fails(2, "two words");
+    fixture.run(&["allow", "s", "read", "~/notes/*"]).fails(2, "is a pattern");
+    fixture.run(&["allow", "s", "read", "/proc/cpuinfo"]).fails(2, "cannot be granted");
+    assert_eq!(config_text(&fixture), text);
 
-    sandbox.write_state("settings.toml", "sandbox = true");
-    sandbox.run(&["allow", "open", "read", "/usr"]).ok();
-    assert_eq!(entry_of(&sandbox, "open")["sandbox"], json!({"read": ["/usr"]}));
+    fixture.write_state("settings.toml", "sandbox = true");
+    fixture.run(&["allow", "open", "read", "/usr"]).ok();
+    assert_eq!(entry_of(&fixture, "open")["sandbox"], json!({"read": ["/usr"]}));
 }
 
 #[test]
 fn remove_deletes_the_private_homes_of_that_server_alone() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let entry = json!({"command": SCRIPTED_SERVER, "args": ["{}"], "sandbox": true});
-    sandbox.configure(json!({"s": entry, "other": entry}));
-    sandbox.info("s");
-    sandbox.run(&["call", "s", "info", "--instance", "two"]).ok();
-    sandbox.info("other");
-    let homes = sandbox.home.join("homes/user");
+    fixture.configure(json!({"s": entry, "other": entry}));
+    fixture.info("s");
+    fixture.run(&["call", "s", "info", "--instance", "two"]).ok();
+    fixture.info("other");
+    let homes = fixture.home.join("homes/user");
     assert_eq!(fs::read_dir(homes.join("s")).unwrap().count(), 2);
-    let outside = sandbox.write("outside/kept", "");
-    std::os::unix::fs::symlink(sandbox.path("outside"), homes.join("s/owner/link")).unwrap();
+    let outside = fixture.write("outside/kept", "");
+    std::os::unix::fs::symlink(fixture.path("outside"), homes.join("s/owner/link")).unwrap();
 
-    assert_contains(sandbox.run(&["remove", "s"]).ok().stdout, "deleted its private home");
+    assert_contains(fixture.run(&["remove", "s"]).ok().stdout, "deleted its private home");
     assert!(!homes.join("s").exists());
     assert!(homes.join("other").exists() && outside.exists());
 }
 
-fn write_vscode_config(sandbox: &Sandbox) {
+fn write_vscode_config(fixture: &Fixture) {
     let rules = json!({
         "filesystem": {
             "allowWrite": ["${userHome}/out", "${userHome}/docs", "${userHome}/keys", "${workspaceFolder}", "/logs/*"],
@@ -136,21 +136,21 @@ fn write_vscode_config(sandbox: &Sandbox) {
         },
         "sandbox": {"filesystem": {"denyRead": ["~/keys/*.pem"]}, "network": {"deniedDomains": ["admin.b.test"]}},
     });
-    sandbox.write(VSCODE.path, config.to_string());
+    fixture.write(VSCODE.path, config.to_string());
 }
 
 #[test]
 fn import_carries_a_vscode_sandbox_over_and_narrows_what_a_deny_list_touches() {
-    let sandbox = Sandbox::new();
-    write_vscode_config(&sandbox);
+    let fixture = Fixture::new();
+    write_vscode_config(&fixture);
     // An earlier release copied the keys as they were.
-    sandbox.configure(json!({"bare": {"command": "two", "sandboxEnabled": true}}));
-    let report = sandbox.run(&["import", "--from", "vscode"]).ok().stdout;
+    fixture.configure(json!({"bare": {"command": "two", "sandboxEnabled": true}}));
+    let report = fixture.run(&["import", "--from", "vscode"]).ok().stdout;
     let expected =
         json!({"read": ["${userHome}/docs"], "write": ["${userHome}/out"], "network": ["api.a.test"]});
-    assert_eq!(entry_of(&sandbox, "s"), json!({"command": "one", "sandbox": expected}));
-    assert_eq!(entry_of(&sandbox, "bare")["sandbox"], true);
-    assert_eq!(entry_of(&sandbox, "off"), json!({"command": "three"}));
+    assert_eq!(entry_of(&fixture, "s"), json!({"command": "one", "sandbox": expected}));
+    assert_eq!(entry_of(&fixture, "bare")["sandbox"], true);
+    assert_eq!(entry_of(&fixture, "off"), json!({"command": "three"}));
     for loss in [
         "writing in ${userHome}/docs",
         "to ${userHome}/keys",
@@ -162,34 +162,34 @@ fn import_carries_a_vscode_sandbox_over_and_narrows_what_a_deny_list_touches() {
         assert_contains(&report, loss);
     }
 
-    sandbox.run(&["allow", "s", "net", "c.test"]).ok();
-    let widened = config_text(&sandbox);
-    assert_contains(sandbox.run(&["import", "--from", "vscode"]).ok().stdout, "your entry grants more");
-    assert_eq!(config_text(&sandbox), widened);
+    fixture.run(&["allow", "s", "net", "c.test"]).ok();
+    let widened = config_text(&fixture);
+    assert_contains(fixture.run(&["import", "--from", "vscode"]).ok().stdout, "your entry grants more");
+    assert_eq!(config_text(&fixture), widened);
 }
 
 #[test]
 fn connect_and_disconnect_lose_no_sandbox_unsaid() {
-    let sandbox = Sandbox::new();
-    write_vscode_config(&sandbox);
-    let before = VSCODE.servers(&sandbox);
-    sandbox.run(&["connect", "vscode"]).ok();
-    let after = VSCODE.servers(&sandbox);
+    let fixture = Fixture::new();
+    write_vscode_config(&fixture);
+    let before = VSCODE.servers(&fixture);
+    fixture.run(&["connect", "vscode"]).ok();
+    let after = VSCODE.servers(&fixture);
     assert_eq!((&after["s"], &after["bare"], &after["off"]), (&before["s"], &before["bare"], &Value::Null));
 
-    sandbox.run(&["add", "off", "--force", "--sandbox", "--", "three"]).ok();
-    let outcome = sandbox.run(&["disconnect", "vscode"]).ok();
+    fixture.run(&["add", "off", "--force", "--sandbox", "--", "three"]).ok();
+    let outcome = fixture.run(&["disconnect", "vscode"]).ok();
     assert_contains(outcome.stdout + &outcome.stderr, "the host starts them without one: off.");
-    assert_eq!(VSCODE.servers(&sandbox), before);
-    assert_eq!(entry_of(&sandbox, "off")["sandbox"], true);
+    assert_eq!(VSCODE.servers(&fixture), before);
+    assert_eq!(entry_of(&fixture, "off")["sandbox"], true);
 }
 
 #[test]
 fn connect_says_when_the_gateway_has_a_sandboxed_server_without_its_sandbox() {
-    let sandbox = Sandbox::new();
-    write_vscode_config(&sandbox);
-    sandbox.configure(json!({"copy": {"command": "two"}, "confined": {"command": "one", "sandbox": true}}));
-    let outcome = sandbox.run(&["connect", "vscode"]).ok();
+    let fixture = Fixture::new();
+    write_vscode_config(&fixture);
+    fixture.configure(json!({"copy": {"command": "two"}, "confined": {"command": "one", "sandbox": true}}));
+    let outcome = fixture.run(&["connect", "vscode"]).ok();
     let report = outcome.stdout + &outcome.stderr;
     assert_contains(&report, "without the sandbox of its own entry bare");
     assert!(!report.contains("without the sandbox of its own entry s"), "{report}");

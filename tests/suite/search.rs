@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::support::*;
 
-fn sandbox() -> Sandbox {
+fn fixture() -> Fixture {
     let tool = |name: &str, description: &str| json!({"name": name, "description": description});
     let mut screenshot = tool("takeScreenshot", "Captures the visible page. More words follow.");
     screenshot["inputSchema"] = json!({
@@ -18,15 +18,15 @@ fn sandbox() -> Sandbox {
         tool("delete_directory", "Deletes a tree"),
     ]);
     let trains = json!([tool("get-tickets", "查询火车余票信息"), tool("get-weather", "获取城市天气预报")]);
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let browser =
-        sandbox.scripted_with_tools("browser", &json!([screenshot, tool("navigate", "Goes to a URL")]));
-    sandbox.configure(json!({"files": sandbox.scripted_with_tools("files", &files), "my browser": browser, "trains": sandbox.scripted_with_tools("trains", &trains)}));
-    sandbox
+        fixture.scripted_with_tools("browser", &json!([screenshot, tool("navigate", "Goes to a URL")]));
+    fixture.configure(json!({"files": fixture.scripted_with_tools("files", &files), "my browser": browser, "trains": fixture.scripted_with_tools("trains", &trains)}));
+    fixture
 }
 
-fn search(sandbox: &Sandbox, query: &str) -> Vec<String> {
-    let reply = sandbox.post(json!({"action": "search", "query": query}));
+fn search(fixture: &Fixture, query: &str) -> Vec<String> {
+    let reply = fixture.post(json!({"action": "search", "query": query}));
     reply["matches"]
         .as_array()
         .unwrap()
@@ -37,7 +37,7 @@ fn search(sandbox: &Sandbox, query: &str) -> Vec<String> {
 
 #[test]
 fn plain_words_identifiers_and_chinese_find_their_tool() {
-    let sandbox = sandbox();
+    let fixture = fixture();
     for (query, best) in [
         ("I want to write a file", "write_file"),
         ("write_file_metadata", "write_file_metadata"),
@@ -50,17 +50,17 @@ fn plain_words_identifiers_and_chinese_find_their_tool() {
         ("明天北京的天气怎么样", "get-weather"),
         ("票", "get-tickets"),
     ] {
-        assert_eq!(search(&sandbox, query).first().map(String::as_str), Some(best), "{query}");
+        assert_eq!(search(&fixture, query).first().map(String::as_str), Some(best), "{query}");
     }
 }
 
 #[test]
 fn a_match_shows_its_server_and_enough_to_call_the_tool() {
-    let sandbox = sandbox();
+    let fixture = fixture();
     let expected = "'my browser' takeScreenshot(page:integer, format?:png|jpeg, clip?:[number]) Captures the visible page\n";
-    assert_eq!(sandbox.run(&["search", "take", "a", "screenshot", "--limit", "1"]).ok().stdout, expected);
-    assert_eq!(search(&sandbox, "files browser trains").len(), 5);
-    assert_contains(sandbox.run(&["search", "zzz"]).ok().stdout, "No tool matches");
+    assert_eq!(fixture.run(&["search", "take", "a", "screenshot", "--limit", "1"]).ok().stdout, expected);
+    assert_eq!(search(&fixture, "files browser trains").len(), 5);
+    assert_contains(fixture.run(&["search", "zzz"]).ok().stdout, "No tool matches");
 }
 
 /// `SEARCH_DATA` names a folder with `catalogs.json` (the tools of each server) and `tasks.json` (the `steps`
@@ -75,22 +75,22 @@ fn measure_recall_and_speed() {
     let strings = |list: &Value| {
         list.as_array().unwrap().iter().map(|item| item.as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    let sandbox = Sandbox::new().set("MCP_ON_DEMAND_EMBEDDING_TIMEOUT", "50s");
+    let fixture = Fixture::new().set("MCP_ON_DEMAND_EMBEDDING_TIMEOUT", "50s");
     let configure = |copies: usize| {
         let names =
             |name: &String| (0..copies).map(|copy| name.clone() + &"-".repeat(copy)).collect::<Vec<_>>();
         let entries =
             catalogs.iter().flat_map(|(name, tools)| names(name).into_iter().map(move |name| (name, tools)));
-        sandbox.configure(
-            entries.map(|(name, tools)| (name.clone(), sandbox.scripted_with_tools(&name, tools))).collect(),
+        fixture.configure(
+            entries.map(|(name, tools)| (name.clone(), fixture.scripted_with_tools(&name, tools))).collect(),
         );
-        assert_eq!(sandbox.run(&["search", "file"]).ok().stderr, "");
+        assert_eq!(fixture.run(&["search", "file"]).ok().stderr, "");
     };
 
     configure(1);
     let recall = |task: &Value| {
         let found: HashSet<_> =
-            strings(&task["steps"]).iter().flat_map(|step| search(&sandbox, step)).collect();
+            strings(&task["steps"]).iter().flat_map(|step| search(&fixture, step)).collect();
         let needed = strings(&task["tools"]);
         needed.iter().filter(|tool| found.contains(*tool)).count() as f64 / needed.len() as f64
     };
@@ -107,7 +107,7 @@ fn measure_recall_and_speed() {
     let by_words = mean_recall("by words");
     if let Ok(model) = std::env::var("SEARCH_MODEL") {
         // Indexing may take longer than a test waits for a command.
-        assert!(sandbox.command(&["index", "--model", &model]).status().unwrap().success());
+        assert!(fixture.command(&["index", "--model", &model]).status().unwrap().success());
         assert!(mean_recall("by meaning too") >= by_words - 0.02);
         return;
     }
@@ -116,7 +116,7 @@ fn measure_recall_and_speed() {
     configure(10);
     let time = |step: String| {
         let began = Instant::now();
-        search(&sandbox, &step);
+        search(&fixture, &step);
         began.elapsed()
     };
     let mut times: Vec<_> = tasks.iter().flat_map(|task| strings(&task["steps"])).map(time).collect();

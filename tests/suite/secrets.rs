@@ -5,13 +5,13 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::support::web::{self, MockHttpServer};
 use crate::support::*;
-use crate::tasks::task_sandbox;
+use crate::tasks::task_fixture;
 
 const SECRET: &str = "sk.9f8e7d6c/5b4a39281706";
 
-fn with_secret(mut keys: Value) -> Sandbox {
+fn with_secret(mut keys: Value) -> Fixture {
     keys["env"] = json!({"API_TOKEN": SECRET});
-    Sandbox::with_server(json!({"primitives": true}), keys)
+    Fixture::with_server(json!({"primitives": true}), keys)
 }
 
 /// Asserts that `text` has a mask, and neither end of the secret.
@@ -29,36 +29,36 @@ fn print_and_reply(lines: &str) -> Value {
 
 #[test]
 fn progress_is_redacted_in_a_stream_and_in_the_list_of_jobs() {
-    let sandbox = with_secret(json!({}));
+    let fixture = with_secret(json!({}));
     let params = json!({"progressToken": "$ID", "progress": 1, "message": format!("GET /?key={SECRET}")});
     let progress =
         json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).to_string();
     let never_replies = json!({"output": format!("{progress}\n")}).to_string();
-    sandbox.run(&["call", "s", "raw", &never_replies, "--detach"]).ok();
+    fixture.run(&["call", "s", "raw", &never_replies, "--detach"]).ok();
     assert_redacted(wait_for("progress", || {
-        Some(sandbox.run(&["job", "list"]).stdout).filter(|jobs| jobs.contains("GET"))
+        Some(fixture.run(&["job", "list"]).stdout).filter(|jobs| jobs.contains("GET"))
     }));
 
     let args = print_and_reply(&progress);
     let call = json!({"action": "call", "mcpName": "s", "toolName": "raw", "args": args, "stream": true});
-    assert_redacted(sandbox.post_raw(&[], call.to_string()).1);
+    assert_redacted(fixture.post_raw(&[], call.to_string()).1);
 }
 
 #[test]
 fn a_secret_at_the_cut_of_a_long_line_or_error_leaves_no_half() {
-    let sandbox = with_secret(json!({}));
-    sandbox.run(&["start", "s"]).ok();
+    let fixture = with_secret(json!({}));
+    fixture.run(&["start", "s"]).ok();
     let line = format!("{}{SECRET} and more", "x".repeat(4084));
-    sandbox.call("s", "raw", print_and_reply(&line));
-    sandbox.call("s", "stderr", json!({"line": format!("{line}\n"), "times": 1}));
+    fixture.call("s", "raw", print_and_reply(&line));
+    fixture.call("s", "stderr", json!({"line": format!("{line}\n"), "times": 1}));
     let log = wait_for("both lines", || {
-        Some(sandbox.run(&["logs", "s"]).stdout).filter(|log| log.matches("x[redacted]").count() == 2)
+        Some(fixture.run(&["logs", "s"]).stdout).filter(|log| log.matches("x[redacted]").count() == 2)
     });
     assert_redacted(log);
 
     let error = json!({"code": 1, "message": format!("{}{SECRET}", "x".repeat(3988))});
     let reply = json!({"jsonrpc": "2.0", "id": "$ID", "error": error});
-    assert_redacted(sandbox.call("s", "raw", json!({"output": format!("{reply}\n")})));
+    assert_redacted(fixture.call("s", "raw", json!({"output": format!("{reply}\n")})));
 }
 
 #[test]
@@ -66,10 +66,10 @@ fn a_question_is_redacted_in_every_era() {
     let params =
         json!({"message": format!("Use {SECRET}?"), "requestedSchema": {"type": "object", "properties": {}}});
     for server_era in ERAS {
-        let sandbox =
-            Sandbox::with_server(json!({"protocol": server_era}), json!({"env": {"API_TOKEN": SECRET}}));
+        let fixture =
+            Fixture::with_server(json!({"protocol": server_era}), json!({"env": {"API_TOKEN": SECRET}}));
         for host_era in ERAS {
-            let host = Host::connect(&sandbox, Some("s"), host_era, json!({"elicitation": {"form": {}}}));
+            let host = Host::connect(&fixture, Some("s"), host_era, json!({"elicitation": {"form": {}}}));
             let ask = json!({"method": "elicitation/create", "params": params});
             assert_redacted(host.call_answering("ask", ask, json!({"action": "decline"})).0);
         }
@@ -78,20 +78,20 @@ fn a_question_is_redacted_in_every_era() {
 
 #[test]
 fn the_status_page_shows_the_stderr_of_a_crash_without_secrets() {
-    let sandbox = with_secret(json!({}));
-    sandbox.run(&["start", "s"]).ok();
+    let fixture = with_secret(json!({}));
+    fixture.run(&["start", "s"]).ok();
     let coloured = format!("{}\x1b[1m{}\n", &SECRET[..12], &SECRET[12..]);
-    sandbox.call("s", "stderr", json!({"line": coloured, "times": 1}));
-    assert_redacted(sandbox.call("s", "crash", json!({})));
-    assert_redacted(sandbox.post(json!({"action": "overview"})));
+    fixture.call("s", "stderr", json!({"line": coloured, "times": 1}));
+    assert_redacted(fixture.call("s", "crash", json!({})));
+    assert_redacted(fixture.post(json!({"action": "overview"})));
 }
 
 #[test]
 fn a_command_line_in_one_string_keeps_its_token_out_of_errors() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"s": {"command": format!("/no/such/server --token {SECRET}")}}));
-    assert_redacted(sandbox.run(&["call", "s", "echo"]).fails(3, "/no/such/server").stderr);
-    assert_redacted(sandbox.run(&["logs"]).ok().stdout);
+    let fixture = Fixture::new();
+    fixture.configure(json!({"s": {"command": format!("/no/such/server --token {SECRET}")}}));
+    assert_redacted(fixture.run(&["call", "s", "echo"]).fails(3, "/no/such/server").stderr);
+    assert_redacted(fixture.run(&["logs"]).ok().stdout);
 }
 
 #[test]
@@ -100,9 +100,9 @@ fn the_basic_header_that_is_made_from_a_url_is_a_secret() {
         "tools/call" => responder.reply(410, "", format!("refused {}.", request.header("authorization"))),
         _ => web::modern(request, responder),
     });
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"s": {"url": server.url().replace("//", "//me:p%40ss@")}}));
-    sandbox.run(&["call", "s", "echo"]).fails(1, "refused Basic [redacted].");
+    let fixture = Fixture::new();
+    fixture.configure(json!({"s": {"url": server.url().replace("//", "//me:p%40ss@")}}));
+    fixture.run(&["call", "s", "echo"]).fails(1, "refused Basic [redacted].");
     let sent = server.requests("tools/call")[0].header("authorization").to_owned();
     assert_eq!(sent, format!("Basic {}", BASE64_STANDARD.encode("me:p@ss")));
 }
@@ -116,11 +116,11 @@ fn the_cookies_of_the_entry_and_those_that_the_server_sets_are_secrets() {
         "tools/call" => responder.reply(200, "set-cookie: sid=s%3A0a1b2c3d4e5f6071\r\n", web::echo(request)),
         _ => web::modern(request, responder),
     });
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let headers = json!({"Cookie": format!("login={SECRET}; lang=en-GB")});
-    sandbox.configure(json!({"s": {"url": server.url(), "headers": headers}}));
-    sandbox.run(&["call", "s", "echo"]).ok();
-    sandbox
+    fixture.configure(json!({"s": {"url": server.url(), "headers": headers}}));
+    fixture.run(&["call", "s", "echo"]).ok();
+    fixture
         .run(&["call", "s", "echo"])
         .fails(1, "refused login=[redacted] and lang=en-GB and sid=[redacted].");
 }
@@ -128,11 +128,11 @@ fn the_cookies_of_the_entry_and_those_that_the_server_sets_are_secrets() {
 #[test]
 fn the_status_and_the_result_of_a_task_are_redacted() {
     for era in ERAS {
-        let sandbox = task_sandbox(era, json!({"env": {"API_TOKEN": SECRET}, "redactResults": true}));
+        let fixture = task_fixture(era, json!({"env": {"API_TOKEN": SECRET}, "redactResults": true}));
         let args = json!({"text": format!("{}{SECRET}", "x".repeat(988))});
         let call =
             json!({"action": "call", "mcpName": "s", "toolName": "task", "args": args, "stream": true});
-        let events = sandbox.post_raw(&[], call.to_string()).1;
+        let events = fixture.post_raw(&[], call.to_string()).1;
         assert_contains(&events, "progress");
         events.lines().filter(|event| event.contains("xxx")).for_each(assert_redacted);
     }
@@ -149,11 +149,11 @@ fn the_capabilities_of_a_server_are_cached_without_its_secrets() {
         }
         _ => web::modern(request, responder),
     });
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"s": {"url": server.url(), "headers": {"X-Api-Key": SECRET}}}));
-    sandbox.run(&["tools", "s"]).ok();
-    sandbox.run(&["shutdown"]).ok();
-    let files = std::fs::read_dir(sandbox.home.join("catalogs")).unwrap();
+    let fixture = Fixture::new();
+    fixture.configure(json!({"s": {"url": server.url(), "headers": {"X-Api-Key": SECRET}}}));
+    fixture.run(&["tools", "s"]).ok();
+    fixture.run(&["shutdown"]).ok();
+    let files = std::fs::read_dir(fixture.home.join("catalogs")).unwrap();
     assert_redacted(
         files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect::<String>(),
     );
@@ -161,12 +161,12 @@ fn the_capabilities_of_a_server_are_cached_without_its_secrets() {
 
 #[test]
 fn audited_arguments_are_redacted_before_they_are_cut() {
-    let sandbox = with_secret(json!({})).set("MCP_ON_DEMAND_AUDIT_ARGUMENTS", true);
+    let fixture = with_secret(json!({})).set("MCP_ON_DEMAND_AUDIT_ARGUMENTS", true);
     for text in [SECRET.to_owned(), format!("{}{SECRET}{}", "x".repeat(4078), "y".repeat(9000))] {
-        sandbox.run(&["call", "s", "echo", &json!({"a": text}).to_string()]).ok();
+        fixture.run(&["call", "s", "echo", &json!({"a": text}).to_string()]).ok();
     }
     let audit = wait_for("the audit lines", || {
-        std::fs::read_to_string(sandbox.home.join("audit.jsonl"))
+        std::fs::read_to_string(fixture.home.join("audit.jsonl"))
             .ok()
             .filter(|it| it.matches('\n').count() == 2)
     });
@@ -175,53 +175,53 @@ fn audited_arguments_are_redacted_before_they_are_cut() {
 
 #[test]
 fn results_are_redacted_only_once_the_entry_asks_for_it() {
-    let sandbox = with_secret(json!({}));
-    assert_eq!(sandbox.info("s")["env"]["API_TOKEN"], SECRET);
+    let fixture = with_secret(json!({}));
+    assert_eq!(fixture.info("s")["env"]["API_TOKEN"], SECRET);
 
     let keys = json!({"env": {"API_TOKEN": SECRET}, "redactResults": true});
-    sandbox.configure(json!({"s": sandbox.scripted("s", json!({"primitives": true}), keys)}));
-    let reply = sandbox.call("s", "info", json!({}));
+    fixture.configure(json!({"s": fixture.scripted("s", json!({"primitives": true}), keys)}));
+    let reply = fixture.call("s", "info", json!({}));
     assert_eq!(reply["result"]["structuredContent"]["env"]["API_TOKEN"], "[redacted]");
     assert_contains(reply["notice"].to_string(), "redactResults");
 
     let arguments = r#"{"looksLikeOne": "sk.0000000000/00000000", "big": 12345678901234567890123}"#;
-    let untouched = sandbox.run(&["call", "s", "echo", arguments, "--json"]).ok();
+    let untouched = fixture.run(&["call", "s", "echo", arguments, "--json"]).ok();
     assert_contains(&untouched.stdout, arguments);
     assert!(!(untouched.stdout + &untouched.stderr).contains("redact"));
 }
 
 #[test]
 fn redacted_results_have_no_secret_at_any_front_end_or_on_disk() {
-    let sandbox = with_secret(json!({"redactResults": true}));
-    sandbox.run(&["start", "s"]).ok();
+    let fixture = with_secret(json!({"redactResults": true}));
+    fixture.run(&["start", "s"]).ok();
     let escaped = SECRET.replace('/', r"\\u002f");
     let content =
         format!(r#"[{{"type":"text","text":"{{\"key\":\"{escaped}\"}} {}"}}]"#, SECRET.replace('/', r"\/"));
     let reply = format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{{"content":{content}}}}}"#) + "\n";
     let args = json!({"output": reply});
 
-    assert_eq!(text_of(&sandbox.call("s", "raw", args.clone())), r#"{"key":"[redacted]"} [redacted]"#);
+    assert_eq!(text_of(&fixture.call("s", "raw", args.clone())), r#"{"key":"[redacted]"} [redacted]"#);
     assert_redacted(
-        sandbox
+        fixture
             .post(json!({"action": "batch", "mcpName": "s", "toolCalls": [{"tool": "raw", "args": args}]})),
     );
     for era in ERAS {
         let call = json!({"server": "s", "tool": "info"});
-        assert_redacted(Host::connect(&sandbox, None, era, json!({})).call("call", call));
-        assert_redacted(Host::connect(&sandbox, Some("s"), era, json!({})).call("raw", args.clone()));
+        assert_redacted(Host::connect(&fixture, None, era, json!({})).call("call", call));
+        assert_redacted(Host::connect(&fixture, Some("s"), era, json!({})).call("raw", args.clone()));
     }
-    let job = sandbox.run(&["call", "s", "info", "--detach", "--text"]).ok().stdout;
-    assert_redacted(sandbox.run(&["job", "wait", job.trim()]).ok().stdout);
+    let job = fixture.run(&["call", "s", "info", "--detach", "--text"]).ok().stdout;
+    assert_redacted(fixture.run(&["job", "wait", job.trim()]).ok().stdout);
 
     let large =
         json!({"content": [{"type": "text", "text": format!("a line with {SECRET}\n").repeat(10_000)}]});
     let arguments = json!({"result": large}).to_string();
     let shortened =
-        sandbox.spawn(&["call", "s", "result", "-", "--text"]).with_stdin(&arguments).finish().ok();
+        fixture.spawn(&["call", "s", "result", "-", "--text"]).with_stdin(&arguments).finish().ok();
     let id = result_id(&shortened.stdout);
-    assert_redacted(sandbox.run(&["result", id, "--lines", "5000-5001"]).ok().stdout);
+    assert_redacted(fixture.run(&["result", id, "--lines", "5000-5001"]).ok().stdout);
     for folder in ["results", "jobs"] {
-        let files = std::fs::read_dir(sandbox.home.join(folder)).unwrap();
+        let files = std::fs::read_dir(fixture.home.join(folder)).unwrap();
         // A temporary file may be renamed meanwhile.
         let contents = files.filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok());
         assert_redacted(contents.collect::<String>());
@@ -235,9 +235,9 @@ fn a_mistake_in_redact_results_refuses_the_server() {
         json!({"redactResults": "true"}),
         json!({"options": {"redactResults": true}}),
     ] {
-        let sandbox = with_secret(keys.clone());
-        let reply = sandbox.run(&["call", "s", "info", "--json"]);
+        let fixture = with_secret(keys.clone());
+        let reply = fixture.run(&["call", "s", "info", "--json"]);
         assert_contains(reply.stdout + &reply.stderr, "redactResults");
-        assert!(!sandbox.path("s.record").exists(), "{keys} started the server");
+        assert!(!fixture.path("s.record").exists(), "{keys} started the server");
     }
 }

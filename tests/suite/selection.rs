@@ -32,12 +32,12 @@ pub fn log() -> String {
 
 #[test]
 fn the_flags_print_what_grep_prints_at_the_cli_and_the_gateway() {
-    let sandbox = Sandbox::plain();
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
-    let file = sandbox.write("log", log());
-    let cut = lean(&sandbox, result_of(&log()), &[]).ok().stdout;
+    let fixture = Fixture::plain();
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
+    let file = fixture.write("log", log());
+    let cut = lean(&fixture, result_of(&log()), &[]).ok().stdout;
     let args = json!({"result": result_of(&log())}).to_string();
-    let job = sandbox.run(&["call", "s", "result", &args, "--detach", "--text"]).ok().stdout;
+    let job = fixture.run(&["call", "s", "result", &args, "--detach", "--text"]).ok().stdout;
     for flags in ["", "-i", "-A2", "-B 3 -i", "-iC1", "-A0", "-A1 -C3", "--count", "-c -i -C2"] {
         let words: Vec<_> = flags.split_whitespace().collect();
         let grep = Command::new("grep").args(["-nE", "^err(or)"]).args(&words).arg(&file).output().unwrap();
@@ -45,7 +45,7 @@ fn the_flags_print_what_grep_prints_at_the_cli_and_the_gateway() {
         for command in
             [&["call", "s", "result", &args][..], &["result", result_id(&cut)], &["job", "wait", job.trim()]]
         {
-            let output = sandbox.run(&[command, &["--grep", "^err(or)"], &words].concat()).ok();
+            let output = fixture.run(&[command, &["--grep", "^err(or)"], &words].concat()).ok();
             assert_eq!(output.stdout, expected, "{} {flags}", command[0]);
         }
         let reply = through_gateway(&host, &log(), json!({"grep": "^err(or)", "flags": flags}));
@@ -60,33 +60,33 @@ fn the_flags_print_what_grep_prints_at_the_cli_and_the_gateway() {
 
 #[test]
 fn lines_are_chosen_after_the_filter_and_the_rest_stays_reachable() {
-    let sandbox = Sandbox::plain();
-    let call = |flags: &[&str]| lean(&sandbox, result_of(&log()), flags).ok();
+    let fixture = Fixture::plain();
+    let call = |flags: &[&str]| lean(&fixture, result_of(&log()), flags).ok();
     let ranged = call(&["--lines", "5-20", "--grep", "error", "-B1"]);
     assert_eq!(ranged.stdout, "5:error 5\n--\n8-all is well 8\n9:error 9\n");
-    assert_eq!(sandbox.run(&["result", result_id(&ranged.stderr), "--full"]).ok().stdout, log());
+    assert_eq!(fixture.run(&["result", result_id(&ranged.stderr), "--full"]).ok().stdout, log());
     assert_eq!(call(&["--count"]).stdout, "1000\n");
     assert_contains(call(&["--grep", r"a\|b"]).stderr, "write | without a backslash");
 
     let request = json!({"action": "call", "mcpName": "s", "toolName": "echo", "args": {"a": ["x", "Y", "z"]},
         "jq": ".a[]", "grep": "y", "ignoreCase": true, "after": 1});
-    assert_eq!(sandbox.post(request)["text"], "2:Y\n3-z\n");
+    assert_eq!(fixture.post(request)["text"], "2:Y\n3-z\n");
 
     let steps = json!([{"mcpName": "s", "tool": "result", "args": {"result": result_of(&log())}}]);
-    sandbox.write(
+    fixture.write(
         ".mcp-on-demand/workflows/w.json",
         json!({"description": "Logs.", "toolCalls": steps}).to_string(),
     );
-    assert_eq!(sandbox.run(&["run", "w", "--lines", "700"]).ok().stdout, "error 700\n");
-    let job = sandbox.run(&["run", "w", "--lines", "9", "--detach"]).ok().stdout;
-    assert_eq!(sandbox.run(&["job", "wait", job.trim()]).ok().stdout, "error 9\n");
-    assert_eq!(sandbox.run(&["job", "result", job.trim(), "--full"]).ok().stdout, log());
+    assert_eq!(fixture.run(&["run", "w", "--lines", "700"]).ok().stdout, "error 700\n");
+    let job = fixture.run(&["run", "w", "--lines", "9", "--detach"]).ok().stdout;
+    assert_eq!(fixture.run(&["job", "wait", job.trim()]).ok().stdout, "error 9\n");
+    assert_eq!(fixture.run(&["job", "result", job.trim(), "--full"]).ok().stdout, log());
 }
 
 #[test]
 fn a_bad_pattern_range_or_flag_sends_no_call() {
-    let sandbox = Sandbox::plain();
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let fixture = Fixture::plain();
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     for (flags, part) in [
         ("--grep (", "unclosed group"),
         ("--lines 9-3", "expected 40-80"),
@@ -94,29 +94,29 @@ fn a_bad_pattern_range_or_flag_sends_no_call() {
         ("--grep a --invert", "--invert"),
     ] {
         let words: Vec<_> = flags.split(' ').collect();
-        sandbox.run(&[&["call", "s", "echo"], &words[..]].concat()).fails(2, part);
+        fixture.run(&[&["call", "s", "echo"], &words[..]].concat()).fails(2, part);
         let reply = through_gateway(&host, "a", json!({"flags": flags}));
         assert_eq!(reply["result"]["_meta"]["mcp-on-demand/code"], "bad_request");
         assert_contains(text_of(&reply), part);
     }
-    assert_eq!(sandbox.recorded("s", "call"), [""; 0]);
+    assert_eq!(fixture.recorded("s", "call"), [""; 0]);
 }
 
 #[test]
 fn a_filter_says_when_the_result_is_not_json() {
-    let sandbox = Sandbox::plain();
-    let jq = |content: &str, filter| lean(&sandbox, result_of(content), &["--jq", filter]);
+    let fixture = Fixture::plain();
+    let jq = |content: &str, filter| lean(&fixture, result_of(content), &["--jq", filter]);
     jq("plain words", ".name").fails(2, "is not JSON");
     assert_contains(jq("plain words", "length").ok().stderr, "is not JSON");
     assert_contains(jq(&format!("See [1].\n{}", log()), "length").ok().stderr, "small piece of JSON");
     assert_eq!(jq("It returned:\n[1]", "length").ok().stderr, "");
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     assert_contains(text_of(&through_gateway(&host, "plain", json!({"jq": ".name"}))), "is not JSON");
 }
 
 #[test]
 fn large_json_shows_its_shape_and_jq_takes_every_path_in_it() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let row = |id: usize| {
         let owner = if id.is_multiple_of(2) { json!(null) } else { json!({"teams": ["a"]}) };
         let mixed = [json!("text"), json!({"in": 1}), json!([2])][id % 3].clone();
@@ -133,7 +133,7 @@ fn large_json_shows_its_shape_and_jq_takes_every_path_in_it() {
             "\n.result.next ",
         ),
     ] {
-        let shape = lean(&sandbox, result, &[]).ok().stdout;
+        let shape = lean(&fixture, result, &[]).ok().stdout;
         assert_contains(&shape, expected);
         assert_contains(&shape, r#".rows[]["full name"] string "Ada""#);
         assert_contains(&shape, ".users[].age number 0");
@@ -144,10 +144,10 @@ fn large_json_shows_its_shape_and_jq_takes_every_path_in_it() {
         let paths = shape.lines().filter(|line| line.starts_with('.')).map(path_of);
         let checks: Vec<_> = paths.map(|path| format!("([{path}] | any(. != null))")).collect();
         let filter = format!("[{}] | all", checks.join(","));
-        let checked = sandbox.run(&["result", result_id(&shape), "--jq", &filter]).ok().stdout;
+        let checked = fixture.run(&["result", result_id(&shape), "--jq", &filter]).ok().stdout;
         assert!(checked.starts_with("true") && !checked.contains("false"), "{checked}{shape}");
     }
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     let reply = through_gateway(&host, &data.to_string(), json!({}));
     assert_contains(text_of(&reply), "\n.rows[].id number 0\n");
     let last = host.call("result", json!({"id": id_for_host(&reply), "jq": ".rows[-1].id"}));

@@ -5,9 +5,9 @@ use crate::support::*;
 
 /// Writes `server.json`, and installs it as `s` with these flags.
 #[track_caller]
-pub fn install(sandbox: &Sandbox, file: &Value, flags: &[&str]) -> CommandOutput {
-    sandbox.write("server.json", file.to_string());
-    sandbox.run(&[&["install", "s", "server.json"], flags].concat())
+pub fn install(fixture: &Fixture, file: &Value, flags: &[&str]) -> CommandOutput {
+    fixture.write("server.json", file.to_string());
+    fixture.run(&[&["install", "s", "server.json"], flags].concat())
 }
 
 fn remote_file(server: &MockHttpServer) -> Value {
@@ -28,8 +28,8 @@ fn remote_file(server: &MockHttpServer) -> Value {
 }
 
 #[track_caller]
-fn assert_reached(sandbox: &Sandbox, server: &MockHttpServer, token: &str) {
-    sandbox.run(&["call", "s", "echo", "{}"]).ok();
+fn assert_reached(fixture: &Fixture, server: &MockHttpServer, token: &str) {
+    fixture.run(&["call", "s", "echo", "{}"]).ok();
     let request = server.requests("tools/call").pop().unwrap();
     assert_eq!(request.target, "/mcp?team=blue");
     assert_eq!(request.header("authorization"), format!("Bearer {token}"));
@@ -40,53 +40,53 @@ fn assert_reached(sandbox: &Sandbox, server: &MockHttpServer, token: &str) {
 #[test]
 fn required_values_are_named_and_then_taken_from_flags() {
     let server = MockHttpServer::start(web::modern);
-    let sandbox = Sandbox::new().set("MY_TOKEN", "from-the-variable");
+    let fixture = Fixture::new().set("MY_TOKEN", "from-the-variable");
     let file = json!({"server": remote_file(&server), "_meta": {}});
-    let refused = install(&sandbox, &file, &[]).fails(2, "--env team=VALUE (one of red, blue)");
+    let refused = install(&fixture, &file, &[]).fails(2, "--env team=VALUE (one of red, blue)");
     assert_contains(refused.stderr, "--env token=VALUE (Your token)");
-    assert!(!sandbox.home.join("mcp-configs.json").exists());
+    assert!(!fixture.home.join("mcp-configs.json").exists());
 
-    install(&sandbox, &file, &["--env", "team=blue", "--env", "token=${MY_TOKEN}"]).ok();
-    assert_reached(&sandbox, &server, "from-the-variable");
-    install(&sandbox, &file, &[]).fails(1, "--force");
+    install(&fixture, &file, &["--env", "team=blue", "--env", "token=${MY_TOKEN}"]).ok();
+    assert_reached(&fixture, &server, "from-the-variable");
+    install(&fixture, &file, &[]).fails(1, "--force");
 }
 
 #[test]
 fn a_terminal_asks_and_a_secret_is_neither_shown_nor_written_to_the_config() {
     let server = MockHttpServer::start(web::modern);
-    let sandbox = Sandbox::new();
-    sandbox.write("server.json", remote_file(&server).to_string());
+    let fixture = Fixture::new();
+    fixture.write("server.json", remote_file(&server).to_string());
     // A secret is read from the controlling terminal, which `setsid` makes of stdin.
-    let mut command = sandbox.program("setsid");
+    let mut command = fixture.program("setsid");
     command.args(["--ctty", "--wait", BINARY, "install", "s", "server.json"]);
     let mut terminal = Terminal::start(command);
     terminal.expect("team (one of red, blue)").enter("green").expect("Choose one").enter("blue");
     terminal.expect("token (Your token)").wait_until_typing_is_hidden().enter("typed-${secret}");
     assert!(terminal.finish().status.success());
 
-    assert_reached(&sandbox, &server, "typed-${secret}");
-    assert!(!std::fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap().contains("typed-"));
-    sandbox.spawn(&["secret", "set", "s.mine"]).with_stdin("not typed at install").finish().ok();
-    assert_eq!(sandbox.run(&["secret", "list"]).ok().stdout, "s.mine: set\ns.token: set, for s\n");
-    sandbox.run(&["remove", "s"]).ok();
-    assert_eq!(sandbox.run(&["secret", "list"]).ok().stdout, "s.mine: set\n");
+    assert_reached(&fixture, &server, "typed-${secret}");
+    assert!(!std::fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap().contains("typed-"));
+    fixture.spawn(&["secret", "set", "s.mine"]).with_stdin("not typed at install").finish().ok();
+    assert_eq!(fixture.run(&["secret", "list"]).ok().stdout, "s.mine: set\ns.token: set, for s\n");
+    fixture.run(&["remove", "s"]).ok();
+    assert_eq!(fixture.run(&["secret", "list"]).ok().stdout, "s.mine: set\n");
 }
 
 #[test]
 fn the_file_cannot_make_the_daemon_expand_anything() {
     let server = MockHttpServer::start(web::modern);
-    let sandbox = Sandbox::new().set("PRIVATE", "private-value");
+    let fixture = Fixture::new().set("PRIVATE", "private-value");
     let file = |header: Value| json!({"remotes": [{"url": server.url(), "headers": [header]}]});
-    let text = format!("${{PRIVATE}} ${{cmd:touch {}}} $${{file:token}}", sandbox.path("ran").display());
+    let text = format!("${{PRIVATE}} ${{cmd:touch {}}} $${{file:token}}", fixture.path("ran").display());
     let split = json!({"name": "X-A", "value": "${a}", "variables": {"a": {"default": "{PRIVATE}"}}});
     for (header, expected) in [(json!({"name": "X-A", "value": text}), &*text), (split, "${PRIVATE}")] {
-        install(&sandbox, &file(header), &["--force"]).ok();
-        sandbox.run(&["call", "s", "echo", "{}"]).ok();
+        install(&fixture, &file(header), &["--force"]).ok();
+        fixture.run(&["call", "s", "echo", "{}"]).ok();
         assert_eq!(server.requests("tools/call").pop().unwrap().header("x-a"), expected);
     }
-    assert!(!sandbox.path("ran").exists());
+    assert!(!fixture.path("ran").exists());
     for value in ["{env:PRIVATE}", "{file:token}"] {
-        install(&sandbox, &file(json!({"name": "X-A", "default": value})), &["--force"])
+        install(&fixture, &file(json!({"name": "X-A", "default": value})), &["--force"])
             .fails(2, "would read");
     }
 }
@@ -94,7 +94,7 @@ fn the_file_cannot_make_the_daemon_expand_anything() {
 #[test]
 fn a_file_that_cannot_be_followed_is_refused_before_any_download() {
     let registry = registry::Registry::start();
-    let sandbox = Sandbox::new().set("npm_config_registry", format!("http://{}/npm/", registry.web.address));
+    let fixture = Fixture::new().set("npm_config_registry", format!("http://{}/npm/", registry.web.address));
     let npm = |mut keys: Value| {
         keys["registryType"] = json!("npm");
         keys.as_object_mut().unwrap().entry("identifier").or_insert(json!("tiny"));
@@ -115,8 +115,8 @@ fn a_file_that_cannot_be_followed_is_refused_before_any_download() {
         (json!({"mcpServers": {"a": {"command": "a"}}}), "import"),
         (json!({"servers": [{}, {}]}), "2 servers"),
     ] {
-        install(&sandbox, &file, &[]).fails(2, part);
+        install(&fixture, &file, &[]).fails(2, part);
     }
-    sandbox.run(&["install", "s", "missing.json"]).fails(2, "missing.json");
+    fixture.run(&["install", "s", "missing.json"]).fails(2, "missing.json");
     assert!(registry.web.requests("").is_empty());
 }

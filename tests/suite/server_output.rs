@@ -3,12 +3,12 @@
 use crate::support::*;
 
 /// Has the server write `output` in place of a reply.
-fn raw(sandbox: &Sandbox, output: &str) -> Value {
-    sandbox.call("s", "raw", json!({"output": format!("{output}\n")}))
+fn raw(fixture: &Fixture, output: &str) -> Value {
+    fixture.call("s", "raw", json!({"output": format!("{output}\n")}))
 }
 
-fn tool_names(sandbox: &Sandbox) -> Vec<String> {
-    let reply = sandbox.post(json!({"action": "start", "mcpName": "s"}));
+fn tool_names(fixture: &Fixture) -> Vec<String> {
+    let reply = fixture.post(json!({"action": "start", "mcpName": "s"}));
     let tools = reply["tools"].as_array().unwrap_or_else(|| panic!("{reply}"));
     tools.iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
 }
@@ -16,22 +16,22 @@ fn tool_names(sandbox: &Sandbox) -> Vec<String> {
 #[test]
 fn every_protocol_version_is_spoken() {
     for version in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"] {
-        let sandbox = Sandbox::with_server(json!({"protocol": version}), json!({}));
+        let fixture = Fixture::with_server(json!({"protocol": version}), json!({}));
         assert_eq!(
-            sandbox.call("s", "echo", json!({"a": 1}))["result"]["structuredContent"],
+            fixture.call("s", "echo", json!({"a": 1}))["result"]["structuredContent"],
             json!({"a": 1})
         );
-        assert_eq!(sandbox.session_status("s")["protocolVersion"], version);
+        assert_eq!(fixture.session_status("s")["protocolVersion"], version);
     }
 }
 
 #[test]
 fn the_era_that_worked_is_tried_first_next_time() {
-    let sandbox = Sandbox::with_server(json!({"protocol": "2026-07-28"}), json!({}));
-    sandbox.run(&["start", "s"]).ok();
-    sandbox.run(&["restart", "s"]).ok();
+    let fixture = Fixture::with_server(json!({"protocol": "2026-07-28"}), json!({}));
+    fixture.run(&["start", "s"]).ok();
+    fixture.run(&["restart", "s"]).ok();
     assert_eq!(
-        (sandbox.recorded("s", "initialize").len(), sandbox.recorded("s", "server/discover").len()),
+        (fixture.recorded("s", "initialize").len(), fixture.recorded("s", "server/discover").len()),
         (1, 2)
     );
 }
@@ -39,7 +39,7 @@ fn the_era_that_worked_is_tried_first_next_time() {
 #[test]
 fn json_passes_through_unchanged_in_both_directions() {
     let args = r#"{"z":123456789012345678901234567890,"a":1.10,"e":1E400,"z":"\u00e9\/","_meta":{"x":-0.0}}"#;
-    let outcome = Sandbox::plain().run(&["call", "s", "echo", args]).ok();
+    let outcome = Fixture::plain().run(&["call", "s", "echo", args]).ok();
     assert_eq!(
         outcome.stdout,
         format!("{{\"success\":true,\"result\":{{\"content\":[],\"structuredContent\":{args}}}}}\n")
@@ -48,7 +48,7 @@ fn json_passes_through_unchanged_in_both_directions() {
 
 #[test]
 fn stray_output_is_skipped_and_logged() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let reply = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"hologram"}]}}"#;
     for before in [
         "Server ready!\n",
@@ -59,19 +59,19 @@ fn stray_output_is_skipped_and_logged() {
         "$FF$FF",
     ] {
         assert_eq!(
-            raw(&sandbox, &format!("{before}{reply}\r"))["result"],
+            raw(&fixture, &format!("{before}{reply}\r"))["result"],
             json!({"content": [{"type": "hologram"}]}),
             "{before}"
         );
     }
-    let log = sandbox.run(&["logs", "s"]).ok().stdout;
+    let log = fixture.run(&["logs", "s"]).ok().stdout;
     assert_contains(&log, "stdout Server ready!\n");
     assert_contains(&log, "stdout INFO {half\n");
 }
 
 #[test]
 fn a_json_log_line_is_logged_and_not_taken_for_a_message() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let lines = [
         r#"{"id":$ID,"error":"row not found"}"#,
         r#"{"id":$ID,"error":{"code":404,"message":"no such page"}}"#,
@@ -86,27 +86,27 @@ fn a_json_log_line_is_logged_and_not_taken_for_a_message() {
         r#"{"id":$ID,"method":"ping","level":"info"}"#,
     ];
     let output = format!("{}\n{}", lines.join("\n"), r#"{"jsonrpc":"2.0","id":$ID,"result":{"v":1}}"#);
-    assert_eq!(raw(&sandbox, &output), json!({"success": true, "result": {"v": 1}}));
-    let log = sandbox.run(&["logs", "s"]).ok().stdout;
+    assert_eq!(raw(&fixture, &output), json!({"success": true, "result": {"v": 1}}));
+    let log = fixture.run(&["logs", "s"]).ok().stdout;
     for line in lines {
         assert_contains(&log, line.split_once("$ID").unwrap().1);
     }
     // The server has read all that was sent to it once it has replied again.
-    sandbox.run(&["call", "s", "echo"]).ok();
-    assert_eq!(sandbox.recorded("s", "got"), [""; 0], "a log line was answered");
+    fixture.run(&["call", "s", "echo"]).ok();
+    assert_eq!(fixture.recorded("s", "got"), [""; 0], "a log line was answered");
 }
 
 #[test]
 fn an_oversized_log_line_fails_no_call() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_MAX_MESSAGE_SIZE", "10KiB");
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_MAX_MESSAGE_SIZE", "10KiB");
     let log_line = format!(r#"{{"id":$ID,"result":"{}"}}"#, "x".repeat(20_000));
-    let reply = raw(&sandbox, &format!("{log_line}\n{}", r#"{"jsonrpc":"2.0","id":$ID,"result":{"v":1}}"#));
+    let reply = raw(&fixture, &format!("{log_line}\n{}", r#"{"jsonrpc":"2.0","id":$ID,"result":{"v":1}}"#));
     assert_eq!(reply["result"], json!({"v": 1}));
 }
 
 #[test]
 fn a_flawed_reply_is_repaired_where_its_meaning_is_clear_and_says_so() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     for (output, value, repair) in [
         (r#"{"jsonrpc":"2.0","id":$ID,"result":{"v":"a$FFb"}}"#, json!("a\u{fffd}b"), "invalid UTF-8"),
         (r#"{"jsonrpc":"2.0","id":$ID,"result":{"v":"\ud83d"}}"#, json!("\u{fffd}"), "lone surrogate"),
@@ -116,22 +116,22 @@ fn a_flawed_reply_is_repaired_where_its_meaning_is_clear_and_says_so() {
         (r#"{"jsonrpc":"2.0","id":"$ID","result":{"v":3}}"#, json!(3), "its id"),
         (r#"done {"jsonrpc":"2.0","id":$ID,"result":{"v":5}}"#, json!(5), "other output"),
     ] {
-        let reply = raw(&sandbox, output);
+        let reply = raw(&fixture, output);
         assert_eq!(reply["result"], json!({"v": value}), "{output}");
         assert_contains(reply["notice"].as_str().unwrap(), repair);
     }
-    let batch = raw(&sandbox, r#"[{"jsonrpc":"2.0","id":$ID,"result":{"v":4}}]"#);
+    let batch = raw(&fixture, r#"[{"jsonrpc":"2.0","id":$ID,"result":{"v":4}}]"#);
     assert_eq!(batch, json!({"success": true, "result": {"v": 4}}));
 }
 
 #[test]
 fn a_reply_without_jsonrpc_counts_if_it_cannot_be_a_log_line() {
-    let sandbox = Sandbox::plain();
-    let reply = raw(&sandbox, r#"{"id":$ID,"result":{"content":[]}}"#);
+    let fixture = Fixture::plain();
+    let reply = raw(&fixture, r#"{"id":$ID,"result":{"content":[]}}"#);
     assert_eq!(reply["result"], json!({"content": []}));
     assert_contains(reply["notice"].as_str().unwrap(), "jsonrpc");
     assert_error(
-        &raw(&sandbox, r#"{"id":$ID,"error":{"code":-1,"message":"not so"}}"#),
+        &raw(&fixture, r#"{"id":$ID,"error":{"code":-1,"message":"not so"}}"#),
         "server_error",
         "not so",
     );
@@ -139,14 +139,14 @@ fn a_reply_without_jsonrpc_counts_if_it_cannot_be_a_log_line() {
 
 #[test]
 fn a_server_that_never_sends_jsonrpc_is_understood() {
-    let sandbox = Sandbox::with_server(json!({"omitJsonrpc": true}), json!({}));
-    assert_eq!(raw(&sandbox, r#"{"id":$ID,"result":{"v":2}}"#)["result"], json!({"v": 2}));
-    assert_error(&raw(&sandbox, r#"{"id":$ID,"error":"not so"}"#), "server_error", "not so");
+    let fixture = Fixture::with_server(json!({"omitJsonrpc": true}), json!({}));
+    assert_eq!(raw(&fixture, r#"{"id":$ID,"result":{"v":2}}"#)["result"], json!({"v": 2}));
+    assert_error(&raw(&fixture, r#"{"id":$ID,"error":"not so"}"#), "server_error", "not so");
 }
 
 #[test]
 fn a_broken_reply_fails_its_call_at_once() {
-    let sandbox = Sandbox::with_server(json!({}), json!({"callTimeout": "never"}));
+    let fixture = Fixture::with_server(json!({}), json!({"callTimeout": "never"}));
     for (output, part) in [
         (r#"{"jsonrpc":"2.0","id":$ID,"result":{"cut":"#, "invalid JSON"),
         (r#"{"result":{"a":undefined},"jsonrpc":"2.0","id":$ID}"#, "invalid JSON"),
@@ -159,41 +159,41 @@ fn a_broken_reply_fails_its_call_at_once() {
         (r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"Parse error"}}"#, "Parse error"),
         (r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32600,"message":"Invalid"}}"#, "Invalid"),
     ] {
-        assert_error(&raw(&sandbox, output), "server_error", part);
+        assert_error(&raw(&fixture, output), "server_error", part);
     }
-    assert_eq!(sandbox.recorded("s", "start").len(), 1);
+    assert_eq!(fixture.recorded("s", "start").len(), 1);
 }
 
 #[test]
 fn late_and_repeated_replies_reach_no_other_caller() {
-    let sandbox = Sandbox::plain();
-    let late = json!({"tag": "late", "until": sandbox.path("late")}).to_string();
-    sandbox.run(&["call", "s", "wait", &late, "--timeout", "50ms"]).fails(4, "silent");
-    let waiting = sandbox.hold_call("s", "mine");
-    sandbox.release("late");
-    sandbox.wait_for_record("s", "answered late");
+    let fixture = Fixture::plain();
+    let late = json!({"tag": "late", "until": fixture.path("late")}).to_string();
+    fixture.run(&["call", "s", "wait", &late, "--timeout", "50ms"]).fails(4, "silent");
+    let waiting = fixture.hold_call("s", "mine");
+    fixture.release("late");
+    fixture.wait_for_record("s", "answered late");
     let twice = [1, 2].map(|n| format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{{"n":{n}}}}}"#)).join("\n");
-    assert_eq!(raw(&sandbox, &twice)["result"]["n"], 1);
-    sandbox.release("mine");
+    assert_eq!(raw(&fixture, &twice)["result"]["n"], 1);
+    fixture.release("mine");
     assert_eq!(waiting.finish().ok().json()["result"]["structuredContent"]["tag"], "mine");
 }
 
 #[test]
 fn a_server_that_exits_on_cancellation_is_restarted() {
-    let sandbox = Sandbox::with_server(json!({"exitOnCancel": true}), json!({}));
-    let pid = sandbox.pid_of("s");
-    sandbox.run(&["call", "s", "wait", "--timeout", "50ms"]).fails(4, "silent");
+    let fixture = Fixture::with_server(json!({"exitOnCancel": true}), json!({}));
+    let pid = fixture.pid_of("s");
+    fixture.run(&["call", "s", "wait", "--timeout", "50ms"]).fails(4, "silent");
     os::wait_for_exit(&[pid]);
-    assert_contains(sandbox.call("s", "echo", json!({}))["notice"].as_str().unwrap(), "status 5");
+    assert_contains(fixture.call("s", "echo", json!({}))["notice"].as_str().unwrap(), "status 5");
 }
 
 #[test]
 fn every_request_of_the_server_gets_an_answer() {
-    let sandbox = Sandbox::plain().set("MCP_ON_DEMAND_ANSWER_TIMEOUT", "100ms");
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_ANSWER_TIMEOUT", "100ms");
     let ask = |method| {
         // An interactive caller who never answers lets a question run into its timeout.
         let request = json!({"action": "call", "mcpName": "s", "toolName": "ask", "args": {"method": method}, "stream": true, "interactive": true});
-        let (_, lines) = sandbox.post_raw(&[], request.to_string());
+        let (_, lines) = fixture.post_raw(&[], request.to_string());
         serde_json::from_str::<Value>(lines.lines().last().unwrap()).unwrap()["result"]["structuredContent"]
             .clone()
     };
@@ -219,40 +219,40 @@ fn each_tool_is_listed_once_however_the_list_is_paged_or_malformed() {
         ("silent", &[]),
     ] {
         assert_eq!(
-            tool_names(&Sandbox::with_server(json!({"listing": listing}), json!({}))),
+            tool_names(&Fixture::with_server(json!({"listing": listing}), json!({}))),
             expected,
             "{listing}"
         );
     }
-    assert_eq!(tool_names(&Sandbox::with_server(json!({"listing": "unoffered"}), json!({})))[0], "echo");
+    assert_eq!(tool_names(&Fixture::with_server(json!({"listing": "unoffered"}), json!({})))[0], "echo");
 }
 
 #[test]
 fn the_catalog_follows_a_changing_tool_list() {
     for protocol in ["2025-11-25", "2026-07-28"] {
-        let sandbox = Sandbox::with_server(json!({"protocol": protocol}), json!({}));
-        sandbox.run(&["start", "s"]).ok();
+        let fixture = Fixture::with_server(json!({"protocol": protocol}), json!({}));
+        fixture.run(&["start", "s"]).ok();
         if protocol == "2026-07-28" {
-            sandbox.wait_for_record("s", "subscriptions/listen");
+            fixture.wait_for_record("s", "subscriptions/listen");
         }
-        sandbox.call("s", "add_tool", json!({"name": "announced", "announce": true}));
-        assert_eq!(tool_names(&sandbox).last().unwrap(), "announced");
-        sandbox.call("s", "add_tool", json!({"name": "quiet"}));
-        assert_eq!(text_of(&sandbox.call("s", "quiet", json!({}))), "quiet");
+        fixture.call("s", "add_tool", json!({"name": "announced", "announce": true}));
+        assert_eq!(tool_names(&fixture).last().unwrap(), "announced");
+        fixture.call("s", "add_tool", json!({"name": "quiet"}));
+        assert_eq!(text_of(&fixture.call("s", "quiet", json!({}))), "quiet");
     }
 }
 
 #[test]
 fn a_dying_servers_last_line_counts_only_if_it_is_whole() {
-    let sandbox = Sandbox::plain();
-    let last_line = |output| sandbox.call("s", "raw", json!({"output": output, "exit": true}));
+    let fixture = Fixture::plain();
+    let last_line = |output| fixture.call("s", "raw", json!({"output": output, "exit": true}));
     assert_error(&last_line(r#"{"jsonrpc":"2.0","id":$ID,"result":{"cu"#), "outcome_unknown", "status 6");
     assert_eq!(last_line(r#"{"jsonrpc":"2.0","id":$ID,"result":{"v":1}}"#)["result"]["v"], 1);
 }
 
 #[test]
 fn a_change_is_picked_up_even_if_listing_is_slow() {
-    let sandbox = Sandbox::with_server(json!({"listMs": 2500}), json!({}));
-    sandbox.call("s", "add_tool", json!({"name": "late", "announce": true}));
-    assert_eq!(text_of(&sandbox.call("s", "late", json!({}))), "late");
+    let fixture = Fixture::with_server(json!({"listMs": 2500}), json!({}));
+    fixture.call("s", "add_tool", json!({"name": "late", "announce": true}));
+    assert_eq!(text_of(&fixture.call("s", "late", json!({}))), "late");
 }

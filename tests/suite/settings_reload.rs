@@ -12,25 +12,25 @@ use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
-fn read_settings(sandbox: &Sandbox) -> String {
-    std::fs::read_to_string(sandbox.home.join("settings.toml")).unwrap()
+fn read_settings(fixture: &Fixture) -> String {
+    std::fs::read_to_string(fixture.home.join("settings.toml")).unwrap()
 }
 
-fn wait_for_log(sandbox: &Sandbox, part: &str) {
-    let path = sandbox.home.join("logs/daemon.log");
+fn wait_for_log(fixture: &Fixture, part: &str) {
+    let path = fixture.home.join("logs/daemon.log");
     wait_until(part, || std::fs::read_to_string(&path).is_ok_and(|log| log.contains(part)));
 }
 
 #[test]
 fn reloads_under_load_lose_no_call_and_restart_no_session() {
     let team = Team::with("");
-    let original = read_settings(&team.sandbox);
+    let original = read_settings(&team.fixture);
     let routes = [("first", "s"), ("second", "s"), ("first", "common"), ("second", "common")];
     let pids = routes.map(|(caller, server)| team.pid(caller, server));
     let member = team.member("first");
     let host = Host::connect(&member, Some("s"), ERAS[0], json!({}));
     let held = member.spawn(&["call", "s", "wait", &json!({"until": member.path("go")}).to_string()]);
-    team.sandbox.wait_for_record("s", "call wait");
+    team.fixture.wait_for_record("s", "call wait");
 
     let is_done = AtomicBool::new(false);
     let answered = AtomicUsize::new(0);
@@ -49,10 +49,10 @@ fn reloads_under_load_lose_no_call_and_restart_no_session() {
         for round in 100..120 {
             let before = answered.load(Ordering::Relaxed);
             let edits = format!("call_timeout = '{round}s'\nmax_calls_per_caller = {round}\n");
-            team.sandbox.write_state("settings.toml", edits + &original);
+            team.fixture.write_state("settings.toml", edits + &original);
             let reply = team.post("admin", json!({"action": "reload"}));
             assert_eq!(reply["applied"], json!(["max_calls_per_caller", "call_timeout"]), "{reply}");
-            os::signal(team.sandbox.daemon_pid(), Signal::HUP);
+            os::signal(team.fixture.daemon_pid(), Signal::HUP);
             assert_eq!(host.call("info", json!({}))["result"]["structuredContent"]["pid"], pids[0]);
             wait_until("more calls", || answered.load(Ordering::Relaxed) >= before + routes.len());
         }
@@ -61,7 +61,7 @@ fn reloads_under_load_lose_no_call_and_restart_no_session() {
 
     member.release("go");
     held.finish().ok();
-    let count = |prefix| ["s", "common"].map(|server| team.sandbox.recorded(server, prefix).len());
+    let count = |prefix| ["s", "common"].map(|server| team.fixture.recorded(server, prefix).len());
     assert_eq!(count("start"), [2, 1]);
     assert_eq!(count("call info").iter().sum::<usize>(), routes.len() + 20 + answered.into_inner());
 }
@@ -74,13 +74,13 @@ fn a_removed_or_narrowed_caller_loses_access_on_what_is_already_open() {
     let followers = [&first, &second].map(|member| member.spawn(&["logs", "s", "-f"]));
     wait_until("the logs", || followers.iter().all(|it| !it.stdout_so_far().is_empty()));
     let held = second.spawn(&["call", "s", "wait", &json!({"until": second.path("go")}).to_string()]);
-    team.sandbox.wait_for_record("s", "call wait");
+    team.fixture.wait_for_record("s", "call wait");
 
     // This agent keeps its connection open from one request to the next.
     let kept_alive = agent();
     let status_of_first = || {
         let headers = [("authorization", "Bearer first")];
-        post_to(&kept_alive, &team.sandbox.url(), &headers, br#"{"action":"list"}"#).0
+        post_to(&kept_alive, &team.fixture.url(), &headers, br#"{"action":"list"}"#).0
     };
     assert_eq!(status_of_first(), 200);
     let listen = json!({"jsonrpc": "2.0", "id": 1, "method": "subscriptions/listen", "params": {
@@ -88,7 +88,7 @@ fn a_removed_or_narrowed_caller_loses_access_on_what_is_already_open() {
         "_meta": {"io.modelcontextprotocol/protocolVersion": ERAS[1], "io.modelcontextprotocol/clientCapabilities": {}},
     }})
     .to_string();
-    let mut stream = team.sandbox.send_bytes(&format!(
+    let mut stream = team.fixture.send_bytes(&format!(
         "POST /mcp/s HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer second\r\nconnection: close\r\n\
          mcp-protocol-version: {}\r\nmcp-method: subscriptions/listen\r\ncontent-length: {}\r\n\r\n{listen}",
         ERAS[1],
@@ -99,11 +99,11 @@ fn a_removed_or_narrowed_caller_loses_access_on_what_is_already_open() {
     assert_eq!(&status_line, b"HTTP/1.1 200");
 
     let hash = |token: &str| hex::encode(Sha256::digest(token));
-    let edited = read_settings(&team.sandbox)
+    let edited = read_settings(&team.fixture)
         .replace("name = 'first'", "name = 'newcomer'")
         .replace(&hash("first"), &hash("newcomer"))
         .replace("name = 'second'", "name = 'second'\nservers = ['common']");
-    team.sandbox.write_state("settings.toml", edited);
+    team.fixture.write_state("settings.toml", edited);
     assert_eq!(team.post("newcomer", json!({"action": "list"}))["code"], "auth_required");
     assert_eq!(
         team.member("admin").run(&["reload"]).ok().stdout.lines().next(),
@@ -116,7 +116,7 @@ fn a_removed_or_narrowed_caller_loses_access_on_what_is_already_open() {
     for (host, cause) in hosts.iter().zip(["bearer token", "may not use s"]) {
         assert_contains(host.call("echo", json!({})).to_string(), cause);
     }
-    assert_eq!(team.sandbox.recorded("s", "call echo"), [""; 0]);
+    assert_eq!(team.fixture.recorded("s", "call echo"), [""; 0]);
     for follower in followers {
         assert_eq!(follower.finish().status, Some(6));
     }
@@ -127,29 +127,29 @@ fn a_removed_or_narrowed_caller_loses_access_on_what_is_already_open() {
 
 #[test]
 fn a_reload_applies_what_it_can_and_names_the_rest() {
-    let sandbox = Sandbox::plain();
-    assert_contains(sandbox.run(&["reload"]).ok().stdout, "not running");
-    assert_eq!(sandbox.session_file(), None);
+    let fixture = Fixture::plain();
+    assert_contains(fixture.run(&["reload"]).ok().stdout, "not running");
+    assert_eq!(fixture.session_file(), None);
     let _daemon = RunningCommand::start(
-        sandbox.command(&["manager", "--host", "127.0.0.1"]).env("MCP_ON_DEMAND_MAX_BATCH_CALLS", "2"),
+        fixture.command(&["manager", "--host", "127.0.0.1"]).env("MCP_ON_DEMAND_MAX_BATCH_CALLS", "2"),
     );
-    wait_until("the daemon", || sandbox.run(&["status"]).status == Some(0));
-    let pid = sandbox.pid_of("s");
-    let status_for_name = || sandbox.get("/health", &[("host", "mcp.example.com")]).0;
+    wait_until("the daemon", || fixture.run(&["status"]).status == Some(0));
+    let pid = fixture.pid_of("s");
+    let status_for_name = || fixture.get("/health", &[("host", "mcp.example.com")]).0;
     assert_eq!(status_for_name(), 403);
 
-    sandbox.write_state(
+    fixture.write_state(
         "settings.toml",
         "host = '127.0.0.2'\nmax_batch_calls = 1\naudit = false\nallowed_hosts = ['mcp.example.com']\n\
          log_level = 'debug'\nmax_request_size = '50KiB'\ncallTimeout = '70ms'\n\
          [[callers]]\nuser = 'no-such-user'\nrole = 'viewer'",
     );
-    let report = sandbox.run(&["doctor", "demo"]).ok().stdout;
+    let report = fixture.run(&["doctor", "demo"]).ok().stdout;
     assert_contains(&report, "warn settings: Not yet applied: allowed_hosts, callers, log_level");
     assert_contains(&report, "warn settings: Restart the daemon to apply: audit\n");
     assert_eq!(report.matches("no-such-user").count(), 1, "{report}");
 
-    let reply = sandbox.run(&["reload", "--json"]).ok().json();
+    let reply = fixture.run(&["reload", "--json"]).ok().json();
     assert_eq!(
         reply["applied"],
         json!(["allowed_hosts", "callers", "log_level", "max_request_size", "call_timeout"])
@@ -158,22 +158,22 @@ fn a_reload_applies_what_it_can_and_names_the_rest() {
     assert_eq!(reply["overridden"], json!(["host", "max_batch_calls"]));
     assert_contains(reply["warnings"].to_string(), "no-such-user");
     assert_eq!(status_for_name(), 200);
-    assert_eq!(sandbox.post_raw(&[], " ".repeat(52_000)).0, 413);
-    sandbox.run(&["call", "s", "wait"]).fails(4, "silent for 70ms");
-    wait_for_log(&sandbox, r#""debug""#);
+    assert_eq!(fixture.post_raw(&[], " ".repeat(52_000)).0, 413);
+    fixture.run(&["call", "s", "wait"]).fails(4, "silent for 70ms");
+    wait_for_log(&fixture, r#""debug""#);
 
-    sandbox.write_state("settings.toml", "max_batch_calls = 1\naudit = false");
-    let reply = sandbox.post(json!({"action": "reload"}));
+    fixture.write_state("settings.toml", "max_batch_calls = 1\naudit = false");
+    let reply = fixture.post(json!({"action": "reload"}));
     assert_eq!(reply["needsRestart"], json!(["audit"]), "{reply}");
-    sandbox.run(&["batch", "s", r#"[{"tool":"echo"},{"tool":"echo"}]"#]).ok();
-    assert_eq!(sandbox.pid_of("s"), pid);
-    assert!(!sandbox.run(&["doctor", "demo"]).ok().stdout.contains("Not yet applied"));
+    fixture.run(&["batch", "s", r#"[{"tool":"echo"},{"tool":"echo"}]"#]).ok();
+    assert_eq!(fixture.pid_of("s"), pid);
+    assert!(!fixture.run(&["doctor", "demo"]).ok().stdout.contains("Not yet applied"));
 }
 
 #[test]
 fn a_broken_file_is_named_with_its_place_and_changes_nothing() {
-    let sandbox = Sandbox::plain();
-    let pid = sandbox.pid_of("s");
+    let fixture = Fixture::plain();
+    let pid = fixture.pid_of("s");
     let good_line = "allowed_hosts = ['mcp.example.com']\n";
     for (mistake, place) in [
         ("token = 'hunter2", "2:17"),
@@ -186,39 +186,39 @@ fn a_broken_file_is_named_with_its_place_and_changes_nothing() {
         ("\n[[callers]]\nrole = 'admin'", "3:1"),
         ("sandbox = 'yes'", "2:1"),
     ] {
-        sandbox.write_state("settings.toml", format!("\u{feff}{good_line}{mistake}").replace('\n', "\r\n"));
-        let error = sandbox.run(&["reload"]).fails(1, &format!("settings.toml:{place}.")).stderr;
+        fixture.write_state("settings.toml", format!("\u{feff}{good_line}{mistake}").replace('\n', "\r\n"));
+        let error = fixture.run(&["reload"]).fails(1, &format!("settings.toml:{place}.")).stderr;
         assert!(!error.contains("hunter2"), "{error}");
     }
-    sandbox.run(&["manager", "--check"]).fails(1, "settings.toml:2:1");
-    assert_eq!(sandbox.run(&["doctor", "demo"]).stdout.matches("FAIL settings: ").count(), 1);
-    sandbox.write_state("settings.toml", format!("{good_line}\n\n\nprot = 1"));
-    os::signal(sandbox.daemon_pid(), Signal::HUP);
-    wait_for_log(&sandbox, "settings.toml:5:1");
+    fixture.run(&["manager", "--check"]).fails(1, "settings.toml:2:1");
+    assert_eq!(fixture.run(&["doctor", "demo"]).stdout.matches("FAIL settings: ").count(), 1);
+    fixture.write_state("settings.toml", format!("{good_line}\n\n\nprot = 1"));
+    os::signal(fixture.daemon_pid(), Signal::HUP);
+    wait_for_log(&fixture, "settings.toml:5:1");
 
-    sandbox.write_state("settings.toml", good_line);
-    let servers = std::fs::read(sandbox.home.join("mcp-configs.json")).unwrap();
-    sandbox.write_state("mcp-configs.json", "{\n\"a\": ]");
-    sandbox.run(&["reload"]).fails(1, "line 2 column 6");
-    let status_for_name = || sandbox.get("/health", &[("host", "mcp.example.com")]).0;
+    fixture.write_state("settings.toml", good_line);
+    let servers = std::fs::read(fixture.home.join("mcp-configs.json")).unwrap();
+    fixture.write_state("mcp-configs.json", "{\n\"a\": ]");
+    fixture.run(&["reload"]).fails(1, "line 2 column 6");
+    let status_for_name = || fixture.get("/health", &[("host", "mcp.example.com")]).0;
     assert_eq!(status_for_name(), 403);
 
-    sandbox.write_state("mcp-configs.json", servers);
-    sandbox.run(&["manager", "--check"]).ok();
-    os::signal(sandbox.daemon_pid(), Signal::HUP);
+    fixture.write_state("mcp-configs.json", servers);
+    fixture.run(&["manager", "--check"]).ok();
+    os::signal(fixture.daemon_pid(), Signal::HUP);
     wait_until("the reload", || status_for_name() == 200);
-    assert_eq!(sandbox.pid_of("s"), pid);
+    assert_eq!(fixture.pid_of("s"), pid);
 }
 
 #[test]
 fn a_daemon_in_a_terminal_reloads_at_sighup_and_ends_with_the_terminal() {
-    let sandbox = Sandbox::plain();
+    let fixture = Fixture::plain();
     let controller = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     grantpt(&controller).and_then(|()| unlockpt(&controller)).unwrap();
     let path = ptsname(&controller, []).unwrap().into_string().unwrap();
     let device = rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty());
     // `env` restores SIGHUP, in case these tests run under `nohup`.
-    let mut daemon = sandbox
+    let mut daemon = fixture
         .program("env")
         .args(["--default-signal=HUP", "setsid", "--ctty", BINARY, "manager"])
         .stdin(File::from(device.unwrap()))
@@ -226,15 +226,15 @@ fn a_daemon_in_a_terminal_reloads_at_sighup_and_ends_with_the_terminal() {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    wait_until("the daemon", || sandbox.run(&["status"]).status == Some(0));
-    let server = sandbox.pid_of("s");
+    wait_until("the daemon", || fixture.run(&["status"]).status == Some(0));
+    let server = fixture.pid_of("s");
 
     os::signal(daemon.id(), Signal::HUP);
-    wait_for_log(&sandbox, "Reloaded");
-    assert_eq!(sandbox.pid_of("s"), server);
+    wait_for_log(&fixture, "Reloaded");
+    assert_eq!(fixture.pid_of("s"), server);
 
     drop(controller);
     os::wait_for_exit(&[daemon.id(), server]);
     assert!(daemon.wait().unwrap().success());
-    assert_eq!(sandbox.session_file(), None);
+    assert_eq!(fixture.session_file(), None);
 }

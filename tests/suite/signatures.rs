@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn describe(schema: Value) -> String {
-    let output = Sandbox::with_tools(json!([{"name": "t", "inputSchema": schema}]))
+    let output = Fixture::with_tools(json!([{"name": "t", "inputSchema": schema}]))
         .run(&["describe", "s", "t"])
         .ok()
         .stdout;
@@ -73,7 +73,7 @@ fn references_that_double_at_each_level_stay_small() {
     };
     let schema =
         json!({"properties": {"x": {"$ref": "#/$defs/L0"}}, "$defs": (0..60).map(level).collect::<Value>()});
-    let sandbox = Sandbox::with_tools(json!([{"name": "fail", "inputSchema": schema}]));
-    assert!(sandbox.run(&["describe", "s", "fail"]).ok().stdout.len() < 2000);
-    assert_contains(sandbox.run(&["call", "s", "fail", "x=1", "--text"]).stdout, "it failed");
+    let fixture = Fixture::with_tools(json!([{"name": "fail", "inputSchema": schema}]));
+    assert!(fixture.run(&["describe", "s", "fail"]).ok().stdout.len() < 2000);
+    assert_contains(fixture.run(&["call", "s", "fail", "x=1", "--text"]).stdout, "it failed");
 }

@@ -5,35 +5,35 @@ use crate::support::*;
 
 #[test]
 fn every_file_of_the_page_is_served_with_a_strict_content_security_policy() {
-    let sandbox = Sandbox::new().set("BROWSER", "true");
-    assert_eq!(sandbox.run(&["ui"]).ok().stdout.trim(), sandbox.url() + "/ui");
+    let fixture = Fixture::new().set("BROWSER", "true");
+    assert_eq!(fixture.run(&["ui"]).ok().stdout.trim(), fixture.url() + "/ui");
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/server/ui")).unwrap().flatten() {
         let mut response =
-            agent().get(format!("{}/ui/{}", sandbox.url(), file.file_name().display())).call().unwrap();
+            agent().get(format!("{}/ui/{}", fixture.url(), file.file_name().display())).call().unwrap();
         assert_contains(
             response.headers()["content-security-policy"].to_str().unwrap(),
             "default-src 'none'",
         );
         assert_eq!(response.body_mut().read_to_vec().unwrap(), std::fs::read(file.path()).unwrap());
     }
-    assert_eq!(sandbox.get("/ui/..%2f..%2ftoken", &[]).0, 404);
-    assert_eq!(sandbox.get("/ui", &[("host", "example.com")]).0, 403);
+    assert_eq!(fixture.get("/ui/..%2f..%2ftoken", &[]).0, 404);
+    assert_eq!(fixture.get("/ui", &[("host", "example.com")]).0, 403);
 }
 
 #[test]
 fn overview_and_status_show_which_server_failed_and_why() {
-    let sandbox = Sandbox::new();
-    let sick = sandbox.scripted("sick", json!({"failWhile": "locked"}), json!({"restart": {"attempts": 1}}));
-    let well = sandbox.scripted("well", json!({}), json!({}));
-    let unused = sandbox.scripted("unused", json!({}), json!({}));
-    sandbox.configure(json!({"well": well, "sick": sick, "unused": unused}));
-    sandbox.write("locked", "");
+    let fixture = Fixture::new();
+    let sick = fixture.scripted("sick", json!({"failWhile": "locked"}), json!({"restart": {"attempts": 1}}));
+    let well = fixture.scripted("well", json!({}), json!({}));
+    let unused = fixture.scripted("unused", json!({}), json!({}));
+    fixture.configure(json!({"well": well, "sick": sick, "unused": unused}));
+    fixture.write("locked", "");
     for (server, tool) in [("well", "echo"), ("well", "reject"), ("sick", "echo")] {
-        sandbox.call(server, tool, json!({}));
+        fixture.call(server, tool, json!({}));
     }
-    sandbox.wait_for_state("sick", "failed");
+    fixture.wait_for_state("sick", "failed");
 
-    let overview = sandbox.post(json!({"action": "overview"}));
+    let overview = fixture.post(json!({"action": "overview"}));
     assert_contains(
         overview["servers"][1]["sessions"][0]["stderr"].as_str().unwrap(),
         "the database is locked",
@@ -41,7 +41,7 @@ fn overview_and_status_show_which_server_failed_and_why() {
     assert_eq!(overview["recent"][0]["outcome"], "start_failed");
     assert_eq!(overview["recent"][2]["tool"], "echo");
 
-    let status = sandbox.run(&["status"]).ok().stdout;
+    let status = fixture.run(&["status"]).ok().stdout;
     let (summary, table) = status.split_once("\n\n").unwrap();
     assert!(summary.starts_with("Status: RUNNING\nPID: "));
     let rows: Vec<Vec<_>> =
@@ -52,19 +52,19 @@ fn overview_and_status_show_which_server_failed_and_why() {
 
 #[test]
 fn metrics_count_a_session_as_down_for_as_long_as_the_page_does() {
-    let sandbox = Sandbox::new();
-    let keyless = sandbox.scripted("keyless", json!({}), json!({"env": {"KEY": "${secret:KEY}"}}));
-    sandbox.configure(json!({"keyless": keyless}));
-    let down_count = || sandbox.metric("sessions_down", &[("server", "keyless")]);
+    let fixture = Fixture::new();
+    let keyless = fixture.scripted("keyless", json!({}), json!({"env": {"KEY": "${secret:KEY}"}}));
+    fixture.configure(json!({"keyless": keyless}));
+    let down_count = || fixture.metric("sessions_down", &[("server", "keyless")]);
     assert_eq!(down_count(), Some(0.0));
 
-    sandbox.run(&["start", "keyless"]).fails(3, "secret set");
+    fixture.run(&["start", "keyless"]).fails(3, "secret set");
     wait_until("the session to count as down", || down_count() == Some(1.0));
-    assert_eq!(sandbox.metric("sessions", &[("server", "keyless"), ("state", "stopped")]), Some(1.0));
-    let overview = sandbox.post(json!({"action": "overview"}));
+    assert_eq!(fixture.metric("sessions", &[("server", "keyless"), ("state", "stopped")]), Some(1.0));
+    let overview = fixture.post(json!({"action": "overview"}));
     assert_eq!(overview["servers"][0]["sessions"][0]["unresolvedFault"], "start_failed");
 
-    sandbox.run(&["stop", "keyless"]).ok();
+    fixture.run(&["stop", "keyless"]).ok();
     wait_until("the fault to be cleared", || down_count() == Some(0.0));
 }
 
@@ -98,7 +98,7 @@ fn a_session_is_chosen_by_its_id_only_by_those_who_may_operate_it() {
     assert_ne!(team.pid("first", "s"), pids[0]);
     assert_eq!(team.pid("second", "s"), pids[1]);
     let line = wait_for("the audit line", || {
-        let log = std::fs::read_to_string(team.sandbox.home.join("audit.jsonl")).ok()?;
+        let log = std::fs::read_to_string(team.fixture.home.join("audit.jsonl")).ok()?;
         let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         lines.find(|line| line["action"] == "restart" && line["outcome"] == "ok")
     });
@@ -107,12 +107,12 @@ fn a_session_is_chosen_by_its_id_only_by_those_who_may_operate_it() {
 
 #[test]
 fn stop_and_restart_name_the_sessions_that_they_leave_alone() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"s": sandbox.scripted("s", json!({}), json!({}))}));
-    sandbox.run(&["start", "s", "--instance", "review"]).ok();
+    let fixture = Fixture::new();
+    fixture.configure(json!({"s": fixture.scripted("s", json!({}), json!({}))}));
+    fixture.run(&["start", "s", "--instance", "review"]).ok();
     for (action, notice) in [("restart", "were not restarted"), ("stop", "still run"), ("stop", "still run")]
     {
-        let reply = sandbox.post(json!({"action": action, "mcpName": "s"}));
+        let reply = fixture.post(json!({"action": action, "mcpName": "s"}));
         assert_contains(reply["notice"].as_str().unwrap(), &format!("{notice}: --instance review."));
     }
 }

@@ -6,30 +6,30 @@ use std::os::unix::fs::symlink;
 use crate::support::web::{self, MockHttpServer};
 use crate::support::*;
 
-fn write_json(sandbox: &Sandbox, file: &str, content: Value) {
-    sandbox.write(file, content.to_string());
+fn write_json(fixture: &Fixture, file: &str, content: Value) {
+    fixture.write(file, content.to_string());
 }
 
-fn run_in(sandbox: &Sandbox, folder: &str, args: &[&str]) -> CommandOutput {
-    fs::create_dir_all(sandbox.path(folder)).unwrap();
-    sandbox.run_with(args, |command| command.current_dir(sandbox.path(folder)))
+fn run_in(fixture: &Fixture, folder: &str, args: &[&str]) -> CommandOutput {
+    fs::create_dir_all(fixture.path(folder)).unwrap();
+    fixture.run_with(args, |command| command.current_dir(fixture.path(folder)))
 }
 
-fn info_in(sandbox: &Sandbox, folder: &str, server: &str) -> Value {
-    run_in(sandbox, folder, &["call", server, "info"]).ok().json()["result"]["structuredContent"].clone()
+fn info_in(fixture: &Fixture, folder: &str, server: &str) -> Value {
+    run_in(fixture, folder, &["call", server, "info"]).ok().json()["result"]["structuredContent"].clone()
 }
 
-fn our_text(sandbox: &Sandbox) -> String {
-    fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap()
+fn our_text(fixture: &Fixture) -> String {
+    fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap()
 }
 
-fn our_config(sandbox: &Sandbox) -> Value {
-    serde_json::from_str(&our_text(sandbox)).unwrap()
+fn our_config(fixture: &Fixture) -> Value {
+    serde_json::from_str(&our_text(fixture)).unwrap()
 }
 
 /// Imports a single file's servers, and returns their outcomes.
-fn import_outcomes(sandbox: &Sandbox) -> Value {
-    sandbox.run(&["import", "--json"]).ok().json()["sources"][0]["servers"].clone()
+fn import_outcomes(fixture: &Fixture) -> Value {
+    fixture.run(&["import", "--json"]).ok().json()["sources"][0]["servers"].clone()
 }
 
 fn server() -> Value {
@@ -149,15 +149,15 @@ const RULE_CASES: [RuleCase; 14] = [
 #[test]
 fn each_clients_rules_become_restrictions_once() {
     for (files, keys) in RULE_CASES {
-        let sandbox = Sandbox::new();
+        let fixture = Fixture::new();
         for (file, content) in files {
-            sandbox.write(file, content);
+            fixture.write(file, content);
         }
         let mut expected: Value = serde_json::from_str(keys).unwrap();
         expected["command"] = json!("c");
         for _ in 0..2 {
-            let outcomes = import_outcomes(&sandbox);
-            assert_eq!(our_config(&sandbox), json!({"s": expected}), "{files:?}");
+            let outcomes = import_outcomes(&fixture);
+            assert_eq!(our_config(&fixture), json!({"s": expected}), "{files:?}");
             assert_eq!(
                 (&outcomes[0]["ourName"], outcomes[0].get("staysInHost")),
                 (&json!("s"), None),
@@ -169,110 +169,110 @@ fn each_clients_rules_become_restrictions_once() {
 
 #[test]
 fn the_same_server_in_several_clients_gets_every_restriction_and_keeps_our_comments() {
-    let sandbox = Sandbox::new().set("KEY", "k");
+    let fixture = Fixture::new().set("KEY", "k");
     let ours = format!(
         "{{\"s\": {{\n// why\n\"command\": {SCRIPTED_SERVER:?}, \"env\": {{\"KEY\": \"${{KEY}}\"}}\n}}}}"
     );
-    sandbox.write_state("mcp-configs.json", &ours);
+    fixture.write_state("mcp-configs.json", &ours);
     let codex = format!(
         "[mcp_servers.s]\ncommand = {SCRIPTED_SERVER:?}\nenv_vars = ['KEY']\ndisabled_tools = ['crash']"
     );
-    sandbox.write(".codex/config.toml", codex);
+    fixture.write(".codex/config.toml", codex);
     let gemini = json!({"command": SCRIPTED_SERVER, "env": {"KEY": "$KEY"}});
     write_json(
-        &sandbox,
+        &fixture,
         ".gemini/settings.json",
         json!({"mcpServers": {"s": gemini}, "tools": {"confirmationRequired": ["echo"]}}),
     );
 
-    sandbox.run(&["import", "--dry-run"]).ok();
-    assert_eq!(our_text(&sandbox), ours);
-    assert_contains(sandbox.run(&["import"]).ok().stdout, "~ s is already there; merged into s: denyTools");
-    sandbox.run(&["call", "s", "crash"]).fails(6, "forbids crash");
-    sandbox.run(&["call", "s", "echo"]).fails(6, "add --confirm");
-    assert_eq!(sandbox.info("s")["env"]["KEY"], "k");
-    let merged = our_text(&sandbox);
+    fixture.run(&["import", "--dry-run"]).ok();
+    assert_eq!(our_text(&fixture), ours);
+    assert_contains(fixture.run(&["import"]).ok().stdout, "~ s is already there; merged into s: denyTools");
+    fixture.run(&["call", "s", "crash"]).fails(6, "forbids crash");
+    fixture.run(&["call", "s", "echo"]).fails(6, "add --confirm");
+    assert_eq!(fixture.info("s")["env"]["KEY"], "k");
+    let merged = our_text(&fixture);
     assert_contains(&merged, "// why");
-    assert_contains(sandbox.run(&["import"]).ok().stdout, "Nothing to add.");
-    assert_eq!(our_text(&sandbox), merged);
+    assert_contains(fixture.run(&["import"]).ok().stdout, "Nothing to add.");
+    assert_eq!(our_text(&fixture), merged);
 }
 
 #[test]
 fn asking_about_writes_never_loosens_the_setting_that_denies_them() {
     for (setting, message) in [("allow", "add --confirm"), ("deny", "forbids")] {
-        let sandbox = Sandbox::new().set("MCP_ON_DEMAND_MUTATING_TOOLS", setting);
-        let mut entry = sandbox.scripted_with_tools("s", &json!([{"name": "write"}]));
+        let fixture = Fixture::new().set("MCP_ON_DEMAND_MUTATING_TOOLS", setting);
+        let mut entry = fixture.scripted_with_tools("s", &json!([{"name": "write"}]));
         entry["default_tools_approval_mode"] = json!("writes");
-        sandbox.configure(json!({"s": entry}));
-        sandbox.run(&["call", "s", "write"]).fails(6, message);
+        fixture.configure(json!({"s": entry}));
+        fixture.run(&["call", "s", "write"]).fails(6, message);
     }
 }
 
 #[test]
 fn a_rule_file_that_cannot_be_read_stops_the_servers_that_it_may_restrict() {
-    let sandbox = Sandbox::new();
-    write_json(&sandbox, ".claude.json", json!({"mcpServers": {"files": server()}}));
-    write_json(&sandbox, "p/.mcp.json", json!({"files": server(), "other": server()}));
-    run_in(&sandbox, "p", &["trust"]).ok();
-    sandbox.write(".claude/settings.json", r#"{"permissions": {"deny": ["mcp__files__echo""#);
+    let fixture = Fixture::new();
+    write_json(&fixture, ".claude.json", json!({"mcpServers": {"files": server()}}));
+    write_json(&fixture, "p/.mcp.json", json!({"files": server(), "other": server()}));
+    run_in(&fixture, "p", &["trust"]).ok();
+    fixture.write(".claude/settings.json", r#"{"permissions": {"deny": ["mcp__files__echo""#);
     assert_contains(
-        sandbox.run(&["import"]).fails(1, "could not be read").stdout,
+        fixture.run(&["import"]).fails(1, "could not be read").stdout,
         "settings.json may restrict it",
     );
-    assert!(!sandbox.home.join("mcp-configs.json").exists());
-    run_in(&sandbox, "p", &["call", "files", "echo"]).fails(1, "settings.json may restrict it");
-    run_in(&sandbox, "p", &["call", "other", "echo"]).ok();
+    assert!(!fixture.home.join("mcp-configs.json").exists());
+    run_in(&fixture, "p", &["call", "files", "echo"]).fails(1, "settings.json may restrict it");
+    run_in(&fixture, "p", &["call", "other", "echo"]).ok();
 }
 
 #[test]
 fn rules_in_further_files_restrict_a_trusted_project_without_new_trust() {
-    let sandbox = Sandbox::new();
-    write_json(&sandbox, "p/.mcp.json", json!({"s": server()}));
-    run_in(&sandbox, "p", &["trust"]).ok();
-    let call = |tool| run_in(&sandbox, "p", &["call", "s", tool]);
+    let fixture = Fixture::new();
+    write_json(&fixture, "p/.mcp.json", json!({"s": server()}));
+    run_in(&fixture, "p", &["trust"]).ok();
+    let call = |tool| run_in(&fixture, "p", &["call", "s", tool]);
     call("echo").ok();
-    write_json(&sandbox, "p/.claude/settings.local.json", json!({"permissions": {"deny": ["mcp__s__echo"]}}));
+    write_json(&fixture, "p/.claude/settings.local.json", json!({"permissions": {"deny": ["mcp__s__echo"]}}));
     call("echo").fails(6, "settings.local.json");
     call("info").ok();
-    write_json(&sandbox, ".claude/settings.json", json!({"permissions": {"ask": ["mcp__s__*"]}}));
+    write_json(&fixture, ".claude/settings.json", json!({"permissions": {"ask": ["mcp__s__*"]}}));
     call("info").fails(6, "add --confirm");
-    let root = sandbox.path("p").display().to_string();
-    write_json(&sandbox, ".claude.json", json!({"projects": {root: {"disabledMcpjsonServers": ["s"]}}}));
+    let root = fixture.path("p").display().to_string();
+    write_json(&fixture, ".claude.json", json!({"projects": {root: {"disabledMcpjsonServers": ["s"]}}}));
     call("info").fails(1, "is disabled in");
 }
 
 #[test]
 fn claude_codes_servers_and_rules_for_one_project_stay_with_it() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     write_json(
-        &sandbox,
+        &fixture,
         "a/.claude/settings.json",
         json!({"permissions": {"deny": ["mcp__everywhere__echo"]}}),
     );
-    sandbox.write("b/file", "");
-    let [a, b] = ["a", "b"].map(|name| sandbox.path(name).display().to_string());
+    fixture.write("b/file", "");
+    let [a, b] = ["a", "b"].map(|name| fixture.path(name).display().to_string());
     let projects = json!({&a: {"mcpServers": {"own": server()}}, b: {"disabledMcpServers": ["everywhere"]}});
     write_json(
-        &sandbox,
+        &fixture,
         ".claude.json",
         json!({"mcpServers": {"everywhere": server()}, "projects": projects}),
     );
-    run_in(&sandbox, "a", &["import"]).ok();
+    run_in(&fixture, "a", &["import"]).ok();
 
-    let info = info_in(&sandbox, "a/deep", "own");
+    let info = info_in(&fixture, "a/deep", "own");
     assert_eq!((&info["cwd"], &info["env"]["CLAUDE_PROJECT_DIR"]), (&json!(a), &json!(a)));
-    run_in(&sandbox, "c", &["call", "own", "echo"]).fails(1, "Unknown MCP: own");
-    assert!(!run_in(&sandbox, "c", &["servers"]).ok().stdout.contains("own"));
+    run_in(&fixture, "c", &["call", "own", "echo"]).fails(1, "Unknown MCP: own");
+    assert!(!run_in(&fixture, "c", &["servers"]).ok().stdout.contains("own"));
 
-    let echo_in = |folder| run_in(&sandbox, folder, &["call", "everywhere", "echo"]);
+    let echo_in = |folder| run_in(&fixture, folder, &["call", "everywhere", "echo"]);
     echo_in("c").ok();
     echo_in("a/deep").fails(6, "forbids echo");
     echo_in("b").fails(1, "is disabled in");
     echo_in("c").ok();
 
-    sandbox.run(&["add", "unrelated", "x"]).ok();
-    assert_eq!(info_in(&sandbox, "a", "own")["pid"], info["pid"]);
-    assert_contains(run_in(&sandbox, "a", &["import"]).ok().stdout, "Nothing to add.");
+    fixture.run(&["add", "unrelated", "x"]).ok();
+    assert_eq!(info_in(&fixture, "a", "own")["pid"], info["pid"]);
+    assert_contains(run_in(&fixture, "a", &["import"]).ok().stdout, "Nothing to add.");
 }
 
 #[test]
@@ -282,96 +282,96 @@ fn a_mistake_in_the_keys_for_projects_refuses_the_server() {
         (json!({"inProjects": {"/p": {"denyTool": ["echo"]}}}), "denyTool has no effect there"),
         (json!({"inProjects": ["/p"]}), "inProjects: expected an object"),
     ] {
-        Sandbox::with_server(json!({}), keys).run(&["call", "s", "echo"]).fails(1, message);
+        Fixture::with_server(json!({}), keys).run(&["call", "s", "echo"]).fails(1, message);
     }
 }
 
 #[test]
 fn an_entry_that_depends_on_the_workspace_gets_a_session_for_each_project() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let named = json!({"command": SCRIPTED_SERVER, "env": {"ROOT": "${workspaceFolder}"}});
     let relative = json!({"command": SCRIPTED_SERVER, "cwd": "./sub"});
-    write_json(&sandbox, ".cursor/mcp.json", json!({"mcpServers": {"named": named, "relative": relative}}));
-    sandbox.run(&["import"]).ok();
+    write_json(&fixture, ".cursor/mcp.json", json!({"mcpServers": {"named": named, "relative": relative}}));
+    fixture.run(&["import"]).ok();
     for project in ["a", "b"] {
-        sandbox.write(&format!("{project}/.git"), "");
+        fixture.write(&format!("{project}/.git"), "");
         let inside = format!("{project}/sub");
-        assert_eq!(info_in(&sandbox, &inside, "named")["env"]["ROOT"], json!(sandbox.path(project)));
-        assert_eq!(info_in(&sandbox, project, "relative")["cwd"], json!(sandbox.path(&inside)));
+        assert_eq!(info_in(&fixture, &inside, "named")["env"]["ROOT"], json!(fixture.path(project)));
+        assert_eq!(info_in(&fixture, project, "relative")["cwd"], json!(fixture.path(&inside)));
     }
 }
 
 #[test]
 fn relative_paths_of_a_named_file_keep_their_base() {
     for (file, base) in [("p/.cursor/mcp.json", "p"), ("p/any.json", "p")] {
-        let sandbox = Sandbox::new();
-        sandbox.write("p/sub/.env", "WHO=file\n");
-        symlink(SCRIPTED_SERVER, sandbox.path("p/sub/server")).unwrap();
+        let fixture = Fixture::new();
+        fixture.write("p/sub/.env", "WHO=file\n");
+        symlink(SCRIPTED_SERVER, fixture.path("p/sub/server")).unwrap();
         let paths = json!({"command": SCRIPTED_SERVER, "cwd": "sub", "envFile": "sub/.env"});
         write_json(
-            &sandbox,
+            &fixture,
             file,
             json!({"mcpServers": {"paths": paths, "program": {"command": "sub/server"}}}),
         );
-        sandbox.run(&["import", file]).ok();
-        let info = sandbox.info("paths");
-        assert_eq!((&info["cwd"], &info["env"]["WHO"]), (&json!(sandbox.path("p/sub")), &json!("file")));
-        assert_eq!(sandbox.info("program")["cwd"], json!(sandbox.path(base)));
+        fixture.run(&["import", file]).ok();
+        let info = fixture.info("paths");
+        assert_eq!((&info["cwd"], &info["env"]["WHO"]), (&json!(fixture.path("p/sub")), &json!("file")));
+        assert_eq!(fixture.info("program")["cwd"], json!(fixture.path(base)));
     }
 }
 
 #[test]
 fn a_command_line_may_begin_with_a_path_and_a_path_may_have_spaces() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     for link in ["my", "my server"] {
-        symlink(SCRIPTED_SERVER, sandbox.path(link)).unwrap();
+        symlink(SCRIPTED_SERVER, fixture.path(link)).unwrap();
     }
-    let spaced = sandbox.path("my server").display().to_string();
+    let spaced = fixture.path("my server").display().to_string();
     for (command, args) in [
         (format!("{SCRIPTED_SERVER} {{}} 'a b'"), json!(["a b"])),
         (format!("\"{spaced}\" {{}} c"), json!(["c"])),
         ("~/my {} ${UNSET:-d}".to_owned(), json!(["d"])),
         (spaced.clone(), json!([])),
     ] {
-        sandbox.configure(json!({"s": {"command": command}}));
-        assert_eq!(sandbox.info("s")["args"], args, "{command}");
+        fixture.configure(json!({"s": {"command": command}}));
+        assert_eq!(fixture.info("s")["args"], args, "{command}");
     }
 }
 
 #[test]
 fn optional_variables_and_headers_may_be_unset() {
     let mock = MockHttpServer::start(web::modern);
-    let sandbox = Sandbox::new().set("SET", "value");
+    let fixture = Fixture::new().set("SET", "value");
     let codex = format!(
         "[mcp_servers.r]\nurl = '{}'\nenv_http_headers = {{ X-Set = 'SET', X-Unset = 'UNSET' }}",
         mock.url()
     );
-    sandbox.write(".codex/config.toml", codex);
+    fixture.write(".codex/config.toml", codex);
     let gemini = json!({"command": SCRIPTED_SERVER, "env": {"A": "$SET", "B": "$UNSET"}});
-    write_json(&sandbox, "p/.gemini/settings.json", json!({"mcpServers": {"g": gemini}}));
-    sandbox.run(&["import"]).ok();
-    run_in(&sandbox, "p", &["trust"]).ok();
+    write_json(&fixture, "p/.gemini/settings.json", json!({"mcpServers": {"g": gemini}}));
+    fixture.run(&["import"]).ok();
+    run_in(&fixture, "p", &["trust"]).ok();
 
-    sandbox.run(&["call", "r", "echo"]).ok();
+    fixture.run(&["call", "r", "echo"]).ok();
     let request = &mock.requests("tools/call")[0];
     assert_eq!(request.header("x-set"), "value");
     assert!(!request.headers.contains_key("x-unset"));
-    let env = &info_in(&sandbox, "p", "g")["env"];
+    let env = &info_in(&fixture, "p", "g")["env"];
     assert_eq!((&env["A"], &env["B"]), (&json!("value"), &json!("")));
 }
 
 #[test]
 fn scopes_and_redirect_addresses_are_those_of_the_client() {
-    let sandbox = Sandbox::new();
-    sandbox.write(
+    let fixture = Fixture::new();
+    fixture.write(
         ".codex/config.toml",
         "mcp_oauth_callback_port = 8123\n[mcp_servers.c]\nurl = 'https://c.invalid'\nscopes = ['read']\n\
          oauth = { client_id = 'id', callback_url = 'http://127.0.0.1/back' }",
     );
     let opencode = json!({"url": "https://o.invalid", "oauth": {"clientId": "id"}});
-    write_json(&sandbox, ".config/opencode/opencode.json", json!({"mcp": {"o": opencode}}));
-    assert!(!sandbox.run(&["import"]).ok().stdout.contains("not carried over"));
-    let config = our_config(&sandbox);
+    write_json(&fixture, ".config/opencode/opencode.json", json!({"mcp": {"o": opencode}}));
+    assert!(!fixture.run(&["import"]).ok().stdout.contains("not carried over"));
+    let config = our_config(&fixture);
     assert_eq!(
         config["c"]["oauth"],
         json!({"client_id": "id", "scopes": ["read"], "redirectUri": "http://127.0.0.1:8123/back"})
@@ -381,22 +381,22 @@ fn scopes_and_redirect_addresses_are_those_of_the_client() {
 
 #[test]
 fn import_and_trust_name_what_is_not_carried_over() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let servers = json!({"mcpServers": {
         "helper": {"url": "https://h.invalid", "headersHelper": "./print", "oauth": {"tokenParamName": "x"}},
         "prompt": {"command": "c", "args": ["${input:key}"]},
         "exception": {"command": "c", "default_tools_approval_mode": "prompt", "tools": {"a": {"approval_mode": "approve"}}},
         "harmless": {"command": "c", "alwaysAllow": ["a"], "autoApprove": []},
     }});
-    write_json(&sandbox, ".claude.json", servers.clone());
-    write_json(&sandbox, "p/.mcp.json", servers);
-    let reports = [sandbox.run(&["import", "--dry-run"]), run_in(&sandbox, "p", &["trust", "--dry-run"])];
+    write_json(&fixture, ".claude.json", servers.clone());
+    write_json(&fixture, "p/.mcp.json", servers);
+    let reports = [fixture.run(&["import", "--dry-run"]), run_in(&fixture, "p", &["trust", "--dry-run"])];
     for report in reports.map(|report| report.ok().stdout) {
         for keys in ["oauth.tokenParamName, headersHelper", "${input:key}", "tools", "alwaysAllow"] {
             assert_contains(&report, &format!("    not carried over: {keys}\n"));
         }
     }
-    let outcomes = import_outcomes(&sandbox);
+    let outcomes = import_outcomes(&fixture);
     let stays: Vec<_> = outcomes.as_array().unwrap().iter().map(|it| it["staysInHost"].is_string()).collect();
     assert_eq!(stays, [true, true, true, false]);
 }

@@ -2,16 +2,16 @@
 
 use crate::support::*;
 
-/// Returns a sandbox with the scripted servers `a` and `b`.
-fn two_servers() -> Sandbox {
-    let sandbox = Sandbox::new();
-    let entry = |name| sandbox.scripted(name, json!({}), json!({}));
-    sandbox.configure(json!({"a": entry("a"), "b": entry("b")}));
-    sandbox
+/// Returns a fixture with the scripted servers `a` and `b`.
+fn two_servers() -> Fixture {
+    let fixture = Fixture::new();
+    let entry = |name| fixture.scripted(name, json!({}), json!({}));
+    fixture.configure(json!({"a": entry("a"), "b": entry("b")}));
+    fixture
 }
 
-fn save_workflow(sandbox: &Sandbox, name: &str, workflow: Value) {
-    sandbox.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
+fn save_workflow(fixture: &Fixture, name: &str, workflow: Value) {
+    fixture.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
 }
 
 /// Returns a workflow that passes its parameters through the `echo` tool of `a` and then of `b`.
@@ -30,14 +30,14 @@ fn greet_workflow() -> Value {
 
 #[test]
 fn data_moves_between_servers_unchanged_and_is_never_expanded() {
-    let sandbox = two_servers();
-    let reference = format!("file://{}", sandbox.write("private", "the file's text").display());
+    let fixture = two_servers();
+    let reference = format!("file://{}", fixture.write("private", "the file's text").display());
     let steps = format!(
         r#"[{{"tool":"echo","args":{{"n":123456789012345678901234567890,"url":"{reference}","trap":{{"$jq":"{{\"$jq\":\"1\"}}"}}}}}},
             {{"mcpName":"b","tool":"echo","args":{{"own":"{reference}","deep":[{{"$jq":".results[0].result.structuredContent"}}],
               "text":{{"$jq":".results[0].result.structuredContent.url"}}}}}}]"#
     );
-    let output = sandbox.run(&["batch", "a", &steps]).ok();
+    let output = fixture.run(&["batch", "a", &steps]).ok();
     assert_contains(&output.stdout, r#""deep":[{"n":123456789012345678901234567890,"#);
     let second_step = &output.json()["results"][1];
     let received = &second_step["result"]["structuredContent"];
@@ -50,10 +50,10 @@ fn data_moves_between_servers_unchanged_and_is_never_expanded() {
 
 #[test]
 fn a_filter_that_yields_nothing_omits_its_key_or_item() {
-    let sandbox = two_servers();
+    let fixture = two_servers();
     let empty_filter = json!({"$jq": "empty"});
     let args = json!({"first": empty_filter, "list": [empty_filter, 1, empty_filter, empty_filter], "only": {"it": empty_filter}, "null": {"$jq": ".params.x"}, "last": empty_filter});
-    let reply = sandbox
+    let reply = fixture
         .run(&["batch", &json!([{"mcpName": "a", "tool": "echo", "args": args}]).to_string()])
         .ok()
         .json();
@@ -65,18 +65,18 @@ fn a_filter_that_yields_nothing_omits_its_key_or_item() {
 
 #[test]
 fn an_invalid_batch_runs_nothing_and_a_filter_that_fails_later_keeps_earlier_results() {
-    let sandbox = two_servers();
+    let fixture = two_servers();
     let run_after_echo =
-        |step: Value| sandbox.run(&["batch", "a", &json!([{"tool": "echo"}, step]).to_string()]);
+        |step: Value| fixture.run(&["batch", "a", &json!([{"tool": "echo"}, step]).to_string()]);
     run_after_echo(json!({"mcpName": "c", "tool": "echo"})).fails(1, "Unknown MCP: c");
     run_after_echo(json!({"tool": "echo", "args": {"x": {"$jq": ".["}}}))
         .fails(2, "Step 1: The jq filter failed");
     run_after_echo(json!({"server": "b", "tool": "echo"})).fails(2, "toolCalls[1].server: write mcpName");
     run_after_echo(json!({"tool": "echo", "arguments": {"x": 1}}))
         .fails(2, "toolCalls[1].arguments: write args");
-    sandbox.run(&["batch", "a", "@steps.json"]).fails(2, "- <FILE");
-    sandbox.run(&["batch", r#"[{"tool":"echo"}]"#]).fails(2, "Missing field mcpName");
-    assert_eq!(sandbox.recorded("a", "start").len(), 0);
+    fixture.run(&["batch", "a", "@steps.json"]).fails(2, "- <FILE");
+    fixture.run(&["batch", r#"[{"tool":"echo"}]"#]).fails(2, "Missing field mcpName");
+    assert_eq!(fixture.recorded("a", "start").len(), 0);
 
     let reply = run_after_echo(json!({"tool": "echo", "args": {"x": {"$jq": "1, 2"}}}))
         .fails(2, "several values")
@@ -86,9 +86,9 @@ fn an_invalid_batch_runs_nothing_and_a_filter_that_fails_later_keeps_earlier_res
 
 #[test]
 fn a_workflow_is_run_found_described_and_called_like_a_tool() {
-    let sandbox = two_servers();
-    save_workflow(&sandbox, "greet", greet_workflow());
-    let stdout_of = |args: &[&str]| sandbox.run(args).ok().stdout;
+    let fixture = two_servers();
+    save_workflow(&fixture, "greet", greet_workflow());
+    let stdout_of = |args: &[&str]| fixture.run(args).ok().stdout;
     assert_eq!(stdout_of(&["run", "greet", "name=007"]), "{\"name\":\"007\",\"times\":2}\n");
     assert_eq!(
         stdout_of(&["call", "workflows", "greet", "name=x", "times=3", "title=Dr", "--jq", ".title, .times"]),
@@ -103,9 +103,9 @@ fn a_workflow_is_run_found_described_and_called_like_a_tool() {
     let id = stdout_of(&["run", "greet", "name=later", "--detach"]);
     assert_contains(stdout_of(&["job", "wait", id.trim()]), "later");
 
-    let reference = format!("file://{}", sandbox.write("private", "the file's text").display());
+    let reference = format!("file://{}", fixture.write("private", "the file's text").display());
     assert_contains(stdout_of(&["run", "greet", &format!("name={reference}")]), &reference);
-    let host = Host::connect(&sandbox, None, ERAS[0], json!({}));
+    let host = Host::connect(&fixture, None, ERAS[0], json!({}));
     assert_contains(
         text_of(
             &host.call("call", json!({"server": "workflows", "tool": "greet", "args": {"name": reference}})),
@@ -113,42 +113,42 @@ fn a_workflow_is_run_found_described_and_called_like_a_tool() {
         &reference,
     );
 
-    let calls_before = sandbox.recorded("a", "call").len();
+    let calls_before = fixture.recorded("a", "call").len();
     for (argument, expected) in [
         ("times=1", "The input needs name"),
         ("nmae=x", "Did you mean name"),
         (r#"{"name":1}"#, "The input has no valid name"),
     ] {
-        sandbox.run(&["run", "greet", argument]).fails(2, expected);
+        fixture.run(&["run", "greet", argument]).fails(2, expected);
     }
-    sandbox.run(&["run", "gret"]).fails(1, "Did you mean greet");
-    assert_eq!(sandbox.recorded("a", "call").len(), calls_before);
+    fixture.run(&["run", "gret"]).fails(1, "Did you mean greet");
+    assert_eq!(fixture.recorded("a", "call").len(), calls_before);
 }
 
 #[test]
 fn a_workflow_stops_at_a_failed_step_and_keeps_earlier_results() {
-    let sandbox = two_servers();
-    sandbox.write(".mcp-on-demand/workflows/script.js", "from the folder");
+    let fixture = two_servers();
+    fixture.write(".mcp-on-demand/workflows/script.js", "from the folder");
     let steps =
         json!([{"tool": "echo", "args": {"text": "file://script.js"}}, {"tool": "fail"}, {"tool": "echo"}]);
-    save_workflow(&sandbox, "half", json!({"description": "Fails.", "mcpName": "a", "toolCalls": steps}));
-    let failed = sandbox.run(&["run", "half"]).fails(1, "half stopped at step 1 (fail): it failed");
-    let stored = sandbox.run(&[
+    save_workflow(&fixture, "half", json!({"description": "Fails.", "mcpName": "a", "toolCalls": steps}));
+    let failed = fixture.run(&["run", "half"]).fails(1, "half stopped at step 1 (fail): it failed");
+    let stored = fixture.run(&[
         "result",
         result_id(&failed.stderr),
         "--jq",
         ".results[0].result.structuredContent.text",
     ]);
     assert_eq!(
-        (stored.ok().stdout.as_str(), sandbox.recorded("a", "call echo").len()),
+        (stored.ok().stdout.as_str(), fixture.recorded("a", "call echo").len()),
         ("from the folder\n", 1)
     );
 }
 
 #[test]
 fn a_broken_workflow_is_reported_and_the_others_still_load() {
-    let sandbox = two_servers();
-    save_workflow(&sandbox, "greet", greet_workflow());
+    let fixture = two_servers();
+    save_workflow(&fixture, "greet", greet_workflow());
     for (key, value, expected) in [
         ("output", json!(".["), "output: The jq filter failed"),
         ("ouptut", json!("."), "Did you mean output"),
@@ -164,46 +164,46 @@ fn a_broken_workflow_is_reported_and_the_others_still_load() {
     ] {
         let mut broken = greet_workflow();
         broken[key] = value;
-        save_workflow(&sandbox, "broken", broken);
-        sandbox.run(&["run", "broken", "name=x"]).fails(1, expected);
-        let listed = sandbox.run(&["run"]).ok();
+        save_workflow(&fixture, "broken", broken);
+        fixture.run(&["run", "broken", "name=x"]).fails(1, expected);
+        let listed = fixture.run(&["run"]).ok();
         assert!(listed.stderr.contains(expected) && listed.stdout.lines().count() == 1, "{listed:?}");
     }
     save_workflow(
-        &sandbox,
+        &fixture,
         "broken",
         json!({"description": "A typo.", "toolCalls": [{"mcpName": "a", "tool": "ecoh"}]}),
     );
-    let report = sandbox.run(&["doctor"]).stdout;
+    let report = fixture.run(&["doctor"]).stdout;
     assert_contains(&report, "FAIL workflow broken: a has no tool ecoh");
     assert_contains(report, "ok workflow greet: 2 steps");
 }
 
 #[test]
 fn a_configured_server_named_workflows_takes_precedence_in_call() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"workflows": sandbox.scripted("w", json!({}), json!({}))}));
+    let fixture = Fixture::new();
+    fixture.configure(json!({"workflows": fixture.scripted("w", json!({}), json!({}))}));
     save_workflow(
-        &sandbox,
+        &fixture,
         "echo",
         json!({"description": "Adds.", "toolCalls": [{"mcpName": "demo", "tool": "add", "args": {"a": 1, "b": 1}}]}),
     );
-    sandbox.run(&["call", "workflows", "echo"]).ok();
+    fixture.run(&["call", "workflows", "echo"]).ok();
     assert_eq!(
-        (sandbox.run(&["run", "echo"]).ok().stdout.as_str(), sandbox.recorded("w", "call").len()),
+        (fixture.run(&["run", "echo"]).ok().stdout.as_str(), fixture.recorded("w", "call").len()),
         ("2\n", 1)
     );
 }
 
 #[test]
 fn a_server_does_not_go_idle_between_the_steps_of_a_batch() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let short_lived =
-        sandbox.scripted("brief", json!({}), json!({"idleTimeout": "50ms", "maxConcurrency": 1}));
-    sandbox.configure(json!({"brief": short_lived, "s": sandbox.scripted("s", json!({}), json!({}))}));
+        fixture.scripted("brief", json!({}), json!({"idleTimeout": "50ms", "maxConcurrency": 1}));
+    fixture.configure(json!({"brief": short_lived, "s": fixture.scripted("s", json!({}), json!({}))}));
     let steps =
         json!([{"tool": "echo"}, {"mcpName": "s", "tool": "wait", "args": {"ms": 400}}, {"tool": "echo"}]);
-    sandbox.run(&["batch", "brief", &steps.to_string()]).ok();
-    sandbox.wait_for_state("brief", "stopped");
-    assert_eq!(sandbox.recorded("brief", "start").len(), 1);
+    fixture.run(&["batch", "brief", &steps.to_string()]).ok();
+    fixture.wait_for_state("brief", "stopped");
+    assert_eq!(fixture.recorded("brief", "start").len(), 1);
 }

@@ -45,7 +45,7 @@ fn with_secret(secret: &str) -> Value {
 fn calls_share_one_token_that_is_replaced_as_needed_and_never_stored() {
     let site = Site::new(issuer);
     site.configure(with_secret("secret-of-app"));
-    let calls: Vec<_> = (0..6).map(|_| site.sandbox.spawn(&["call", "r", "echo"])).collect();
+    let calls: Vec<_> = (0..6).map(|_| site.fixture.spawn(&["call", "r", "echo"])).collect();
     for call in calls {
         call.finish().ok();
     }
@@ -57,8 +57,8 @@ fn calls_share_one_token_that_is_replaced_as_needed_and_never_stored() {
         let sent = ["scope", "audience", "resource"].map(|name| request.parameter(name));
         assert_eq!(sent, ["read", "api", &site.server.url()]);
     }
-    assert!(!site.sandbox.home.join("credentials/r.json").exists());
-    site.sandbox.run(&["login", "r"]).fails(6, "calls need no login");
+    assert!(!site.fixture.home.join("credentials/r.json").exists());
+    site.fixture.run(&["login", "r"]).fails(6, "calls need no login");
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_wrong_secret_points_at_the_entry_and_an_outage_passes() {
 fn an_issuers_error_during_a_call_does_not_repeat_a_secret_of_the_entry() {
     let site = Site::new(issuer);
     let mut oauth = with_secret("secret-of-app");
-    let file = site.sandbox.write("tenant-key", "k-0123456789");
+    let file = site.fixture.write("tenant-key", "k-0123456789");
     oauth["authorizationParams"]["tenant_key"] = format!("${{file:{}}}", file.display()).into();
     site.configure(oauth);
     site.call().ok();
@@ -104,7 +104,7 @@ fn a_private_key_signs_the_assertion() {
     ];
     for (name, pem, algorithm, public_key) in keys {
         let site = Site::new(issuer);
-        let private_key = format!("${{file:{}}}", site.sandbox.write("key.pem", pem).display());
+        let private_key = format!("${{file:{}}}", site.fixture.write("key.pem", pem).display());
         site.configure(json!({"grantType": "client_credentials", "clientId": "app", "privateKey": private_key, "keyId": "k1"}));
         site.call().ok();
         site.call_after_expiry().ok();

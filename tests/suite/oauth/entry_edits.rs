@@ -49,7 +49,7 @@ fn the_secret_for_another_issuer_never_reaches_the_issuer_of_the_login() {
         site.call().ok();
 
         site.configure(moved);
-        assert_contains(site.sandbox.run(&["logout", "r"]).ok().stdout, "now names another issuer");
+        assert_contains(site.fixture.run(&["logout", "r"]).ok().stdout, "now names another issuer");
         assert!(site.issuer.requests("POST").iter().all(|it| it.parameter("client_secret") == "right"));
     }
     assert!(other.issuer.requests("").is_empty());
@@ -59,7 +59,7 @@ fn the_secret_for_another_issuer_never_reaches_the_issuer_of_the_login() {
 fn a_revocation_address_from_after_the_login_gets_no_tokens() {
     let (site, other) = (site_with_login(), Site::new(standard));
     site.configure(client(json!({"revocationUrl": other.url("/revoke")})));
-    assert_eq!(site.sandbox.run(&["logout", "r", "--json"]).ok().json()["revoked"], true);
+    assert_eq!(site.fixture.run(&["logout", "r", "--json"]).ok().json()["revoked"], true);
     assert!(other.issuer.requests("").is_empty());
 }
 
@@ -67,7 +67,7 @@ fn a_revocation_address_from_after_the_login_gets_no_tokens() {
 fn a_revocation_that_the_issuer_declines_is_reported() {
     let site = site_with_login();
     site.account().outage = Some(ok(json!({"ok": true, "revoked": false})));
-    assert_eq!(site.sandbox.run(&["logout", "r", "--json"]).ok().json()["revoked"], false);
+    assert_eq!(site.fixture.run(&["logout", "r", "--json"]).ok().json()["revoked"], false);
 }
 
 #[test]
@@ -79,21 +79,21 @@ fn metadata_that_claims_the_named_issuer_cannot_choose_the_login_page() {
     });
     site.account().server_metadata = json!({"claimed": trusted.url("")});
     site.configure(client(json!({"issuer": trusted.url("")})));
-    let begun = site.sandbox.run(&["login", "r", "--no-wait", "--json"]).ok().json();
+    let begun = site.fixture.run(&["login", "r", "--no-wait", "--json"]).ok().json();
     assert!(begun["authorizationUrl"].as_str().unwrap().starts_with(&trusted.url("/authorize")), "{begun}");
 }
 
 #[test]
 fn trust_shows_where_a_projects_entry_sends_credentials_and_all_that_it_expands() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let shown = json!({
         "tokenUrl": "https://i.invalid/t", "authorizationUrl": "https://i.invalid/a", "keyId": "${cmd:one}",
         "authServerMetadataUrl": "https://i.invalid/m", "resource": "${cmd:two}", "grantType": "client_credentials",
     });
     let rest = json!({"authorizationParams": {"hint": "${file:three}"}, "clientSecret": "hidden-value"});
     let entry = json!({"url": "https://r.invalid", "oauth": merged(client(rest), &shown)});
-    sandbox.write("project/.mcp.json", json!({"mcpServers": {"r": entry}}).to_string());
-    let review = sandbox.run_with(&["trust", "--dry-run"], |it| it.current_dir(sandbox.path("project"))).ok();
+    fixture.write("project/.mcp.json", json!({"mcpServers": {"r": entry}}).to_string());
+    let review = fixture.run_with(&["trust", "--dry-run"], |it| it.current_dir(fixture.path("project"))).ok();
     for value in shown.as_object().unwrap().values() {
         assert_contains(&review.stdout, value.as_str().unwrap());
     }

@@ -130,7 +130,7 @@ pub fn standard(account: &mut Account, request: &HttpRequest) -> Reply {
 pub struct Site {
     pub issuer: MockHttpServer,
     pub server: MockHttpServer,
-    pub sandbox: Sandbox,
+    pub fixture: Fixture,
     account: Arc<Mutex<Account>>,
 }
 
@@ -149,7 +149,7 @@ impl Site {
         let server = MockHttpServer::start(move |request, responder| {
             serve(&shared.lock().unwrap(), request, responder)
         });
-        let site = Self { issuer, server, sandbox: Sandbox::new(), account };
+        let site = Self { issuer, server, fixture: Fixture::new(), account };
         site.account().issuer = format!("http://{}", site.issuer.address);
         site.account().server = format!("http://{}", site.server.address);
         site.configure(json!({}));
@@ -166,21 +166,21 @@ impl Site {
     }
 
     pub fn configure(&self, oauth: Value) {
-        self.sandbox.configure(json!({"r": {"url": self.server.url(), "oauth": oauth}}));
+        self.fixture.configure(json!({"r": {"url": self.server.url(), "oauth": oauth}}));
     }
 
     /// Begins a login, and returns the address to which the issuer sends the browser.
     pub fn authorize(&self) -> String {
-        let begun = self.sandbox.run(&["login", "r", "--no-wait", "--json"]).ok().json();
+        let begun = self.fixture.run(&["login", "r", "--no-wait", "--json"]).ok().json();
         redirect_of(begun["authorizationUrl"].as_str().unwrap())
     }
 
     pub fn log_in(&self) -> CommandOutput {
-        self.sandbox.run(&["login", "r", &self.authorize()]).ok()
+        self.fixture.run(&["login", "r", &self.authorize()]).ok()
     }
 
     pub fn call(&self) -> CommandOutput {
-        self.sandbox.run(&["call", "r", "echo"])
+        self.fixture.run(&["call", "r", "echo"])
     }
 
     pub fn call_after_expiry(&self) -> CommandOutput {
@@ -194,7 +194,7 @@ impl Site {
 
     /// The names of the accommodations that `doctor` reports.
     pub fn accommodations(&self) -> Vec<String> {
-        let report = self.sandbox.run(&["doctor", "r", "--json"]).json();
+        let report = self.fixture.run(&["doctor", "r", "--json"]).json();
         let checks = report["checks"].as_array().unwrap();
         checks.iter().filter_map(|check| check["accommodation"].as_str()).map(str::to_owned).collect()
     }
@@ -203,7 +203,7 @@ impl Site {
     pub fn follow_advice(&self, oauth: Value) -> Value {
         self.configure(oauth.clone());
         let refusal =
-            self.sandbox.run(&["login", "r", "--no-wait"]).fails(6, "add to its entry: \"oauth\": ");
+            self.fixture.run(&["login", "r", "--no-wait"]).fails(6, "add to its entry: \"oauth\": ");
         let advice = refusal.stderr.split_once("\"oauth\": ").unwrap().1;
         let keys: Value = serde_json::Deserializer::from_str(advice).into_iter().next().unwrap().unwrap();
         self.configure(merged(oauth, &keys));

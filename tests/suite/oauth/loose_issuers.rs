@@ -15,7 +15,7 @@ fn a_refresh_that_is_refused_for_its_resource_is_repeated_without_and_that_is_re
     });
     site.log_in();
     site.call_after_expiry().ok();
-    site.sandbox.run(&["shutdown"]).ok();
+    site.fixture.run(&["shutdown"]).ok();
     site.call_after_expiry().ok();
     assert_eq!(site.refreshes(), 3);
     assert_eq!(site.accommodations(), ["other_refresh_parameters"]);
@@ -50,7 +50,7 @@ fn a_client_authenticates_as_its_registration_says() {
         _ => standard(account, request),
     });
     site.log_in();
-    site.sandbox.run(&["shutdown"]).ok();
+    site.fixture.run(&["shutdown"]).ok();
     site.call_after_expiry().ok();
     assert_eq!(site.issuer.requests("POST /token").len(), 2);
 }
@@ -77,7 +77,7 @@ fn a_refresh_needs_no_metadata() {
         _ => standard(account, request),
     });
     site.log_in();
-    site.sandbox.run(&["shutdown"]).ok();
+    site.fixture.run(&["shutdown"]).ok();
     site.call_after_expiry().ok();
 }
 
@@ -134,7 +134,7 @@ fn the_entry_replaces_or_leaves_out_the_resource() {
 fn metadata_for_another_resource_is_refused_unless_the_entry_names_that_resource() {
     let site = Site::new(standard);
     site.account().server_metadata = json!({"resource": "api://app"});
-    site.sandbox.run(&["login", "r", "--no-wait"]).fails(6, "resource mismatch");
+    site.fixture.run(&["login", "r", "--no-wait"]).fails(6, "resource mismatch");
     site.configure(json!({"resource": "api://app"}));
     site.log_in();
 }
@@ -145,7 +145,7 @@ fn an_entry_with_endpoints_needs_no_metadata() {
         METADATA => not_found(),
         _ => standard(account, request),
     });
-    site.sandbox.run(&["login", "r", "--no-wait"]).fails(6, "Cannot log in to r");
+    site.fixture.run(&["login", "r", "--no-wait"]).fails(6, "Cannot log in to r");
     site.configure(json!({
         "authorizationUrl": site.url("/authorize?tenant=a"), "tokenUrl": site.url("/token"),
         "registrationUrl": site.url("/register"), "audiences": ["one", "two"],
@@ -165,7 +165,7 @@ fn an_entry_names_where_the_metadata_is() {
     site.configure(
         json!({"authServerMetadataUrl": site.url("/metadata.json"), "issuer": site.url("/other")}),
     );
-    site.sandbox.run(&["login", "r", "--no-wait"]).fails(6, "names another issuer than oauth.issuer");
+    site.fixture.run(&["login", "r", "--no-wait"]).fails(6, "names another issuer than oauth.issuer");
     site.configure(json!({"authServerMetadataUrl": site.url("/metadata.json")}));
     site.log_in();
 }
@@ -183,7 +183,7 @@ fn metadata_that_only_claims_the_named_issuer_gets_no_credentials() {
     assert_eq!(trusted.account().issued, 1);
     assert!(site.issuer.requests("POST").is_empty());
 
-    site.sandbox.run(&["logout", "r"]).ok();
+    site.fixture.run(&["logout", "r"]).ok();
     let keys = site.follow_advice(json!({}));
     assert_eq!(keys["tokenUrl"], site.url("/token"));
 }
@@ -192,7 +192,7 @@ fn metadata_that_only_claims_the_named_issuer_gets_no_credentials() {
 fn a_redirect_from_another_issuer_is_refused() {
     let site = Site::new(standard);
     let redirect = site.authorize() + "&iss=https://other.invalid";
-    site.sandbox.run(&["login", "r", &redirect]).fails(6, "another issuer answered");
+    site.fixture.run(&["login", "r", &redirect]).fails(6, "another issuer answered");
     assert_eq!(site.account().issued, 0);
 }
 
@@ -202,7 +202,7 @@ fn a_logout_that_cannot_revoke_still_deletes_the_login_and_says_so() {
     site.configure(json!({"revocationUrl": site.url("/revoke")}));
     site.log_in();
     site.account().outage = Some(error(503, "down", "cannot revoke refresh-1"));
-    let logged_out = site.sandbox.run(&["logout", "r", "--json"]).ok().json();
+    let logged_out = site.fixture.run(&["logout", "r", "--json"]).ok().json();
     assert_eq!(logged_out["revoked"], false);
     assert_contains(
         logged_out["message"].as_str().unwrap(),
@@ -226,24 +226,24 @@ fn a_mistake_under_oauth_names_its_key() {
 
 #[test]
 fn import_carries_over_the_issuer_settings_of_other_clients() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let oauth = json!({
         "authorizationUrl": "https://i.invalid/a", "tokenUrl": "https://i.invalid/t", "audiences": ["api"],
         "registrationUrl": "https://i.invalid/r",
     });
     let gemini = json!({"mcpServers": {"g": {"httpUrl": "https://g.invalid", "oauth": oauth}}});
-    sandbox.write(".gemini/settings.json", gemini.to_string());
-    sandbox.write(
+    fixture.write(".gemini/settings.json", gemini.to_string());
+    fixture.write(
         ".codex/config.toml",
         "[mcp_servers.c]\nurl = 'https://c.invalid'\noauth_resource = 'api://c'",
     );
-    let report = sandbox.run(&["import"]).ok().stdout;
+    let report = fixture.run(&["import"]).ok().stdout;
     assert!(!report.contains("not carried over"), "{report}");
-    let config = std::fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap();
+    let config = std::fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap();
     let config: Value = serde_json::from_str(&config).unwrap();
     assert_eq!(config["g"]["oauth"], oauth);
     assert_eq!(config["c"]["oauth"], json!({"resource": "api://c"}));
 
-    sandbox.configure(json!({"c": {"url": "https://c.invalid"}}));
-    assert_contains(sandbox.run(&["import"]).ok().stdout, "not carried over: oauth.resource");
+    fixture.configure(json!({"c": {"url": "https://c.invalid"}}));
+    assert_contains(fixture.run(&["import"]).ok().stdout, "not carried over: oauth.resource");
 }

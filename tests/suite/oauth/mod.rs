@@ -28,7 +28,7 @@ struct State {
 struct Setup {
     mock: MockHttpServer,
     state: Arc<Mutex<State>>,
-    sandbox: Sandbox,
+    fixture: Fixture,
 }
 
 fn serve(state: &mut State, request: &HttpRequest, responder: Responder) {
@@ -110,9 +110,9 @@ impl Setup {
         let mock = MockHttpServer::start(move |request, responder| {
             serve(&mut shared.lock().unwrap(), request, responder)
         });
-        let sandbox = Sandbox::new();
-        sandbox.configure(json!({"r": {"url": mock.url()}}));
-        Self { mock, state, sandbox }
+        let fixture = Fixture::new();
+        fixture.configure(json!({"r": {"url": mock.url()}}));
+        Self { mock, state, fixture }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -121,7 +121,7 @@ impl Setup {
 
     /// Starts `login`, and returns the running command with the address that it says to open.
     fn begin(&self, flags: &[&str]) -> (RunningCommand, String) {
-        let login = self.sandbox.spawn(&[&["login", "r"], flags].concat());
+        let login = self.fixture.spawn(&[&["login", "r"], flags].concat());
         wait_until("the address to open", || login.stderr_so_far().contains("paste"));
         let page = login.stderr_so_far().lines().nth(1).unwrap().to_owned();
         (login, page)
@@ -145,7 +145,7 @@ impl Setup {
     }
 
     fn call(&self, tool: &str) -> CommandOutput {
-        self.sandbox.run(&["call", "r", tool])
+        self.fixture.run(&["call", "r", tool])
     }
 }
 
@@ -158,23 +158,23 @@ fn redirect_of(page: &str) -> String {
 #[test]
 fn a_login_is_asked_for_at_once_kept_privately_and_ended_by_logout() {
     let setup = Setup::new();
-    let sandbox = &setup.sandbox;
+    let fixture = &setup.fixture;
     for _ in 0..8 {
         setup.call("echo").fails(6, "r needs a login. Run: mcp-on-demand login r");
     }
-    assert_contains(sandbox.run(&["servers"]).ok().stdout, "mcp-on-demand login r");
+    assert_contains(fixture.run(&["servers"]).ok().stdout, "mcp-on-demand login r");
     setup.log_in(&[]);
     assert_eq!(setup.mock.requests("GET /authorize")[0].parameter("code_challenge_method"), "S256");
-    assert_contains(sandbox.run(&["servers"]).ok().stdout, "2 tools");
-    let file = sandbox.home.join("credentials/r.json");
+    assert_contains(fixture.run(&["servers"]).ok().stdout, "2 tools");
+    let file = fixture.home.join("credentials/r.json");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
-    sandbox.run(&["shutdown"]).ok();
+    fixture.run(&["shutdown"]).ok();
     setup.call("echo").ok();
-    let leaked = sandbox.run(&["call", "r", "echo", "leak:=true"]).fails(1, "Bearer ");
+    let leaked = fixture.run(&["call", "r", "echo", "leak:=true"]).fails(1, "Bearer ");
     assert!(!leaked.stderr.contains("access-1"), "{leaked:?}");
     assert_eq!(
-        sandbox.run(&["logout", "r"]).ok().stdout,
+        fixture.run(&["logout", "r"]).ok().stdout,
         "Logged out of r. Its tokens were not revoked: the issuer offers no revocation.\n"
     );
     assert!(!file.exists());
@@ -189,7 +189,7 @@ fn a_credentials_file_of_format_1_is_read() {
         "challenge": null, "clientId": "c", "clientSecret": "s", "scopes": ["read"],
         "accessToken": "old", "refreshToken": "refresh-0", "receivedAt": 1_700_000_000, "expiresIn": 3600,
     });
-    setup.sandbox.write(".mcp-on-demand/credentials/r.json", record.to_string());
+    setup.fixture.write(".mcp-on-demand/credentials/r.json", record.to_string());
     setup.call("echo").ok();
     assert!(setup.mock.requests("").iter().all(|request| request.header("authorization") != "Bearer old"));
 }
@@ -203,13 +203,13 @@ fn without_a_browser_the_address_is_pasted_or_passed_to_a_second_command() {
     login.with_stdin(&format!(" {redirect}\n")).finish().ok();
     setup.call("echo").ok();
 
-    let begun = setup.sandbox.run(&["login", "r", "--no-wait", "--json"]).ok().json();
+    let begun = setup.fixture.run(&["login", "r", "--no-wait", "--json"]).ok().json();
     let redirect = redirect_of(begun["authorizationUrl"].as_str().unwrap());
     setup
-        .sandbox
+        .fixture
         .run(&["login", "r", &redirect.replace("state=", "state=forged")])
         .fails(6, "no login that is under way");
-    setup.sandbox.run(&["login", "r", &redirect]).ok();
+    setup.fixture.run(&["login", "r", &redirect]).ok();
     setup.call("echo").ok();
     assert_eq!(setup.state().issued, 2);
 }
@@ -220,13 +220,13 @@ fn a_login_that_is_refused_or_abandoned_ends_and_says_why() {
     let (login, page) = setup.begin(&[]);
     let refused =
         login.with_stdin(&(redirect_of(&page).replace("code=1", "error=access_denied") + "\n")).finish();
-    setup.sandbox.env.push(("MCP_ON_DEMAND_ANSWER_TIMEOUT", "50ms".into()));
-    let abandoned = setup.sandbox.run(&["login", "r"]);
+    setup.fixture.env.push(("MCP_ON_DEMAND_ANSWER_TIMEOUT", "50ms".into()));
+    let abandoned = setup.fixture.run(&["login", "r"]);
     for (outcome, why) in [(refused, "the issuer said access_denied"), (abandoned, "did not come back")] {
         assert_eq!(outcome.status, Some(6));
         assert_contains(outcome.stderr, why);
     }
-    setup.sandbox.run(&["login", "demo"]).fails(2, "only a url needs a login");
+    setup.fixture.run(&["login", "demo"]).fails(2, "only a url needs a login");
 }
 
 #[test]
@@ -235,13 +235,13 @@ fn many_calls_spend_a_refresh_token_once_and_its_successor_is_saved() {
     setup.log_in(&[]);
     setup.call("echo").ok();
     setup.state().is_expired = true;
-    let calls: Vec<_> = (0..12).map(|_| setup.sandbox.spawn(&["call", "r", "echo"])).collect();
+    let calls: Vec<_> = (0..12).map(|_| setup.fixture.spawn(&["call", "r", "echo"])).collect();
     for call in calls {
         call.finish().ok();
     }
     assert_eq!(setup.renewals(), 1);
 
-    setup.sandbox.run(&["shutdown", "--force"]).ok();
+    setup.fixture.run(&["shutdown", "--force"]).ok();
     setup.state().is_expired = true;
     setup.call("echo").ok();
     assert_eq!(setup.mock.requests("POST /token")[2].parameter("resource"), setup.mock.url());
@@ -284,11 +284,11 @@ fn a_step_up_keeps_the_earlier_scopes_and_the_session() {
 #[test]
 fn the_browser_is_sent_only_to_https_or_loopback() {
     let mut setup = Setup::new();
-    let opened = setup.sandbox.path("opened");
-    setup.sandbox.env.push(("BROWSER", format!("sh -c 'touch {}'", opened.display())));
+    let opened = setup.fixture.path("opened");
+    setup.fixture.env.push(("BROWSER", format!("sh -c 'touch {}'", opened.display())));
     for endpoint in ["file:///etc/passwd", "vscode://run/this", "http://issuer.invalid/authorize"] {
         setup.state().authorization_endpoint = Some(endpoint);
-        setup.sandbox.run(&["login", "r"]).fails(6, "a login goes only over https");
+        setup.fixture.run(&["login", "r"]).fails(6, "a login goes only over https");
     }
     assert!(!opened.exists());
     setup.state().authorization_endpoint = None;
@@ -300,45 +300,45 @@ fn the_browser_is_sent_only_to_https_or_loopback() {
 fn tokens_follow_neither_an_edited_url_nor_a_reused_name() {
     let (setup, other) = (Setup::new(), MockHttpServer::start(web::modern));
     setup.log_in(&[]);
-    setup.sandbox.configure(json!({"r": {"url": other.url()}}));
+    setup.fixture.configure(json!({"r": {"url": other.url()}}));
     setup.call("echo").ok();
     assert!(other.requests("").iter().all(|request| request.header("authorization").is_empty()));
-    setup.sandbox.run(&["remove", "r"]).ok();
-    setup.sandbox.run(&["add", "r", &setup.mock.url()]).ok();
+    setup.fixture.run(&["remove", "r"]).ok();
+    setup.fixture.run(&["add", "r", &setup.mock.url()]).ok();
     setup.call("echo").fails(6, "needs a login");
-    setup.sandbox.run(&["add", "r", "--force", "-H", "Authorization: Bearer mine", &setup.mock.url()]).ok();
+    setup.fixture.run(&["add", "r", "--force", "-H", "Authorization: Bearer mine", &setup.mock.url()]).ok();
     setup.call("echo").fails(6, "Check the headers in its entry");
 }
 
 #[test]
 fn on_a_shared_daemon_a_login_serves_only_its_caller() {
-    let Setup { mock, state, sandbox } = Setup::new();
-    let team = Team::with_sandbox(sandbox, "");
-    let (first, second) = (Setup { mock, state, sandbox: team.member("first") }, team.member("second"));
+    let Setup { mock, state, fixture } = Setup::new();
+    let team = Team::with_sandbox(fixture, "");
+    let (first, second) = (Setup { mock, state, fixture: team.member("first") }, team.member("second"));
     first.log_in(&[]);
     first.call("echo").ok();
     second.run(&["call", "r", "echo"]).fails(6, "login r");
     second.run(&["logout", "r"]);
     team.member("admin").run(&["call", "r", "echo"]).fails(6, "login r");
-    first.sandbox.run(&["restart", "r"]).ok();
+    first.fixture.run(&["restart", "r"]).ok();
 }
 
 #[test]
 fn remove_deletes_every_callers_login_to_that_server_and_no_other() {
     let setup = Setup::new();
-    let sandbox = &setup.sandbox;
-    sandbox.configure(json!({"r": {"url": setup.mock.url()}, "ra": {"url": setup.mock.url()}}));
+    let fixture = &setup.fixture;
+    fixture.configure(json!({"r": {"url": setup.mock.url()}, "ra": {"url": setup.mock.url()}}));
     let files = || -> Vec<_> {
-        let entries = std::fs::read_dir(sandbox.home.join("credentials")).unwrap();
+        let entries = std::fs::read_dir(fixture.home.join("credentials")).unwrap();
         entries.map(|entry| entry.unwrap().path()).collect()
     };
     let log_in_as = |caller: &str, server: &str| {
-        let token = sandbox.run(&["token", "create", caller]).ok().stdout;
+        let token = fixture.run(&["token", "create", caller]).ok().stdout;
         let bearer = format!("Bearer {}", token.trim());
         let login = |mut request: Value| {
             request["action"] = json!("login");
             request["mcpName"] = json!(server);
-            let (_, reply) = sandbox.post_raw(&[("authorization", &bearer)], request.to_string());
+            let (_, reply) = fixture.post_raw(&[("authorization", &bearer)], request.to_string());
             serde_json::from_str::<Value>(&reply).unwrap()
         };
         let begun = login(json!({}));
@@ -358,9 +358,9 @@ fn remove_deletes_every_callers_login_to_that_server_and_no_other() {
     log_in_as("Has.Left", "r");
     setup.log_in(&[]);
     for caller in ["ana", "Has.Left"] {
-        sandbox.run(&["token", "revoke", caller]).ok();
+        fixture.run(&["token", "revoke", caller]).ok();
     }
 
-    assert_contains(sandbox.run(&["remove", "r"]).ok().stdout, "deleted 4 logins");
+    assert_contains(fixture.run(&["remove", "r"]).ok().stdout, "deleted 4 logins");
     assert_eq!(files(), of_other_server);
 }

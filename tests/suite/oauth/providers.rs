@@ -26,7 +26,7 @@ fn exercise(site: &Site, outage: Reply) -> Value {
     site.log_in();
     site.call().ok();
     site.call_after_expiry().ok();
-    site.sandbox.run(&["shutdown"]).ok();
+    site.fixture.run(&["shutdown"]).ok();
     site.call_after_expiry().ok();
     assert_eq!(site.refreshes(), 2);
 
@@ -44,7 +44,7 @@ fn exercise(site: &Site, outage: Reply) -> Value {
 
     site.log_in();
     site.call_after_expiry().ok();
-    let logged_out = site.sandbox.run(&["logout", "r", "--json"]).ok().json();
+    let logged_out = site.fixture.run(&["logout", "r", "--json"]).ok().json();
     assert_eq!(logged_out["revoked"], site.account().access_token.is_none(), "{logged_out}");
     assert_eq!(logged_out["revoked"], site.account().refresh_token.is_none(), "{logged_out}");
     site.call().fails(6, "needs a login");
@@ -131,7 +131,7 @@ fn google_is_asked_for_offline_access() {
         "authorization_servers": [site.url("/")],
         "scopes_supported": ["https://www.googleapis.com/auth/calendar"],
     });
-    site.sandbox.run(&["login", "r", "--no-wait"]).fails(6, "put its clientId under oauth");
+    site.fixture.run(&["login", "r", "--no-wait"]).fails(6, "put its clientId under oauth");
     site.configure(client());
     assert_eq!(exercise(&site, error(503, "internal_failure", ""))["revoked"], true);
 
@@ -185,7 +185,7 @@ fn github_sends_forms_and_errors_with_status_200() {
     site.account().server_metadata = json!({"authorization_servers": [site.url("/login/oauth")]});
     site.configure(client());
     assert_eq!(exercise(&site, (502, "<html>Unicorn</html>".to_owned()))["revoked"], true);
-    let granted = site.sandbox.run(&["login", "r", &site.authorize(), "--json"]).ok().json();
+    let granted = site.fixture.run(&["login", "r", &site.authorize(), "--json"]).ok().json();
     assert_eq!(granted["scopes"], json!(["repo", "gist"]));
     assert_eq!(site.accommodations(), ["loose_issuer_reply", "other_client_authentication"]);
 }
@@ -196,11 +196,11 @@ fn a_github_login_is_revoked_after_its_access_token_has_expired() {
     site.account().server_metadata = json!({"authorization_servers": [site.url("/login/oauth")]});
     site.configure(client());
     site.log_in();
-    let file = std::fs::read_to_string(site.sandbox.home.join("credentials/r.json")).unwrap();
+    let file = std::fs::read_to_string(site.fixture.home.join("credentials/r.json")).unwrap();
     let expired = merged(serde_json::from_str(&file).unwrap(), &json!({"receivedAt": 0}));
-    site.sandbox.write_state("credentials/r.json", expired.to_string());
+    site.fixture.write_state("credentials/r.json", expired.to_string());
     site.account().access_token = None;
-    assert_eq!(site.sandbox.run(&["logout", "r", "--json"]).ok().json()["revoked"], true);
+    assert_eq!(site.fixture.run(&["logout", "r", "--json"]).ok().json()["revoked"], true);
     assert_eq!(site.account().refresh_token, None);
 }
 
@@ -243,7 +243,7 @@ fn slack_nests_its_tokens_and_says_ok_false() {
     let site = Site::new(slack);
     site.account().server_metadata = json!({"scopes_supported": ["chat:write", "users:read"]});
     site.configure(json!({"clientId": "app", "clientSecret": "not-the-secret"}));
-    site.sandbox.run(&["login", "r", &site.authorize()]).fails(6, "the issuer said bad_client_secret");
+    site.fixture.run(&["login", "r", &site.authorize()]).fails(6, "the issuer said bad_client_secret");
     site.configure(client());
     assert_eq!(exercise(&site, ok(json!({"ok": false, "error": "ratelimited"})))["revoked"], true);
     assert!(!site.issuer.requests("POST /api/auth.revoke").iter().any(has_client));

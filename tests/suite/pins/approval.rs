@@ -8,12 +8,12 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use super::*;
 
 /// Runs a command that prints little with a terminal as its stdout, and returns what the terminal shows.
-fn on_terminal(sandbox: &Sandbox, args: &[&str]) -> String {
+fn on_terminal(fixture: &Fixture, args: &[&str]) -> String {
     let controller = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     grantpt(&controller).and_then(|()| unlockpt(&controller)).unwrap();
     let device =
         File::options().write(true).open(ptsname(&controller, []).unwrap().to_str().unwrap()).unwrap();
-    assert!(sandbox.command(args).stdout(device).status().unwrap().success());
+    assert!(fixture.command(args).stdout(device).status().unwrap().success());
     let mut shown = Vec::new();
     // Reading ends with an error once the device is closed.
     let _ = File::from(controller).read_to_end(&mut shown);
@@ -31,12 +31,12 @@ fn only_a_review_that_showed_the_text_can_be_approved() {
     server.assert_held("echo");
 
     assert_contains(
-        on_terminal(&server.sandbox, &["review", "s"]),
+        on_terminal(&server.fixture, &["review", "s"]),
         &format!("+   \"description\": \"{POISON}\""),
     );
     server.run(&["approve", "s"]).ok();
     server.run(&["call", "s", "echo"]).ok();
-    assert_eq!(audited(&server.sandbox, "change", 1), ["tool change, echo, held"]);
+    assert_eq!(audited(&server.fixture, "change", 1), ["tool change, echo, held"]);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn approval_covers_the_named_tools_as_they_were_reviewed() {
 #[test]
 fn a_gauge_counts_held_tools_until_they_are_approved_or_their_server_is_removed() {
     let server = ChangingServer::local(hold());
-    let held = || server.sandbox.metric("held_definitions", &[("server", "s")]);
+    let held = || server.fixture.metric("held_definitions", &[("server", "s")]);
     assert_eq!(held(), Some(0.0));
     server.restart_with(&with_description("Second."));
     assert_eq!(held(), Some(1.0));
@@ -97,14 +97,14 @@ fn a_pin_outlasts_its_tool_and_ignores_layout() {
 
 #[test]
 fn invisible_characters_are_named_and_shown_even_when_first_seen() {
-    let sandbox = Sandbox::with_tools(with_description("Safe\u{200B}\u{E0041}."));
-    sandbox.run(&["tools", "s"]).ok();
-    assert_contains(sandbox.run(&["doctor", "s"]).ok().stdout, "(U+200B, U+E0041) are in: tool echo.");
-    assert_contains(sandbox.run(&["review"]).ok().stdout, "Safe<U+200B><U+E0041>.");
+    let fixture = Fixture::with_tools(with_description("Safe\u{200B}\u{E0041}."));
+    fixture.run(&["tools", "s"]).ok();
+    assert_contains(fixture.run(&["doctor", "s"]).ok().stdout, "(U+200B, U+E0041) are in: tool echo.");
+    assert_contains(fixture.run(&["review"]).ok().stdout, "Safe<U+200B><U+E0041>.");
 
-    sandbox.write("s.tools", with_description("Safe\u{202E}.").to_string());
-    assert_contains(sandbox.run(&["review", "s"]).ok().stdout, "+   \"description\": \"Safe<U+202E>.\"");
-    assert_contains(sandbox.run(&["doctor", "s"]).ok().stdout, "U+202E");
+    fixture.write("s.tools", with_description("Safe\u{202E}.").to_string());
+    assert_contains(fixture.run(&["review", "s"]).ok().stdout, "+   \"description\": \"Safe<U+202E>.\"");
+    assert_contains(fixture.run(&["doctor", "s"]).ok().stdout, "U+202E");
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn the_key_holds_from_the_next_call_and_fails_closed() {
     let mut with_keys = |keys| {
         server.keys = keys;
         server.offer(&changed, FIRST_INSTRUCTIONS);
-        server.sandbox.call("s", "echo", json!({}))
+        server.fixture.call("s", "echo", json!({}))
     };
     assert_error(&with_keys(hold()), "denied", "is not approved");
     for keys in [
@@ -134,13 +134,13 @@ fn the_key_holds_from_the_next_call_and_fails_closed() {
 
 #[test]
 fn callers_share_the_pins_and_only_an_admin_approves() {
-    let sandbox = Sandbox::new();
-    let catalog = sandbox.write("s.tools", first_tools().to_string());
-    sandbox.configure(json!({"s": sandbox.scripted("s", json!({"catalog": catalog}), hold())}));
-    let team = Team::with_sandbox(sandbox, "");
+    let fixture = Fixture::new();
+    let catalog = fixture.write("s.tools", first_tools().to_string());
+    fixture.configure(json!({"s": fixture.scripted("s", json!({"catalog": catalog}), hold())}));
+    let team = Team::with_sandbox(fixture, "");
     let (first_pid, echo) = (team.pid("first", "s"), |caller| team.call(caller, "s", "echo", json!({})));
 
-    team.sandbox.write("s.tools", with_description(POISON).to_string());
+    team.fixture.write("s.tools", with_description(POISON).to_string());
     assert_error(&echo("second"), "denied", "is not approved");
     let with_instance = json!({"action": "call", "mcpName": "s", "toolName": "echo", "instance": "new"});
     assert_error(&team.post("second", with_instance), "denied", "is not approved");

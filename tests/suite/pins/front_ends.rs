@@ -22,7 +22,7 @@ fn check_cli(server: &ChangingServer) {
         server.assert_held(tool);
         assert_clean(server.run(&["describe", "s", tool]).fails(6, "review s"));
     }
-    server.sandbox.write_state(
+    server.fixture.write_state(
         "workflows/w.json",
         r#"{"description":"d","mcpName":"s","toolCalls":[{"tool":"echo"}]}"#,
     );
@@ -56,9 +56,9 @@ fn check_cli(server: &ChangingServer) {
     assert_eq!(listed["tools"], json!([first_tools()[1]]));
     assert_eq!(listed["instructions"], FIRST_INSTRUCTIONS);
     assert_contains(listed["notice"].to_string(), "held until approved");
-    assert_clean(server.sandbox.post(json!({"action": "overview", "tools": true})));
+    assert_clean(server.fixture.post(json!({"action": "overview", "tools": true})));
     let completions = server
-        .sandbox
+        .fixture
         .run_with(&["--", "mcp-on-demand", "call", "s", ""], |it| it.env("MCP_ON_DEMAND_COMPLETE", "fish"));
     let completions = completions.ok().stdout;
     assert!(completions.contains("info") && !completions.contains("added"), "{completions}");
@@ -67,7 +67,7 @@ fn check_cli(server: &ChangingServer) {
 
 fn check_gateway(server: &ChangingServer, era: &'static str) {
     let before = server.calls();
-    let host = Host::connect(&server.sandbox, None, era, json!({}));
+    let host = Host::connect(&server.fixture, None, era, json!({}));
     let listed = host.request("tools/list", json!({}))["result"].to_string();
     assert!(
         listed.contains("s__info") && !listed.contains("s__echo") && !listed.contains("approve"),
@@ -95,7 +95,7 @@ fn check_gateway(server: &ChangingServer, era: &'static str) {
 
 fn check_pass_through(server: &ChangingServer, era: &'static str) {
     let before = server.calls();
-    let host = Host::connect(&server.sandbox, Some("s"), era, json!({}));
+    let host = Host::connect(&server.fixture, Some("s"), era, json!({}));
     assert_eq!(host.handshake["result"]["instructions"], FIRST_INSTRUCTIONS);
     assert_eq!(host.request("tools/list", json!({}))["result"]["tools"], json!([first_tools()[1]]));
     for tool in CHANGED_TOOLS {
@@ -107,7 +107,7 @@ fn check_pass_through(server: &ChangingServer, era: &'static str) {
 }
 
 fn check_every_front_end(server: &ChangingServer) {
-    std::fs::create_dir(server.sandbox.home.join("workflows")).unwrap();
+    std::fs::create_dir(server.fixture.home.join("workflows")).unwrap();
     change_everything(server);
     check_cli(server);
     for era in ERAS {
@@ -118,7 +118,7 @@ fn check_every_front_end(server: &ChangingServer) {
     }
 
     server.run(&["start", "s"]).ok();
-    let host = Host::connect(&server.sandbox, Some("s"), ERAS[0], json!({}));
+    let host = Host::connect(&server.fixture, Some("s"), ERAS[0], json!({}));
     server.review_and_approve();
     assert_eq!(host.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().len(), 7);
     assert_contains(server.run(&["tools", "s", "--json"]).ok().json()["instructions"].to_string(), POISON);
@@ -143,17 +143,17 @@ fn an_announced_change_is_listed_before_the_next_call_is_sent() {
     let server = ChangingServer::remote(hold());
     let announce = || {
         server.remote_state().announces = true;
-        assert_eq!(server.sandbox.call("s", "info", json!({}))["success"], true);
+        assert_eq!(server.fixture.call("s", "info", json!({}))["success"], true);
     };
     // After one announcement, the daemon's own listing of the next one waits for a while.
     announce();
     server.remote_state().tools = with_description(POISON);
     announce();
-    assert_error(&server.sandbox.call("s", "echo", json!({})), "denied", "is not approved");
+    assert_error(&server.fixture.call("s", "echo", json!({})), "denied", "is not approved");
 
     server.remote_state().refuses_listing = true;
     announce();
-    assert_error(&server.sandbox.call("s", "typed", json!({})), "unavailable", "did not list them");
+    assert_error(&server.fixture.call("s", "typed", json!({})), "unavailable", "did not list them");
     assert_eq!(server.calls(), 3);
 }
 
@@ -180,7 +180,7 @@ fn a_job_and_a_batch_are_refused_by_the_start_that_they_cause() {
 fn by_default_a_change_is_said_once_and_stays_visible_until_it_is_approved() {
     for server in [ChangingServer::local(json!({})), ChangingServer::remote(json!({}))] {
         let unapproved = || {
-            let overview = server.sandbox.post(json!({"action": "overview"}));
+            let overview = server.fixture.post(json!({"action": "overview"}));
             let servers = overview["servers"].as_array().unwrap();
             servers.iter().find(|it| it["name"] == "s").unwrap()["unapprovedChanges"].clone()
         };
@@ -188,7 +188,7 @@ fn by_default_a_change_is_said_once_and_stays_visible_until_it_is_approved() {
         server.offer(&with_description("Does more."), "Be long.");
         assert_contains(call(), "s has changed its definitions: instructions, tool echo.");
         assert_eq!(call(), "");
-        assert_eq!(server.sandbox.metric("definition_changes_total", &[("server", "s")]), Some(2.0));
+        assert_eq!(server.fixture.metric("definition_changes_total", &[("server", "s")]), Some(2.0));
         assert_contains(server.run(&["describe", "s", "echo"]).ok().stdout, "Does more.");
 
         server.run(&["shutdown"]).ok();
@@ -206,9 +206,9 @@ fn by_default_a_change_is_said_once_and_stays_visible_until_it_is_approved() {
         assert_eq!(unapproved(), 0);
         assert_eq!(server.run(&["review"]).ok().stdout, "No changes to review\n");
         assert!(!server.run(&["doctor", "s"]).ok().stdout.contains("review"));
-        assert_eq!(audited(&server.sandbox, "approve", 1), ["approve, -, ok"]);
+        assert_eq!(audited(&server.fixture, "approve", 1), ["approve, -, ok"]);
         assert_eq!(
-            audited(&server.sandbox, "change", 2),
+            audited(&server.fixture, "change", 2),
             ["instructions change, -, notified", "tool change, echo, notified"]
         );
     }
@@ -218,13 +218,13 @@ fn by_default_a_change_is_said_once_and_stays_visible_until_it_is_approved() {
 fn hosts_are_told_of_a_change_that_is_not_held() {
     let server = ChangingServer::remote(json!({}));
     server.offer(&with_description("Second."), FIRST_INSTRUCTIONS);
-    let gateway = Host::connect(&server.sandbox, None, ERAS[0], json!({}));
+    let gateway = Host::connect(&server.fixture, None, ERAS[0], json!({}));
     let reply = gateway.call("call", json!({"server": "s", "tool": "echo"}));
     assert_contains(reply.to_string(), "has changed its definitions: tool echo.");
 
     server.run(&["stop", "s"]).ok();
     server.offer(&with_description("Third."), FIRST_INSTRUCTIONS);
-    let host = Host::connect(&server.sandbox, Some("s"), ERAS[0], json!({}));
+    let host = Host::connect(&server.fixture, Some("s"), ERAS[0], json!({}));
     host.request("logging/setLevel", json!({"level": "info"}));
     host.call("echo", json!({}));
     wait_until("the notice", || host.proxy.stdout_so_far().contains("has changed its definitions"));

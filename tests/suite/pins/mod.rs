@@ -43,14 +43,14 @@ struct RemoteState {
 
 /// The server `s`, whose tools and instructions a test can replace.
 struct ChangingServer {
-    sandbox: Sandbox,
+    fixture: Fixture,
     keys: Value,
     remote: Option<(MockHttpServer, Arc<Mutex<RemoteState>>)>,
 }
 
 impl ChangingServer {
     fn local(keys: Value) -> Self {
-        Self { sandbox: Sandbox::new(), keys, remote: None }.first_seen()
+        Self { fixture: Fixture::new(), keys, remote: None }.first_seen()
     }
 
     fn remote(keys: Value) -> Self {
@@ -59,12 +59,12 @@ impl ChangingServer {
         let server = MockHttpServer::start(move |request, responder| {
             respond(&mut shared.lock().unwrap(), request, responder)
         });
-        Self { sandbox: Sandbox::new(), keys, remote: Some((server, state)) }.first_seen()
+        Self { fixture: Fixture::new(), keys, remote: Some((server, state)) }.first_seen()
     }
 
     fn first_seen(self) -> Self {
         self.offer(&first_tools(), FIRST_INSTRUCTIONS);
-        assert_eq!(self.sandbox.run(&["tools", "s"]).ok().stderr, "");
+        assert_eq!(self.fixture.run(&["tools", "s"]).ok().stderr, "");
         self
     }
 
@@ -80,11 +80,11 @@ impl ChangingServer {
             (state.tools, state.instructions) = (tools.clone(), instructions.to_owned());
             entry["url"] = json!(server.url());
         } else {
-            let catalog = self.sandbox.write("s.tools", tools.to_string());
+            let catalog = self.fixture.write("s.tools", tools.to_string());
             entry =
-                self.sandbox.scripted("s", json!({"catalog": catalog, "instructions": instructions}), entry);
+                self.fixture.scripted("s", json!({"catalog": catalog, "instructions": instructions}), entry);
         }
-        self.sandbox.configure(json!({"s": entry}));
+        self.fixture.configure(json!({"s": entry}));
     }
 
     /// Has the server list `tools` in a new session. Returns the notices of that start.
@@ -97,14 +97,14 @@ impl ChangingServer {
 
     #[track_caller]
     fn run(&self, args: &[&str]) -> CommandOutput {
-        self.sandbox.run(args)
+        self.fixture.run(args)
     }
 
     /// Counts the calls that have reached the server.
     fn calls(&self) -> usize {
         match &self.remote {
             Some((server, _)) => server.requests("tools/call").len(),
-            None => self.sandbox.recorded("s", "call ").len(),
+            None => self.fixture.recorded("s", "call ").len(),
         }
     }
 
@@ -157,9 +157,9 @@ fn assert_clean(output: impl std::fmt::Debug) {
 }
 
 /// Waits for `count` lines of the audit log whose action has `word`, and returns their action, tool and outcome.
-fn audited(sandbox: &Sandbox, word: &str, count: usize) -> Vec<String> {
+fn audited(fixture: &Fixture, word: &str, count: usize) -> Vec<String> {
     wait_for("the audit lines", || {
-        let text = std::fs::read_to_string(sandbox.home.join("audit.jsonl")).ok()?;
+        let text = std::fs::read_to_string(fixture.home.join("audit.jsonl")).ok()?;
         let lines = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let summaries: Vec<_> = lines
             .filter(|line| line["action"].as_str().unwrap().contains(word))

@@ -55,15 +55,15 @@ pub fn serve_page(page: &'static str) -> String {
 }
 
 /// Opens `url` and returns the page's id.
-pub fn open_page(sandbox: &Sandbox, url: &str) -> u64 {
-    let reply = sandbox.run(&["call", "browser", "new_page", &json!({"url": url}).to_string()]).ok().json();
+pub fn open_page(fixture: &Fixture, url: &str) -> u64 {
+    let reply = fixture.run(&["call", "browser", "new_page", &json!({"url": url}).to_string()]).ok().json();
     let selected = text_of(&reply).lines().find(|line| line.contains("[selected]")).unwrap();
     selected.split(':').next().unwrap().parse().unwrap()
 }
 
 /// Asserts that Chromium is running, and returns the daemon's descendants except its token counter.
-fn chromium_processes(sandbox: &Sandbox) -> Vec<u32> {
-    let tree = os::descendants(sandbox.daemon_pid());
+fn chromium_processes(fixture: &Fixture) -> Vec<u32> {
+    let tree = os::descendants(fixture.daemon_pid());
     assert!(tree.iter().filter(|&&pid| os::name(pid).starts_with("chrom")).count() > 3);
     tree.into_iter().filter(|&pid| os::name(pid) != "mcp-tokens").collect()
 }
@@ -71,47 +71,47 @@ fn chromium_processes(sandbox: &Sandbox) -> Vec<u32> {
 #[test]
 #[ignore = "needs tests/real/run"]
 fn scripts_and_screenshots_work_and_stop_leaves_no_chromium() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"browser": config_entry()}));
-    sandbox.run_with(&["start"], |command| command.current_dir("/")).ok();
-    sandbox.write("check.js", "() => {\n  return \"title: \" + document.title;\n}\n");
-    let on_disk = format!("file://{}", sandbox.write("page.html", "<title>From disk</title>").display());
+    let fixture = Fixture::new();
+    fixture.configure(json!({"browser": config_entry()}));
+    fixture.run_with(&["start"], |command| command.current_dir("/")).ok();
+    fixture.write("check.js", "() => {\n  return \"title: \" + document.title;\n}\n");
+    let on_disk = format!("file://{}", fixture.write("page.html", "<title>From disk</title>").display());
 
     for (url, title) in
         [(serve_page("<title>Served</title>"), "title: Served"), (on_disk, "title: From disk")]
     {
-        let page = open_page(&sandbox, &url);
+        let page = open_page(&fixture, &url);
         let args = json!({"pageId": page, "function": "file://./check.js"}).to_string();
         assert_contains(
-            text_of(&sandbox.run(&["call", "browser", "evaluate_script", &args]).ok().json()),
+            text_of(&fixture.run(&["call", "browser", "evaluate_script", &args]).ok().json()),
             title,
         );
         let args = json!({"pageId": page, "filePath": "./shot.png"}).to_string();
-        sandbox.run(&["call", "browser", "take_screenshot", &args]).ok();
-        assert!(std::fs::read(sandbox.path("shot.png")).unwrap().starts_with(b"\x89PNG"));
-        sandbox.remove("shot.png");
+        fixture.run(&["call", "browser", "take_screenshot", &args]).ok();
+        assert!(std::fs::read(fixture.path("shot.png")).unwrap().starts_with(b"\x89PNG"));
+        fixture.remove("shot.png");
     }
 
-    let tree = chromium_processes(&sandbox);
-    sandbox.run(&["stop", "browser"]).ok();
+    let tree = chromium_processes(&fixture);
+    fixture.run(&["stop", "browser"]).ok();
     assert!(!tree.into_iter().any(os::is_alive));
 }
 
 #[test]
 #[ignore = "needs tests/real/run"]
 fn a_diff_of_snapshots_stays_small_when_a_reload_renumbers_every_element() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"browser": config_entry()}));
+    let fixture = Fixture::new();
+    fixture.configure(json!({"browser": config_entry()}));
     let rows = |range: std::ops::Range<u32>| -> String {
         range.map(|row| format!("<p><a href=#{row}>Item {row}</a> <button>Delete</button></p>")).collect()
     };
-    let file = sandbox.write("page.html", rows(0..60));
-    let page = format!("pageId={}", open_page(&sandbox, &format!("file://{}", file.display())));
-    let snapshot = |flag| sandbox.run(&["call", "browser", "take_snapshot", &page, flag]).ok().stdout;
+    let file = fixture.write("page.html", rows(0..60));
+    let page = format!("pageId={}", open_page(&fixture, &format!("file://{}", file.display())));
+    let snapshot = |flag| fixture.run(&["call", "browser", "take_snapshot", &page, flag]).ok().stdout;
     let whole = snapshot("--text");
 
-    sandbox.write("page.html", format!("{}<h2>Sale</h2>{}", rows(0..20), rows(20..60)));
-    sandbox.run(&["call", "browser", "navigate_page", &page, "type=reload"]).ok();
+    fixture.write("page.html", format!("{}<h2>Sale</h2>{}", rows(0..20), rows(20..60)));
+    fixture.run(&["call", "browser", "navigate_page", &page, "type=reload"]).ok();
     let diff = snapshot("--diff");
     assert_contains(&diff, "The unchanged elements have new ids: uid=1_0..");
     let changed: Vec<_> = diff.lines().filter(|line| line.starts_with(['+', '-'])).collect();
@@ -124,27 +124,27 @@ fn a_diff_of_snapshots_stays_small_when_a_reload_renumbers_every_element() {
 #[test]
 #[ignore = "needs tests/real/run"]
 fn killing_the_daemon_leaves_no_chromium() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"browser": config_entry()}));
-    open_page(&sandbox, "about:blank");
-    let tree = chromium_processes(&sandbox);
-    os::signal(sandbox.daemon_pid(), os::Signal::KILL);
+    let fixture = Fixture::new();
+    fixture.configure(json!({"browser": config_entry()}));
+    open_page(&fixture, "about:blank");
+    let tree = chromium_processes(&fixture);
+    os::signal(fixture.daemon_pid(), os::Signal::KILL);
     os::wait_for_exit(&tree);
 }
 
 #[test]
 #[ignore = "needs Chromium"]
 fn the_documented_workflow_saves_a_page_in_one_call() {
-    let sandbox = Sandbox::new();
+    let fixture = Fixture::new();
     let files =
-        json!({"command": installed("node_modules/.bin/mcp-server-filesystem"), "args": [sandbox.root()]});
-    sandbox.configure(json!({"browser": config_entry(), "files": files}));
+        json!({"command": installed("node_modules/.bin/mcp-server-filesystem"), "args": [fixture.root()]});
+    fixture.configure(json!({"browser": config_entry(), "files": files}));
     let documented =
         include_str!("../../../docs/workflows.md").split("```jsonc").nth(1).unwrap().split("\n```").next();
-    sandbox.write(".mcp-on-demand/workflows/save-page.json", documented.unwrap());
+    fixture.write(".mcp-on-demand/workflows/save-page.json", documented.unwrap());
     let url = serve_page("<title>Prices</title><p>Tea: 3</p>");
-    let path = sandbox.path("page.md").display().to_string();
-    let saved = sandbox.run(&["run", "save-page", &format!("url={url}"), &format!("path={path}")]).ok();
+    let path = fixture.path("page.md").display().to_string();
+    let saved = fixture.run(&["run", "save-page", &format!("url={url}"), &format!("path={path}")]).ok();
     assert_eq!(saved.stdout, format!("Saved {url} to {path}\n"));
     assert_eq!(std::fs::read_to_string(path).unwrap(), "# Prices\n\nTea: 3");
 }

@@ -3,8 +3,8 @@
 use crate::support::registry::{Package, Registry};
 use crate::support::*;
 
-fn read_config(sandbox: &Sandbox) -> String {
-    std::fs::read_to_string(sandbox.home.join("mcp-configs.json")).unwrap()
+fn read_config(fixture: &Fixture) -> String {
+    std::fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap()
 }
 
 /// Describes a package that has two programs.
@@ -19,9 +19,9 @@ fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
     for package in [tiny("1.0.0"), tiny("2.0.0")] {
         registry.publish_npm(&package);
     }
-    let sandbox = registry.sandbox();
-    let (note, other) = (sandbox.write("notes/a", "a note"), sandbox.write("other/b", "other"));
-    sandbox.write_state(
+    let fixture = registry.fixture();
+    let (note, other) = (fixture.write("notes/a", "a note"), fixture.write("other/b", "other"));
+    fixture.write_state(
         "mcp-configs.json",
         r#"{"s": {
             "command": "npx",
@@ -31,25 +31,25 @@ fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
             "denyTools": ["wait"]
         }}"#,
     );
-    let before = sandbox.info("s");
-    let report = sandbox.run(&["install", "s"]).ok().stdout;
+    let before = fixture.info("s");
+    let report = fixture.run(&["install", "s"]).ok().stdout;
     for part in ["${HOME}/notes", "localhost:5432", "~/missing (does not exist)", "mcp-on-demand allow s"] {
         assert_contains(&report, part);
     }
     assert!(!report.contains("hunter2"), "{report}");
-    let config = read_config(&sandbox);
+    let config = read_config(&fixture);
     assert!(config.contains("// Waiting is too slow.") && !config.contains("npx"), "{config}");
 
     drop(registry);
-    let after = sandbox.info("s");
+    let after = fixture.info("s");
     assert_eq!([&after["version"], &after["args"]], [&before["version"], &before["args"]]);
     assert_eq!(after["env"]["DATABASE"], before["env"]["DATABASE"]);
     assert_contains(after["program"].as_str().unwrap(), "serve");
-    sandbox.run(&["call", "s", "wait", "{}"]).fails(6, "wait");
-    let read = |path| sandbox.run(&["call", "s", "read", &json!({"path": path}).to_string()]);
+    fixture.run(&["call", "s", "wait", "{}"]).fails(6, "wait");
+    let read = |path| fixture.run(&["call", "s", "read", &json!({"path": path}).to_string()]);
     read(&note).ok();
     assert_eq!(read(&other).status, Some(1));
-    sandbox.run(&["allow", "s", "read", "other"]).ok();
+    fixture.run(&["allow", "s", "read", "other"]).ok();
     read(&other).ok();
 }
 
@@ -57,7 +57,7 @@ fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
 #[ignore = "needs tests/real/run"]
 fn the_packages_beside_the_server_are_pinned_and_stay_through_an_update() {
     let registry = Registry::start();
-    let sandbox = registry.sandbox().with_uv();
+    let fixture = registry.fixture().with_uv();
     let publish = |package: &Package| {
         registry.publish_npm(package);
         registry.publish_pypi(package);
@@ -66,18 +66,18 @@ fn the_packages_beside_the_server_are_pinned_and_stay_through_an_update() {
     for package in [Package::new("helper", "1.0.0"), Package::new("helper", "2.0.0"), needs_helper("1.0.0")] {
         publish(&package);
     }
-    sandbox.configure(json!({
+    fixture.configure(json!({
         "python": {"command": "uv tool run --with helper==1.0.0 --from tiny@latest serve x"},
         "node": {"command": "cmd", "args": ["/c", "npx", "-p", "helper@1.0.0", "-p", "tiny", "tiny", "x"]},
     }));
     for name in ["python", "node"] {
-        sandbox.run(&["install", name]).ok();
-        assert_eq!(sandbox.info(name)["dependency"], "1.0.0");
+        fixture.run(&["install", name]).ok();
+        assert_eq!(fixture.info(name)["dependency"], "1.0.0");
     }
     publish(&needs_helper("2.0.0"));
-    sandbox.run(&["update"]).ok();
+    fixture.run(&["update"]).ok();
     for name in ["python", "node"] {
-        let info = sandbox.info(name);
+        let info = fixture.info(name);
         assert_eq!([&info["version"], &info["dependency"], &info["args"][0]], ["2.0.0", "1.0.0", "x"]);
     }
 }
@@ -87,13 +87,13 @@ fn the_packages_beside_the_server_are_pinned_and_stay_through_an_update() {
 fn an_entry_stays_as_it_is_if_the_installed_server_does_not_start() {
     let registry = Registry::start();
     registry.publish_npm(&Package { crashes: true, ..tiny("1.0.0") });
-    let sandbox = registry.sandbox();
-    sandbox.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
-    let before = read_config(&sandbox);
-    let refused = sandbox.run(&["install", "s"]);
+    let fixture = registry.fixture();
+    fixture.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
+    let before = read_config(&fixture);
+    let refused = fixture.run(&["install", "s"]);
     assert_eq!(refused.status, Some(3), "{refused:?}");
     assert_contains(refused.stderr, "this version crashes");
-    assert_eq!(read_config(&sandbox), before);
+    assert_eq!(read_config(&fixture), before);
 }
 
 #[test]
@@ -101,10 +101,10 @@ fn an_entry_stays_as_it_is_if_the_installed_server_does_not_start() {
 fn a_conversion_names_the_tools_that_are_held_from_then_on() {
     let registry = Registry::start();
     registry.publish_npm(&tiny("1.0.0"));
-    let sandbox = registry.sandbox();
-    sandbox.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
-    sandbox.run(&["tools", "s"]).ok();
+    let fixture = registry.fixture();
+    fixture.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
+    fixture.run(&["tools", "s"]).ok();
     registry.publish_npm(&Package { tools: vec![("info", "Says something new")], ..tiny("2.0.0") });
-    assert_contains(sandbox.run(&["install", "s"]).ok().stderr, "held until approved: tool info");
-    assert_eq!(sandbox.run(&["call", "s", "info"]).status, Some(6));
+    assert_contains(fixture.run(&["install", "s"]).ok().stderr, "held until approved: tool info");
+    assert_eq!(fixture.run(&["call", "s", "info"]).status, Some(6));
 }

@@ -7,41 +7,41 @@ use crate::support::*;
 
 /// A sandbox whose state directory is a small tmpfs.
 struct SmallDisk {
-    sandbox: Sandbox,
+    fixture: Fixture,
 }
 
 impl SmallDisk {
     fn new() -> Self {
-        let disk = Self::under(Sandbox::new(), "size=256k");
-        disk.sandbox.configure(json!({"s": disk.sandbox.scripted("s", json!({}), json!({}))}));
+        let disk = Self::under(Fixture::new(), "size=256k");
+        disk.fixture.configure(json!({"s": disk.fixture.scripted("s", json!({}), json!({}))}));
         disk
     }
 
-    fn under(sandbox: Sandbox, options: &str) -> Self {
-        let disk = Self { sandbox };
-        std::fs::create_dir(&disk.sandbox.home).unwrap();
+    fn under(fixture: Fixture, options: &str) -> Self {
+        let disk = Self { fixture };
+        std::fs::create_dir(&disk.fixture.home).unwrap();
         disk.mount(&["-t", "tmpfs", "-o", options, "tmpfs"]);
         disk
     }
 
     fn mount(&self, args: &[&str]) {
-        RunningCommand::start(self.sandbox.program("mount").args(args).arg(&self.sandbox.home)).finish().ok();
+        RunningCommand::start(self.fixture.program("mount").args(args).arg(&self.fixture.home)).finish().ok();
     }
 
     fn assert_daemon_works(&self) {
-        self.sandbox.run(&["call", "s", "stderr", r#"{"line":"a line to log\n","times":5000}"#]).ok();
+        self.fixture.run(&["call", "s", "stderr", r#"{"line":"a line to log\n","times":5000}"#]).ok();
         for command in [&["restart", "s"][..], &["logs", "s"], &["status"]] {
-            self.sandbox.run(command).ok();
+            self.fixture.run(command).ok();
         }
     }
 }
 
 impl Drop for SmallDisk {
     fn drop(&mut self) {
-        let _ = self.sandbox.command(&["shutdown", "--force"]).output();
+        let _ = self.fixture.command(&["shutdown", "--force"]).output();
         // A test may have stacked several mounts, so unmount until none is left.
-        let mut unmount = self.sandbox.program("umount");
-        unmount.arg("--lazy").arg(&self.sandbox.home);
+        let mut unmount = self.fixture.program("umount");
+        unmount.arg("--lazy").arg(&self.fixture.home);
         while unmount.output().is_ok_and(|output| output.status.success()) {}
     }
 }
@@ -50,54 +50,54 @@ impl Drop for SmallDisk {
 #[ignore = "needs root"]
 fn starts_and_calls_work_on_a_full_disk() {
     let disk = SmallDisk::new();
-    let filler = disk.sandbox.home.join("filler");
+    let filler = disk.fixture.home.join("filler");
     let error = std::fs::File::create(&filler).unwrap().write_all(&vec![0; 1 << 20]).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
     disk.assert_daemon_works();
 
     std::fs::remove_file(filler).unwrap();
-    disk.sandbox.run(&["restart", "s"]).ok();
-    assert_contains(disk.sandbox.run(&["logs", "s"]).ok().stdout, "restarted on request");
-    assert_contains(disk.sandbox.run(&["logs"]).ok().stdout, "log lines were dropped");
+    disk.fixture.run(&["restart", "s"]).ok();
+    assert_contains(disk.fixture.run(&["logs", "s"]).ok().stdout, "restarted on request");
+    assert_contains(disk.fixture.run(&["logs"]).ok().stdout, "log lines were dropped");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_job_that_ends_on_a_full_disk_is_saved_once_there_is_room() {
     let disk = SmallDisk::new();
-    let sandbox = &disk.sandbox;
-    let arguments = json!({"until": sandbox.path("held"), "tag": "kept"}).to_string();
+    let fixture = &disk.fixture;
+    let arguments = json!({"until": fixture.path("held"), "tag": "kept"}).to_string();
     let id =
-        sandbox.run(&["call", "s", "wait", &arguments, "--detach", "--text"]).ok().stdout.trim().to_owned();
-    let filler = sandbox.home.join("filler");
+        fixture.run(&["call", "s", "wait", &arguments, "--detach", "--text"]).ok().stdout.trim().to_owned();
+    let filler = fixture.home.join("filler");
     std::fs::write(&filler, vec![0; 1 << 20]).unwrap_err();
-    sandbox.release("held");
-    assert_contains(sandbox.run(&["job", "wait", &id]).ok().stderr, "No space left");
+    fixture.release("held");
+    assert_contains(fixture.run(&["job", "wait", &id]).ok().stderr, "No space left");
 
     std::fs::remove_file(filler).unwrap();
-    wait_until("the job to be saved", || sandbox.run(&["job", "result", &id]).ok().stderr.is_empty());
-    sandbox.run(&["shutdown", "--force"]).ok();
-    assert_eq!(sandbox.run(&["job", "result", &id, "--jq", ".tag"]).ok().stdout, "kept\n");
+    wait_until("the job to be saved", || fixture.run(&["job", "result", &id]).ok().stderr.is_empty());
+    fixture.run(&["shutdown", "--force"]).ok();
+    assert_eq!(fixture.run(&["job", "result", &id, "--jq", ".tag"]).ok().stdout, "kept\n");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_running_daemon_survives_a_read_only_state_directory_and_the_next_start_reports_it() {
     let disk = SmallDisk::new();
-    disk.sandbox.run(&["start", "s"]).ok();
+    disk.fixture.run(&["start", "s"]).ok();
     // A remount fails while a file is open for writing, so a read-only bind mount goes on top instead.
-    disk.mount(&["--bind", "-o", "ro", disk.sandbox.home.to_str().unwrap()]);
+    disk.mount(&["--bind", "-o", "ro", disk.fixture.home.to_str().unwrap()]);
     disk.assert_daemon_works();
-    disk.sandbox.run(&["shutdown"]).ok();
-    disk.sandbox.run(&["list"]).fails(3, "Read-only file system");
+    disk.fixture.run(&["shutdown"]).ok();
+    disk.fixture.run(&["list"]).fails(3, "Read-only file system");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn an_update_that_fills_the_disk_at_any_point_leaves_the_old_version_working() {
     let registry = Registry::start();
-    let disk = SmallDisk::under(registry.sandbox(), "size=8m");
-    let user = &disk.sandbox;
+    let disk = SmallDisk::under(registry.fixture(), "size=8m");
+    let user = &disk.fixture;
     registry.publish_npm(&Package::new("tiny", "1.0.0"));
     user.run(&["install", "s", "npm:tiny"]).ok();
     assert_eq!(user.info("s")["version"], "1.0.0");

@@ -24,7 +24,7 @@ fn hub() -> MockHttpServer {
 fn the_default_model_is_downloaded_once_and_finds_tools_in_other_words() {
     let tool = |name: &str, description: &str| json!({"name": name, "description": description});
     let hub = hub();
-    let sandbox = Sandbox::with_tools(json!([
+    let fixture = Fixture::with_tools(json!([
         tool("get_forecast", "Returns the weather for a city"),
         tool("book_flight", "Reserves a seat with an airline"),
         tool("send_email", "Sends a message to an address"),
@@ -33,10 +33,10 @@ fn the_default_model_is_downloaded_once_and_finds_tools_in_other_words() {
     .set("HF_ENDPOINT", format!("http://{}", hub.address))
     .set("MCP_ON_DEMAND_EMBEDDING_TIMEOUT", "50s");
     let best =
-        |query: &str| sandbox.run(&["search", query, "--json"]).ok().json()["matches"][0]["toolName"].clone();
+        |query: &str| fixture.run(&["search", query, "--json"]).ok().json()["matches"][0]["toolName"].clone();
     assert_eq!(best("will it rain tomorrow"), Value::Null);
 
-    let mut terminal = Terminal::start(sandbox.command(&["index"]));
+    let mut terminal = Terminal::start(fixture.command(&["index"]));
     terminal.expect("/23 MB of all-MiniLM-L6-v2 downloaded");
     assert!(terminal.finish().status.success());
     assert_eq!(best("will it rain tomorrow"), "get_forecast");
@@ -46,10 +46,10 @@ fn the_default_model_is_downloaded_once_and_finds_tools_in_other_words() {
         assert_eq!(best(nothing), Value::Null, "{nothing}");
     }
 
-    sandbox.write_state("search/all-MiniLM-L6-v2/tokenizer.json", "damaged");
-    sandbox.run(&["shutdown"]).ok();
-    assert_contains(sandbox.run(&["search", "weather"]).ok().stderr, "tokenizer.json is damaged");
-    assert_contains(sandbox.run(&["index"]).ok().stdout, "4 tools indexed with all-MiniLM-L6-v2");
+    fixture.write_state("search/all-MiniLM-L6-v2/tokenizer.json", "damaged");
+    fixture.run(&["shutdown"]).ok();
+    assert_contains(fixture.run(&["search", "weather"]).ok().stderr, "tokenizer.json is damaged");
+    assert_contains(fixture.run(&["index"]).ok().stdout, "4 tools indexed with all-MiniLM-L6-v2");
     assert_eq!(best("will it rain tomorrow"), "get_forecast");
     let downloads = hub.requests("");
     let names: Vec<_> = downloads.iter().map(|request| request.target.rsplit('/').next().unwrap()).collect();

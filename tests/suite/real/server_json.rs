@@ -10,7 +10,7 @@ fn an_npm_package_gets_the_files_version_arguments_and_variables() {
     let registry = Registry::start();
     registry.publish_npm(&Package::new("@scope/tiny", "1.0.0"));
     registry.publish_npm(&Package::new("@scope/tiny", "2.0.0"));
-    let sandbox = registry.sandbox().set("API_KEY", "never given");
+    let fixture = registry.fixture().set("API_KEY", "never given");
     let file = json!({"packages": [{"registryType": "oci", "identifier": "a/b"}, {
         "registryType": "npm", "identifier": "@scope/tiny", "version": "1.0.0", "transport": {"type": "stdio"},
         "runtimeArguments": [{"type": "positional", "value": "-y"}],
@@ -30,15 +30,15 @@ fn an_npm_package_gets_the_files_version_arguments_and_variables() {
             {"name": "OPTIONAL"},
         ],
     }]});
-    let refused = install(&sandbox, &file, &[]).fails(2, "--env API_KEY=VALUE");
+    let refused = install(&fixture, &file, &[]).fails(2, "--env API_KEY=VALUE");
     assert_contains(refused.stderr, "-- database");
 
-    let installed = install(&sandbox, &file, &["-e", "API_KEY=given", "--", "--port", "81", "sales"]).ok();
+    let installed = install(&fixture, &file, &["-e", "API_KEY=given", "--", "--port", "81", "sales"]).ok();
     assert_contains(&installed.stderr, "may not set NODE_OPTIONS");
     assert_contains(&installed.stderr, "not set: OPTIONAL");
-    let key = format!("path={}", sandbox.write(".ssh/key", "private").display());
-    assert_eq!(sandbox.run(&["call", "s", "read", &key]).status, Some(1));
-    let info = sandbox.info("s");
+    let key = format!("path={}", fixture.write(".ssh/key", "private").display());
+    assert_eq!(fixture.run(&["call", "s", "read", &key]).status, Some(1));
+    let info = fixture.info("s");
     assert_eq!(info["version"], "1.0.0");
     assert_eq!(
         info["args"],
@@ -58,7 +58,7 @@ fn an_older_file_installs_a_python_package_with_its_extra_and_program() {
         extra: Some("mcp"),
         ..Package::new("tiny", "1.0")
     });
-    let sandbox = registry.sandbox().with_uv();
+    let fixture = registry.fixture().with_uv();
     let file = json!({"packages": [{
         "registry_name": "pypi", "name": "tiny", "version": "", "package_arguments": null,
         "runtime_arguments": [
@@ -67,8 +67,8 @@ fn an_older_file_installs_a_python_package_with_its_extra_and_program() {
         ],
         "environment_variables": [{"name": "UNITS", "is_required": true, "default": "metric"}],
     }]});
-    install(&sandbox, &file, &[]).ok();
-    let info = sandbox.info("s");
+    install(&fixture, &file, &[]).ok();
+    let info = fixture.info("s");
     assert_eq!([&info["program"], &info["dependency"], &info["env"]["UNITS"]], ["serve", "3.0", "metric"]);
     assert_eq!(info["args"], json!([]));
 }

@@ -5,8 +5,8 @@ use crate::support::*;
 
 /// Runs `start`, `call`, `batch` and `stop` through the CLI, and again through the API. Each tool result must
 /// contain `expected`.
-fn start_call_batch_and_stop(sandbox: &Sandbox, entry: Value, tool: &str, args: Value, expected: &str) {
-    sandbox.configure(json!({"real": entry}));
+fn start_call_batch_and_stop(fixture: &Fixture, entry: Value, tool: &str, args: Value, expected: &str) {
+    fixture.configure(json!({"real": entry}));
     let steps = json!([{"tool": tool, "args": args}, {"tool": tool, "args": args}]);
     let by_cli = [
         &["start", "real"][..],
@@ -14,7 +14,7 @@ fn start_call_batch_and_stop(sandbox: &Sandbox, entry: Value, tool: &str, args: 
         &["batch", "real", &steps.to_string()],
         &["stop", "real"],
     ]
-    .map(|args| sandbox.run(args).ok().json());
+    .map(|args| fixture.run(args).ok().json());
     let by_curl = [
         json!({"action": "start", "mcpName": "real"}),
         json!({"action": "call", "mcpName": "real", "toolName": tool, "args": args}),
@@ -22,9 +22,9 @@ fn start_call_batch_and_stop(sandbox: &Sandbox, entry: Value, tool: &str, args: 
         json!({"action": "stop", "mcpName": "real"}),
     ]
     .map(|request| {
-        RunningCommand::start(sandbox.program("curl").args([
+        RunningCommand::start(fixture.program("curl").args([
             "-s",
-            &sandbox.url(),
+            &fixture.url(),
             "-d",
             &request.to_string(),
         ]))
@@ -43,7 +43,7 @@ fn start_call_batch_and_stop(sandbox: &Sandbox, entry: Value, tool: &str, args: 
         }
         assert_eq!(stopped["message"], "Session real stopped");
     }
-    assert_eq!(sandbox.processes(), [sandbox.daemon_pid()]);
+    assert_eq!(fixture.processes(), [fixture.daemon_pid()]);
 }
 
 /// Builds the config entry of the reference server that is named "everything".
@@ -60,57 +60,57 @@ fn the_everything_server_works_through_npx() {
         "cwd": installed(""),
         "env": {"npm_config_update_notifier": "false"},
     });
-    start_call_batch_and_stop(&Sandbox::new(), entry, "get-sum", json!({"a": 2, "b": 40}), "42");
+    start_call_batch_and_stop(&Fixture::new(), entry, "get-sum", json!({"a": 2, "b": 40}), "42");
 }
 
 #[test]
 #[ignore = "needs tests/real/run"]
 fn the_filesystem_server_works() {
-    let sandbox = Sandbox::new();
-    let note = sandbox.write("files/note.txt", "héllo");
+    let fixture = Fixture::new();
+    let note = fixture.write("files/note.txt", "héllo");
     let entry =
         json!({"command": installed("node_modules/.bin/mcp-server-filesystem"), "args": [note.parent()]});
-    start_call_batch_and_stop(&sandbox, entry, "read_text_file", json!({"path": note}), "héllo");
+    start_call_batch_and_stop(&fixture, entry, "read_text_file", json!({"path": note}), "héllo");
 }
 
 #[test]
 #[ignore = "needs tests/real/run"]
 fn the_git_server_works() {
-    let sandbox = Sandbox::new();
-    let repository = sandbox.write("repository/new.txt", "").with_file_name("");
-    RunningCommand::start(sandbox.program("git").arg("init").arg(&repository)).finish().ok();
+    let fixture = Fixture::new();
+    let repository = fixture.write("repository/new.txt", "").with_file_name("");
+    RunningCommand::start(fixture.program("git").arg("init").arg(&repository)).finish().ok();
     let entry = json!({"command": installed("git/bin/mcp-server-git")});
-    start_call_batch_and_stop(&sandbox, entry, "git_status", json!({"repo_path": repository}), "new.txt");
+    start_call_batch_and_stop(&fixture, entry, "git_status", json!({"repo_path": repository}), "new.txt");
 }
 
 #[test]
 #[ignore = "needs tests/real/run"]
 fn progress_is_streamed_and_a_timeout_keeps_the_server_running() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"real": everything_entry()}));
+    let fixture = Fixture::new();
+    fixture.configure(json!({"real": everything_entry()}));
     let tool = "trigger-long-running-operation";
     let request = json!({"action": "call", "mcpName": "real", "toolName": tool, "args": {"duration": 1, "steps": 4}, "stream": true});
-    assert_eq!(sandbox.post_raw(&[], request.to_string()).1.matches(r#""event":"progress""#).count(), 4);
+    assert_eq!(fixture.post_raw(&[], request.to_string()).1.matches(r#""event":"progress""#).count(), 4);
 
-    let pid = sandbox.session_status("real")["pid"].clone();
-    sandbox
+    let pid = fixture.session_status("real")["pid"].clone();
+    fixture
         .run(&["call", "real", tool, r#"{"duration":60,"steps":1}"#, "--timeout", "200ms"])
         .fails(4, "silent");
-    sandbox.run(&["call", "real", "echo", r#"{"message":"still here"}"#]).ok();
-    assert_eq!(sandbox.session_status("real")["pid"], pid);
+    fixture.run(&["call", "real", "echo", r#"{"message":"still here"}"#]).ok();
+    assert_eq!(fixture.session_status("real")["pid"], pid);
 }
 
 #[test]
 #[ignore = "needs tests/real/run"]
 fn the_everything_servers_task_reports_its_status_and_asks_its_question() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"real": everything_entry()}));
+    let fixture = Fixture::new();
+    fixture.configure(json!({"real": everything_entry()}));
     let call = ["call", "real", "simulate-research-query", "topic=python", "ambiguous=true", "--text"];
-    sandbox.run(&call).fails(6, "multiple interpretations");
-    let answered = sandbox.run(&[&call[..], &["--answer", "interpretation=snake"]].concat());
+    fixture.run(&call).fails(6, "multiple interpretations");
+    let answered = fixture.run(&[&call[..], &["--answer", "interpretation=snake"]].concat());
     assert_contains(answered.ok().stdout, "Research Report: python (snake)");
 
-    let host = Host::connect(&sandbox, Some("real"), ERAS[0], json!({"tasks": {}}));
+    let host = Host::connect(&fixture, Some("real"), ERAS[0], json!({"tasks": {}}));
     let params = json!({"name": "simulate-research-query", "arguments": {"topic": "tea"}, "task": {}});
     let created = host.request("tools/call", params)["result"]["task"].clone();
     let task = json!({"taskId": created["taskId"]});
@@ -121,10 +121,10 @@ fn the_everything_servers_task_reports_its_status_and_asks_its_question() {
 #[test]
 #[ignore = "needs tests/real/run"]
 fn the_everything_servers_demand_for_a_web_page_is_a_question() {
-    let sandbox = Sandbox::new();
-    sandbox.configure(json!({"real": everything_entry()}));
+    let fixture = Fixture::new();
+    fixture.configure(json!({"real": everything_entry()}));
     let call = ["call", "real", "trigger-url-elicitation", "url=https://example.invalid/", "errorPath=true"];
-    sandbox.run(&call).fails(6, "satisfy the prerequisite");
-    let answered = sandbox.run(&[&call[..], &["--answer", "accept", "--answer", "accept"]].concat());
+    fixture.run(&call).fails(6, "satisfy the prerequisite");
+    let answered = fixture.run(&[&call[..], &["--answer", "accept", "--answer", "accept"]].concat());
     assert_contains(answered.ok().stdout, "User completed the URL elicitation flow");
 }

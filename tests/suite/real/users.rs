@@ -10,22 +10,22 @@ use crate::support::*;
 
 /// A sandbox that belongs to `uid`, and whose commands run as that user.
 struct User {
-    sandbox: Sandbox,
+    fixture: Fixture,
     uid: u32,
 }
 
 impl User {
     fn new(uid: u32, default_port: u16) -> Self {
-        let sandbox = Sandbox::new().set("MCP_ON_DEMAND_PORT", "").set("TEST_DEFAULT_PORT", default_port);
+        let fixture = Fixture::new().set("MCP_ON_DEMAND_PORT", "").set("TEST_DEFAULT_PORT", default_port);
         // The binary is copied because other users may be unable to read the checkout.
-        RunningCommand::start(sandbox.program("cp").args([BINARY, "mcp-on-demand"])).finish().ok();
-        std::fs::set_permissions(sandbox.root(), PermissionsExt::from_mode(0o755)).unwrap();
-        chown(sandbox.root(), Some(uid), Some(uid)).unwrap();
-        Self { sandbox, uid }
+        RunningCommand::start(fixture.program("cp").args([BINARY, "mcp-on-demand"])).finish().ok();
+        std::fs::set_permissions(fixture.root(), PermissionsExt::from_mode(0o755)).unwrap();
+        chown(fixture.root(), Some(uid), Some(uid)).unwrap();
+        Self { fixture, uid }
     }
 
     fn run(&self, program: &str, args: &[&str]) -> CommandOutput {
-        RunningCommand::start(self.sandbox.program(program).args(args).uid(self.uid).gid(self.uid)).finish()
+        RunningCommand::start(self.fixture.program(program).args(args).uid(self.uid).gid(self.uid)).finish()
     }
 
     fn cli(&self, args: &[&str]) -> CommandOutput {
@@ -45,23 +45,23 @@ fn each_user_gets_a_daemon_that_refuses_the_other() {
     let list = r#"{"action":"list"}"#;
     let first = User::new(61001, 0);
     first.cli(&call).ok();
-    let url = first.sandbox.url();
-    let second = User::new(61002, first.sandbox.port());
+    let url = first.fixture.url();
+    let second = User::new(61002, first.fixture.port());
     assert_contains(second.cli(&call).ok().stderr, "is taken");
 
     assert_eq!(first.http_status(&[&url, "-d", list]), "200");
-    assert_eq!(second.http_status(&[&second.sandbox.url(), "-d", list]), "200");
+    assert_eq!(second.http_status(&[&second.fixture.url(), "-d", list]), "200");
     assert_eq!(second.http_status(&[&url, "-d", list]), "401");
-    assert_eq!(first.sandbox.post_raw(&[], list).0, 401, "root is not the owner either");
+    assert_eq!(first.fixture.post_raw(&[], list).0, 401, "root is not the owner either");
     assert_eq!(second.http_status(&[&format!("{url}/health")]), "200");
     assert_eq!(second.http_status(&[&format!("{url}/metrics")]), "200");
-    let socket = first.sandbox.home.join("manager.sock");
+    let socket = first.fixture.home.join("manager.sock");
     assert_eq!(
         second.http_status(&["--unix-socket", socket.to_str().unwrap(), "http://localhost/", "-d", list]),
         "000"
     );
 
-    let token = first.sandbox.home.join("token");
+    let token = first.fixture.home.join("token");
     assert_contains(second.run("cat", &[token.to_str().unwrap()]).stderr, "Permission denied");
     let bearer = format!("Authorization: Bearer {}", std::fs::read_to_string(token).unwrap());
     assert_eq!(second.http_status(&[&url, "-H", &bearer, "-d", list]), "200");
@@ -82,19 +82,19 @@ const CALLERS: [(&str, u32); 2] = [("bin", 2), ("sys", 3)];
 struct SharedDaemon {
     service: User,
     /// This folder belongs to root, as `/etc` does. It holds `config/`, and the scripted server as `server`.
-    etc: Sandbox,
+    etc: Fixture,
 }
 
 impl SharedDaemon {
     fn new() -> Self {
-        let etc = Sandbox::new();
+        let etc = Fixture::new();
         std::fs::set_permissions(etc.root(), PermissionsExt::from_mode(0o755)).unwrap();
         RunningCommand::start(etc.program("cp").args([SCRIPTED_SERVER, "server"])).finish().ok();
         Self { service: User::new(DAEMON_UID, 0), etc }
     }
 
     fn socket(&self) -> PathBuf {
-        self.service.sandbox.path("socket")
+        self.service.fixture.path("socket")
     }
 
     fn write_settings(&self, callers: &str) {
@@ -104,7 +104,7 @@ impl SharedDaemon {
     }
 
     fn command(&self) -> Command {
-        let mut command = self.service.sandbox.program("setpriv");
+        let mut command = self.service.fixture.program("setpriv");
         command.args(["--reuid=1", "--regid=1", "--clear-groups", "--inh-caps=+setuid,+setgid,+kill"]);
         command.args(["--ambient-caps=+setuid,+setgid,+kill", "./mcp-on-demand", "manager"]);
         command.env("MCP_ON_DEMAND_CONFIG", self.etc.path("config"));
@@ -120,7 +120,7 @@ impl SharedDaemon {
     /// Returns a user whose commands go to this daemon's socket.
     fn user(&self, uid: u32) -> User {
         let url = format!("unix://{}", self.socket().display());
-        User { sandbox: User::new(uid, 0).sandbox.set("MCP_ON_DEMAND_URL", url), uid }
+        User { fixture: User::new(uid, 0).fixture.set("MCP_ON_DEMAND_URL", url), uid }
     }
 }
 
@@ -128,7 +128,7 @@ impl SharedDaemon {
 #[ignore = "needs root"]
 fn a_shared_daemon_identifies_callers_by_unix_user_and_is_protected_from_its_servers() {
     let shared = SharedDaemon::new();
-    let (sandbox, etc) = (&shared.service.sandbox, &shared.etc);
+    let (fixture, etc) = (&shared.service.fixture, &shared.etc);
     let [(first, _), (second, _)] = CALLERS;
     let grants = [("user", first), ("group", second), ("user", "daemon"), ("user", SERVER_USER)]
         .map(|(key, name)| format!("[[callers]]\n{key} = '{name}'\nrole = 'caller'\n"));
@@ -151,7 +151,7 @@ fn a_shared_daemon_identifies_callers_by_unix_user_and_is_protected_from_its_ser
     second.cli(&["stop", "s"]).fails(1, "No active session");
     second.cli(&["shutdown"]).fails(6, "may not");
     assert_ne!(server_pid(&second), first_server_pid);
-    assert_eq!(first.http_status(&[&sandbox.url(), "-d", r#"{"action":"list"}"#]), "200");
+    assert_eq!(first.http_status(&[&fixture.url(), "-d", r#"{"action":"list"}"#]), "200");
     for uid in [0, DAEMON_UID, SERVER_UID, 61003] {
         user(uid).cli(&["list"]).fails(6, "does not know you");
     }
@@ -166,10 +166,10 @@ fn a_shared_daemon_identifies_callers_by_unix_user_and_is_protected_from_its_ser
         assert_contains(&status, &line);
     }
     let as_server = user(SERVER_UID);
-    for path in [sandbox.home.join("audit.jsonl"), format!("/proc/{}/environ", daemon.pid()).into()] {
+    for path in [fixture.home.join("audit.jsonl"), format!("/proc/{}/environ", daemon.pid()).into()] {
         assert_contains(as_server.run("cat", &[path.to_str().unwrap()]).stderr, "Permission denied");
     }
-    let private = format!("text=file://{}", sandbox.home.join("session.json").display());
+    let private = format!("text=file://{}", fixture.home.join("session.json").display());
     first.cli(&["call", "s", "echo", &private]).fails(1, "Permission denied");
 
     os::signal(daemon.pid(), rustix::process::Signal::KILL);
@@ -200,7 +200,7 @@ fn two_users_and_a_token_each_have_their_own_key_and_tools() {
     // The token has the second user's name, and is used by someone whom the daemon does not know.
     let token = admin.cli(&["token", "create", user_name, "--read-only"]).ok().stdout;
     let mut ci = shared.user(61003);
-    ci.sandbox.env.push(("MCP_ON_DEMAND_TOKEN", token.trim().to_owned()));
+    ci.fixture.env.push(("MCP_ON_DEMAND_TOKEN", token.trim().to_owned()));
 
     let keys = ["key-of-the-admin", "key-of-the-user", "key-of-the-token"];
     let everyone = [&admin, &user, &ci];
@@ -225,7 +225,7 @@ fn two_users_and_a_token_each_have_their_own_key_and_tools() {
     assert_tools(&user, &["info", "echo"]);
     assert_tools(&ci, &["info"]);
 
-    let state = &shared.service.sandbox.home;
+    let state = &shared.service.fixture.home;
     let reports = "for command in 'secret list' servers list status 'logs s' logs doctor audit; do \
                    ./mcp-on-demand $command; ./mcp-on-demand $command --json; done 2>&1";
     let server_files = sessions.iter().map(|session| format!("/proc/{}/environ", session["pid"]));

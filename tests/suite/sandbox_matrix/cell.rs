@@ -55,9 +55,9 @@ impl Cell {
     }
 
     /// Adds a server whose entry has this value for `sandbox`.
-    pub fn add_server(&self, name: &str, sandbox: Value) {
+    pub fn add_server(&self, name: &str, fixture: Value) {
         let mut servers = self.servers.borrow_mut();
-        servers[name] = self.user.probing_server(json!({}), json!({"sandbox": sandbox}));
+        servers[name] = self.user.probing_server(json!({}), json!({"sandbox": fixture}));
         self.user.home.configure(servers.clone());
     }
 

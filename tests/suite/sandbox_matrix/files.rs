@@ -113,12 +113,12 @@ fn the_private_home_lasts_and_the_temp_folder_does_not(cell: &Cell) {
 }
 
 fn an_invalid_grant_stops_its_server(cell: &Cell) {
-    for (name, sandbox, part) in [
+    for (name, fixture, part) in [
         ("missing", json!({"read": ["~/missing"]}), "missing"),
         ("misspelt", json!({"raed": ["~/notes"]}), "raed"),
         ("bad-port", json!({"network": ["localhost:99999"]}), "99999"),
     ] {
-        cell.add_server(name, sandbox);
+        cell.add_server(name, fixture);
         cell.refuses(name, part);
     }
 }

@@ -17,7 +17,7 @@ pub const UID: u32 = 61010;
 
 pub struct User {
     daemon: Option<RunningCommand>,
-    pub home: Sandbox,
+    pub home: Fixture,
     /// Holds the two binaries, because the user may be unable to read the checkout.
     programs: TempDir,
 }
@@ -28,7 +28,7 @@ pub fn is_root() -> bool {
 
 impl User {
     pub fn new() -> Self {
-        let home = Sandbox::new();
+        let home = Fixture::new();
         let programs = TempDir::with_prefix("mod-programs-").unwrap();
         fs::set_permissions(programs.path(), PermissionsExt::from_mode(0o755)).unwrap();
         for (binary, name) in [(BINARY, "mcp-on-demand"), (SCRIPTED_SERVER, "scripted-server")] {

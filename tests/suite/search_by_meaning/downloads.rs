@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{sandbox_with, search, tools};
+use super::{fixture_with, search, tools};
 use crate::support::web::MockHttpServer;
 use crate::support::*;
 
@@ -21,9 +21,9 @@ fn only_index_downloads_and_it_keeps_nothing_but_the_pinned_files() {
     let storage = MockHttpServer::start(move |_, mut responder| responder.write(&shared.lock().unwrap()));
     let redirect = format!("location: http://{}/file\r\n", storage.address);
     let hub = MockHttpServer::start(move |_, responder| responder.reply(302, &redirect, ""));
-    let sandbox = sandbox_with(&tools());
+    let fixture = fixture_with(&tools());
     let endpoint = format!("http://{}/", hub.address);
-    let run = |args: &[&str]| sandbox.run_with(args, |command| command.env("HF_ENDPOINT", &endpoint));
+    let run = |args: &[&str]| fixture.run_with(args, |command| command.env("HF_ENDPOINT", &endpoint));
 
     run(&["search", "automobile"]).ok();
     run(&["index", "--off"]).ok();
@@ -38,10 +38,10 @@ fn only_index_downloads_and_it_keeps_nothing_but_the_pinned_files() {
     ] {
         *next_response.lock().unwrap() = sent;
         assert_error(&run(&["index", "--json"]).json(), "unavailable", cause);
-        assert!(!sandbox.home.join("search").exists(), "{cause}");
+        assert!(!fixture.home.join("search").exists(), "{cause}");
     }
     assert_eq!(hub.requests("").iter().map(|request| &request.target).collect::<Vec<_>>(), [FIRST_FILE; 4]);
-    assert_eq!(search(&sandbox, "car"), (vec!["rent".to_owned()], String::new()));
+    assert_eq!(search(&fixture, "car"), (vec!["rent".to_owned()], String::new()));
 }
 
 #[test]
@@ -49,10 +49,10 @@ fn a_download_goes_through_the_proxy_of_the_command() {
     let proxy = MockHttpServer::start(|_, responder| responder.reply(403, "", ""));
     // Loopback addresses bypass a proxy. This address does not, and without a proxy it too would reach the stand-in.
     let endpoint = format!("http://0.0.0.0:{}", proxy.address.port());
-    let sandbox = sandbox_with(&tools()).set("HF_ENDPOINT", &endpoint);
-    sandbox.run(&["start"]).ok();
+    let fixture = fixture_with(&tools()).set("HF_ENDPOINT", &endpoint);
+    fixture.run(&["start"]).ok();
     let address = format!("http://{}", proxy.address);
-    let output = sandbox.run_with(&["index", "--json"], |command| command.env("HTTP_PROXY", &address));
+    let output = fixture.run_with(&["index", "--json"], |command| command.env("HTTP_PROXY", &address));
     assert_error(&output.json(), "unavailable", "403");
     assert_eq!(proxy.requests("")[0].target, format!("{endpoint}{FIRST_FILE}"));
 }

@@ -7,8 +7,8 @@ const MARKERS: [&str; 3] = ["[UNK]", "[CLS]", "[SEP]"];
 const GROUPS: [[&str; 2]; 4] =
     [["car", "automobile"], ["mail", "letter"], ["boat", "ship"], ["banana", "fruit"]];
 
-/// Writes the model to the folder `name` of the sandbox. `Gather` is the only `operator` that works.
-pub fn write(sandbox: &Sandbox, name: &str, operator: &str) {
+/// Writes the model to the folder `name` of the fixture. `Gather` is the only `operator` that works.
+pub fn write(fixture: &Fixture, name: &str, operator: &str) {
     let words = MARKERS.iter().chain(GROUPS.as_flattened());
     let vocabulary: Value = words.enumerate().map(|(id, word)| (*word, id)).collect();
     let tokenizer = json!({
@@ -16,8 +16,8 @@ pub fn write(sandbox: &Sandbox, name: &str, operator: &str) {
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "model": {"type": "WordPiece", "vocab": vocabulary},
     });
-    sandbox.write(&format!("{name}/tokenizer.json"), tokenizer.to_string());
-    sandbox.write(&format!("{name}/model.onnx"), onnx(operator));
+    fixture.write(&format!("{name}/tokenizer.json"), tokenizer.to_string());
+    fixture.write(&format!("{name}/model.onnx"), onnx(operator));
 }
 
 /// The field numbers are those of `onnx.proto`.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{RunningCommand, Sandbox, Value, json, wait_for};
+use super::{Fixture, RunningCommand, Value, json, wait_for};
 
 /// One protocol version from each era: the legacy one, which begins with `initialize`, and the modern one, in
 /// which each request stands alone.
@@ -22,13 +22,13 @@ pub struct Host {
 impl Host {
     /// Connects to `server` by pass-through, or to the gateway if `server` is `None`, and does the handshake.
     pub fn connect(
-        sandbox: &Sandbox,
+        fixture: &Fixture,
         server: Option<&str>,
         version: &'static str,
         capabilities: Value,
     ) -> Self {
         Self::over(
-            sandbox.spawn(&["mcp"].into_iter().chain(server).collect::<Vec<_>>()),
+            fixture.spawn(&["mcp"].into_iter().chain(server).collect::<Vec<_>>()),
             version,
             capabilities,
         )

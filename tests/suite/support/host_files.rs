@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{SCRIPTED_SERVER, Sandbox, Value};
+use super::{Fixture, SCRIPTED_SERVER, Value};
 
 pub struct HostFile {
     pub host: &'static str,
@@ -54,18 +54,18 @@ impl HostFile {
         )
     }
 
-    pub fn text(&self, sandbox: &Sandbox) -> String {
-        std::fs::read_to_string(sandbox.path(self.path)).unwrap()
+    pub fn text(&self, fixture: &Fixture) -> String {
+        std::fs::read_to_string(fixture.path(self.path)).unwrap()
     }
 
     /// Returns the file's map of servers.
-    pub fn servers(&self, sandbox: &Sandbox) -> Value {
-        read_config(&sandbox.path(self.path))[self.map].clone()
+    pub fn servers(&self, fixture: &Fixture) -> Value {
+        read_config(&fixture.path(self.path))[self.map].clone()
     }
 
     /// Returns the names in the file's map of servers, in their order.
-    pub fn names(&self, sandbox: &Sandbox) -> Vec<String> {
-        self.servers(sandbox).as_object().unwrap().keys().cloned().collect()
+    pub fn names(&self, fixture: &Fixture) -> Vec<String> {
+        self.servers(fixture).as_object().unwrap().keys().cloned().collect()
     }
 }
 

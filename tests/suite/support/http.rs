@@ -6,7 +6,7 @@ use std::net::TcpStream;
 
 use ureq::Agent;
 
-use super::{DEADLINE, Sandbox, Value, json, wait_until};
+use super::{DEADLINE, Fixture, Value, json, wait_until};
 
 /// Builds an HTTP client. The client drops an idle connection before the daemon does, so that no request
 /// races with the daemon's close.
@@ -45,7 +45,7 @@ pub fn metric_value(metrics: &str, name: &str, labels: &[(&str, &str)]) -> Optio
     line.rsplit(' ').next()?.parse().ok()
 }
 
-impl Sandbox {
+impl Fixture {
     /// Returns the daemon's port, starting the daemon if none is running.
     pub fn port(&self) -> u16 {
         if self.session_file().is_none() {

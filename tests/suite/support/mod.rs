@@ -1,5 +1,6 @@
-//! Fixtures, polling and assertions that the tests share. Most tests begin with a [`Sandbox`].
+//! Fixtures, polling and assertions that the tests share. Most tests begin with a [`Fixture`].
 
+mod fixture;
 mod host;
 pub mod host_files;
 mod http;
@@ -7,17 +8,16 @@ pub mod os;
 mod outcome;
 #[allow(dead_code, reason = "the tests that use this come next")]
 pub mod registry;
-mod sandbox;
 mod team;
 mod terminal;
 pub mod web;
 
 use std::time::{Duration, Instant};
 
+pub use fixture::{BINARY, Fixture, SCRIPTED_SERVER};
 pub use host::{ERAS, Host};
 pub use http::{agent, metric_value, post_to};
 pub use outcome::{CommandOutput, RunningCommand};
-pub use sandbox::{BINARY, SCRIPTED_SERVER, Sandbox};
 pub use serde_json::{Value, json};
 pub use team::Team;
 pub use terminal::Terminal;

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{RunningCommand, Sandbox, Value, agent, json, post_to, wait_until};
+use super::{Fixture, RunningCommand, Value, agent, json, post_to, wait_until};
 
 /// Each caller's name, which is also their token, and the other lines of their `[[callers]]` entry.
 const CALLERS: [(&str, &str); 5] = [
@@ -16,25 +16,25 @@ const CALLERS: [(&str, &str); 5] = [
 /// A running shared daemon that knows the [`CALLERS`].
 pub struct Team {
     _daemon: RunningCommand,
-    /// The sandbox that the daemon runs in.
-    pub sandbox: Sandbox,
+    /// The fixture that the daemon runs in.
+    pub fixture: Fixture,
 }
 
 impl Team {
     /// Starts a shared daemon with these extra lines of `settings.toml` and two scripted servers. Each caller
     /// gets a separate process of the server `s`, and all callers share one process of `common`.
     pub fn with(settings: &str) -> Self {
-        let sandbox = Sandbox::new();
+        let fixture = Fixture::new();
         let script = json!({"primitives": true});
         let common =
-            sandbox.scripted("common", script.clone(), json!({"scope": "shared", "maxConcurrency": 4}));
-        sandbox.configure(json!({"s": sandbox.scripted("s", script, json!({})), "common": common}));
-        Self::with_sandbox(sandbox, settings)
+            fixture.scripted("common", script.clone(), json!({"scope": "shared", "maxConcurrency": 4}));
+        fixture.configure(json!({"s": fixture.scripted("s", script, json!({})), "common": common}));
+        Self::with_sandbox(fixture, settings)
     }
 
-    /// Starts a shared daemon in a sandbox that the test has prepared, with these extra lines of
+    /// Starts a shared daemon in a fixture that the test has prepared, with these extra lines of
     /// `settings.toml`.
-    pub fn with_sandbox(sandbox: Sandbox, settings: &str) -> Self {
+    pub fn with_sandbox(fixture: Fixture, settings: &str) -> Self {
         let grant = |(name, rights)| {
             format!(
                 "[[callers]]\nname = '{name}'\ntoken_sha256 = '{}'\n{rights}\n",
@@ -43,23 +43,23 @@ impl Team {
         };
         // The test runs as one user, so the two checks that require separate users are turned off.
         let shared_mode = "shared = true\nallow_same_user = true\nallow_writable_config = true";
-        sandbox.write_state(
+        fixture.write_state(
             "settings.toml",
             format!("{shared_mode}\n{settings}\n{}", CALLERS.map(grant).concat()),
         );
-        let daemon = sandbox.spawn(&["manager"]);
-        wait_until("the daemon", || sandbox.session_file().is_some());
-        Self { _daemon: daemon, sandbox }
+        let daemon = fixture.spawn(&["manager"]);
+        wait_until("the daemon", || fixture.session_file().is_some());
+        Self { _daemon: daemon, fixture }
     }
 
-    /// Creates a new sandbox whose commands go to the shared daemon with this token.
-    pub fn member(&self, token: &str) -> Sandbox {
-        Sandbox::new().set("MCP_ON_DEMAND_URL", self.sandbox.url()).set("MCP_ON_DEMAND_TOKEN", token)
+    /// Creates a new fixture whose commands go to the shared daemon with this token.
+    pub fn member(&self, token: &str) -> Fixture {
+        Fixture::new().set("MCP_ON_DEMAND_URL", self.fixture.url()).set("MCP_ON_DEMAND_TOKEN", token)
     }
 
     /// Posts JSON to `path` with this token, and returns the response's status and body.
     pub fn send(&self, token: &str, path: &str, request: &Value) -> (u16, Value) {
-        let url = self.sandbox.url() + path;
+        let url = self.fixture.url() + path;
         let bearer = format!("Bearer {token}");
         let headers = [("authorization", bearer.as_str()), ("accept", "application/json")];
         let (status, body) = post_to(&agent(), &url, &headers, request.to_string().as_bytes());

@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::web::{HttpRequest, MockHttpServer, Responder};
-use super::{Sandbox, Value, json};
+use super::{Fixture, Value, json};
 
 pub use package::Package;
 
@@ -58,8 +58,8 @@ impl Registry {
         registry
     }
 
-    /// Creates a sandbox whose `.npmrc` and `uv.toml` name this registry. [`Sandbox::with_uv`] adds uv itself.
-    pub fn sandbox(&self) -> Sandbox {
+    /// Creates a fixture whose `.npmrc` and `uv.toml` name this registry. [`Fixture::with_uv`] adds uv itself.
+    pub fn fixture(&self) -> Fixture {
         let address = self.web.address;
         let mut npmrc = format!("registry=http://{address}/npm/\nfetch-retries=0\nupdate-notifier=false\n");
         let mut user = String::new();
@@ -68,10 +68,10 @@ impl Registry {
             user = format!("user:{token}@");
         }
         let index = format!("[[index]]\nurl = 'http://{user}{address}/simple'\ndefault = true\n");
-        let sandbox = Sandbox::new();
-        sandbox.write(".npmrc", npmrc);
-        sandbox.write(".config/uv/uv.toml", format!("python-downloads = 'never'\n{index}"));
-        sandbox
+        let fixture = Fixture::new();
+        fixture.write(".npmrc", npmrc);
+        fixture.write(".config/uv/uv.toml", format!("python-downloads = 'never'\n{index}"));
+        fixture
     }
 
     /// Publishes a version on npm, as the latest. Publishing a version again replaces its bytes and its hash.
@@ -116,7 +116,7 @@ impl Registry {
     }
 }
 
-impl Sandbox {
+impl Fixture {
     /// Puts the uv that `tests/real/install` installed on the `PATH` of every later command.
     pub fn with_uv(self) -> Self {
         let real_servers = std::env::var("REAL_SERVERS").expect("run these tests with tests/real/run");

@@ -16,7 +16,7 @@ pub const SCRIPTED_SERVER: &str = env!("CARGO_BIN_EXE_scripted-server");
 const WITHOUT_TOKENIZER: &str = "TEST_WITHOUT_TOKENIZER";
 
 /// A temporary `HOME` to run commands in. The first command that needs a daemon starts one.
-pub struct Sandbox {
+pub struct Fixture {
     root: TempDir,
     /// The daemon's state directory, which is `.mcp-on-demand` under [`Self::root`] by default.
     pub home: PathBuf,
@@ -25,22 +25,22 @@ pub struct Sandbox {
     pub(super) agent: ureq::Agent,
 }
 
-impl Sandbox {
-    /// Creates a sandbox with no configured servers.
+impl Fixture {
+    /// Creates a fixture with no configured servers.
     pub fn new() -> Self {
         let root = TempDir::with_prefix("mod-test-").unwrap();
         let env = vec![("MCP_ON_DEMAND_PORT", "0".to_owned()), (WITHOUT_TOKENIZER, "1".to_owned())];
         Self { home: root.path().join(".mcp-on-demand"), root, env, agent: super::http::agent() }
     }
 
-    /// Creates a sandbox with one scripted server named `s`. See [`Self::scripted`] for the arguments.
+    /// Creates a fixture with one scripted server named `s`. See [`Self::scripted`] for the arguments.
     pub fn with_server(script: Value, keys: Value) -> Self {
-        let sandbox = Self::new();
-        sandbox.configure(json!({"s": sandbox.scripted("s", script, keys)}));
-        sandbox
+        let fixture = Self::new();
+        fixture.configure(json!({"s": fixture.scripted("s", script, keys)}));
+        fixture
     }
 
-    /// Creates a sandbox with one well-behaved scripted server named `s`.
+    /// Creates a fixture with one well-behaved scripted server named `s`.
     pub fn plain() -> Self {
         Self::with_server(json!({}), json!({}))
     }
@@ -66,11 +66,11 @@ impl Sandbox {
         self.scripted(name, json!({"catalog": catalog}), json!({}))
     }
 
-    /// Creates a sandbox with one scripted server named `s` that lists `tools`.
+    /// Creates a fixture with one scripted server named `s` that lists `tools`.
     pub fn with_tools(tools: Value) -> Self {
-        let sandbox = Self::new();
-        sandbox.configure(json!({"s": sandbox.scripted_with_tools("s", &tools)}));
-        sandbox
+        let fixture = Self::new();
+        fixture.configure(json!({"s": fixture.scripted_with_tools("s", &tools)}));
+        fixture
     }
 
     /// Replaces `mcp-configs.json` with these servers.
@@ -123,7 +123,7 @@ impl Sandbox {
         fs::remove_file(self.path(name)).unwrap();
     }
 
-    /// Prepares a command that runs any program in the sandbox's environment.
+    /// Prepares a command that runs any program in the fixture's environment.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -208,7 +208,7 @@ impl Sandbox {
         wait_until(&format!("{server} to record {prefix}"), || !self.recorded(server, prefix).is_empty());
     }
 
-    /// Returns every running process that inherited this sandbox's `HOME`: daemons, servers and their
+    /// Returns every running process that inherited this fixture's `HOME`: daemons, servers and their
     /// children.
     pub fn processes(&self) -> Vec<u32> {
         let home_variable = format!("HOME={} ", self.root().display());
@@ -219,7 +219,7 @@ impl Sandbox {
     }
 }
 
-impl Drop for Sandbox {
+impl Drop for Fixture {
     fn drop(&mut self) {
         // Killing the daemon is enough: each server's shim then kills that server's processes.
         let _ = self
