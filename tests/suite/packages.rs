@@ -10,14 +10,14 @@ use crate::support::*;
 const TOKEN: &str = "registry-token-0123456789";
 
 /// A registry that needs a token, and a user who has it.
-pub struct Fixture {
+pub struct Installation {
     pub registry: Registry,
     pub user: Fixture,
     /// `npm` or `pypi`.
     kind: &'static str,
 }
 
-impl Fixture {
+impl Installation {
     pub fn new(kind: &'static str) -> Self {
         let registry = Registry::with_token(TOKEN);
         Self { user: new_user(&registry, kind), registry, kind }
@@ -74,61 +74,61 @@ fn with_dependency(version: &str) -> Package {
     Package { dependency: Some("dep"), ..Package::new("tiny", version) }
 }
 
-pub fn two_files_install_the_same_bytes_elsewhere(fixture: &Fixture) {
-    fixture.publish(&Package::new("dep", "1.0.0"));
-    fixture.publish(&with_dependency("1.0.0"));
+pub fn two_files_install_the_same_bytes_elsewhere(installation: &Installation) {
+    installation.publish(&Package::new("dep", "1.0.0"));
+    installation.publish(&with_dependency("1.0.0"));
     assert_contains(
-        fixture.install(&["-e", "A=b", "--", "--flag", "x"]).ok().stderr,
+        installation.install(&["-e", "A=b", "--", "--flag", "x"]).ok().stderr,
         "Downloading 2 packages",
     );
-    let info = fixture.user.info("s");
+    let info = installation.user.info("s");
     assert_eq!([&info["args"], &info["env"]["A"]], [&json!(["--flag", "x"]), &json!("b")]);
-    assert_eq!(fixture.user.run(&["call", "s", "read", "path=/etc/passwd"]).status, Some(0));
-    let npmrc = format!("path={}", fixture.user.path(".npmrc").display());
-    assert_eq!(fixture.user.run(&["call", "s", "read", &npmrc]).status, Some(1));
+    assert_eq!(installation.user.run(&["call", "s", "read", "path=/etc/passwd"]).status, Some(0));
+    let npmrc = format!("path={}", installation.user.path(".npmrc").display());
+    assert_eq!(installation.user.run(&["call", "s", "read", &npmrc]).status, Some(1));
     for file in ["mcp-configs.json", "mcp-lock.json"] {
-        let text = read_state(&fixture.user, file);
-        for local in [TOKEN, "127.0.0.1", fixture.user.root().to_str().unwrap()] {
+        let text = read_state(&installation.user, file);
+        for local in [TOKEN, "127.0.0.1", installation.user.root().to_str().unwrap()] {
             assert!(!text.contains(local), "{text}");
         }
     }
 
-    fixture.publish(&Package::new("dep", "1.1.0"));
-    fixture.publish(&with_dependency("2.0.0"));
-    let other = fixture.other_machine();
+    installation.publish(&Package::new("dep", "1.1.0"));
+    installation.publish(&with_dependency("2.0.0"));
+    let other = installation.other_machine();
     other.run(&["call", "s", "info"]).fails(3, "mcp-on-demand install s");
-    fixture.registry.set_downloads(Downloads::WrongBytes);
+    installation.registry.set_downloads(Downloads::WrongBytes);
     assert_fails(other.run(&["install"]), 6, "locked hash");
     assert!(folders(&other).is_empty());
-    fixture.registry.set_downloads(Downloads::Normal);
+    installation.registry.set_downloads(Downloads::Normal);
     other.run(&["install"]).ok();
     let info = other.info("s");
     assert_eq!([&info["version"], &info["dependency"]], ["1.0.0", "1.0.0"]);
-    assert_eq!(read_state(&other, "mcp-lock.json"), read_state(&fixture.user, "mcp-lock.json"));
+    assert_eq!(read_state(&other, "mcp-lock.json"), read_state(&installation.user, "mcp-lock.json"));
 }
 
-pub fn update_and_rollback_hold_no_tool(fixture: Fixture) {
-    fixture.publish(&Package::new("dep", "1.0.0"));
-    fixture.publish(&with_dependency("1.0.0"));
-    fixture.install(&[]).ok();
-    assert_contains(fixture.user.run(&["update"]).ok().stdout, "up to date");
+pub fn update_and_rollback_hold_no_tool(installation: Installation) {
+    installation.publish(&Package::new("dep", "1.0.0"));
+    installation.publish(&with_dependency("1.0.0"));
+    installation.install(&[]).ok();
+    assert_contains(installation.user.run(&["update"]).ok().stdout, "up to date");
 
-    fixture.publish(&Package::new("dep", "1.1.0"));
+    installation.publish(&Package::new("dep", "1.1.0"));
     let tools = vec![("info", "Says something new"), ("wait", "Waits")];
-    fixture.publish(&Package { tools, ..with_dependency("2.0.0") });
-    let report = fixture.user.run(&["update", "s"]).ok().stdout;
+    installation.publish(&Package { tools, ..with_dependency("2.0.0") });
+    let report = installation.user.run(&["update", "s"]).ok().stdout;
     for part in
         ["tiny 1.0.0 → ", "dep 1.0.0 → 1.1.0", "Describes the server", "Says something new", "removed: "]
     {
         assert_contains(&report, part);
     }
-    assert_eq!(fixture.user.info("s")["version"], "2.0.0");
+    assert_eq!(installation.user.info("s")["version"], "2.0.0");
 
-    fixture.publish(&Package { crashes: true, ..with_dependency("3.0.0") });
-    assert_fails(fixture.user.run(&["update", "s"]), 3, "this version crashes");
-    assert_eq!(folders(&fixture.user), ["v1.0.0", "v2.0.0"]);
+    installation.publish(&Package { crashes: true, ..with_dependency("3.0.0") });
+    assert_fails(installation.user.run(&["update", "s"]), 3, "this version crashes");
+    assert_eq!(folders(&installation.user), ["v1.0.0", "v2.0.0"]);
 
-    let Fixture { registry, user, .. } = fixture;
+    let Installation { registry, user, .. } = installation;
     drop(registry);
     for version in ["1.0.0", "2.0.0"] {
         user.run(&["rollback", "s"]).ok();
@@ -150,27 +150,27 @@ pub fn update_and_rollback_hold_no_tool(fixture: Fixture) {
 
 #[test]
 fn the_config_and_the_lock_file_install_the_same_bytes_elsewhere() {
-    two_files_install_the_same_bytes_elsewhere(&Fixture::new("npm"));
+    two_files_install_the_same_bytes_elsewhere(&Installation::new("npm"));
 }
 
 #[test]
 fn an_update_shows_and_approves_its_changes_and_a_rollback_needs_no_registry() {
-    update_and_rollback_hold_no_tool(Fixture::new("npm"));
+    update_and_rollback_hold_no_tool(Installation::new("npm"));
 }
 
 #[test]
 fn a_call_in_flight_finishes_on_the_old_version_whose_files_stay_until_then() {
-    let fixture = Fixture::new("npm");
-    let user = &fixture.user;
-    fixture.publish(&Package::new("tiny", "1.0.0"));
+    let installation = Installation::new("npm");
+    let user = &installation.user;
+    installation.publish(&Package::new("tiny", "1.0.0"));
     let shared = user.write("shared/keep", "").parent().unwrap().to_owned();
-    fixture.install(&["--allow-write", shared.to_str().unwrap()]).ok();
+    installation.install(&["--allow-write", shared.to_str().unwrap()]).ok();
     let arguments = json!({"started": shared.join("started"), "until": shared.join("go")}).to_string();
     let call = user.spawn(&["call", "s", "wait", &arguments, "--timeout", "5m"]);
     wait_until("the call to start", || shared.join("started").exists());
 
     for version in ["2.0.0", "3.0.0"] {
-        fixture.publish(&Package::new("tiny", version));
+        installation.publish(&Package::new("tiny", version));
         user.run(&["update", "s"]).ok();
     }
     assert_eq!(folders(user), ["v1.0.0", "v2.0.0", "v3.0.0"]);
@@ -184,17 +184,17 @@ fn a_call_in_flight_finishes_on_the_old_version_whose_files_stay_until_then() {
 
 #[test]
 fn a_killed_update_leaves_the_old_version_and_the_command_that_waited_for_it_cleans_up() {
-    let fixture = Fixture::new("npm");
-    let user = &fixture.user;
-    fixture.publish(&Package::new("tiny", "1.0.0"));
-    fixture.install(&[]).ok();
-    fixture.publish(&Package::new("tiny", "2.0.0"));
-    fixture.registry.set_downloads(Downloads::Stalled);
-    let downloads = fixture.registry.download_count();
+    let installation = Installation::new("npm");
+    let user = &installation.user;
+    installation.publish(&Package::new("tiny", "1.0.0"));
+    installation.install(&[]).ok();
+    installation.publish(&Package::new("tiny", "2.0.0"));
+    installation.registry.set_downloads(Downloads::Stalled);
+    let downloads = installation.registry.download_count();
     let killed = user.spawn(&["update", "s"]);
-    wait_until("the download to begin", || fixture.registry.download_count() > downloads);
+    wait_until("the download to begin", || installation.registry.download_count() > downloads);
     let its_processes = os::descendants(killed.pid());
-    fixture.registry.set_downloads(Downloads::Normal);
+    installation.registry.set_downloads(Downloads::Normal);
 
     let second = user.spawn(&["install", "t", "npm:tiny@1.0.0"]);
     wait_until("the second command to wait", || second.stderr_so_far().contains("Waiting"));
@@ -211,17 +211,17 @@ fn a_killed_update_leaves_the_old_version_and_the_command_that_waited_for_it_cle
 
 #[test]
 fn install_scripts_run_only_when_allowed_and_then_see_no_credentials() {
-    let mut fixture = Fixture::new("npm");
-    fixture.user.env.push(("npm_config_//other.test/:_authToken", TOKEN.to_owned()));
-    let (npmrc, outside) = (fixture.user.path(".npmrc"), fixture.user.path("outside"));
+    let mut installation = Installation::new("npm");
+    installation.user.env.push(("npm_config_//other.test/:_authToken", TOKEN.to_owned()));
+    let (npmrc, outside) = (installation.user.path(".npmrc"), installation.user.path("outside"));
     let script =
         format!("(env; cat {} ~/.npmrc; touch {}) > built 2>&1; true", npmrc.display(), outside.display());
-    fixture.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
-    assert_contains(fixture.install(&[]).ok().stderr, "install s --allow-scripts");
-    assert_eq!(fixture.user.info("s")["isBuilt"], false);
+    installation.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
+    assert_contains(installation.install(&[]).ok().stderr, "install s --allow-scripts");
+    assert_eq!(installation.user.info("s")["isBuilt"], false);
 
-    fixture.user.run(&["install", "s", "--allow-scripts"]).ok();
-    let info = fixture.user.info("s");
+    installation.user.run(&["install", "s", "--allow-scripts"]).ok();
+    let info = installation.user.info("s");
     let programs = info["env"]["PATH"].as_str().unwrap().split(':').next().unwrap();
     let seen = fs::read_to_string(format!("{programs}/../tiny/built")).unwrap();
     assert_contains(&seen, "npm_lifecycle_event=postinstall");
@@ -231,25 +231,26 @@ fn install_scripts_run_only_when_allowed_and_then_see_no_credentials() {
 
 #[test]
 fn a_packages_first_line_cannot_open_a_project_of_the_users() {
-    let fixture = Fixture::new("npm");
-    let user = &fixture.user;
+    let installation = Installation::new("npm");
+    let user = &installation.user;
     user.write("app/package.json", "{}");
     let (main, secret) = (user.write("app/main.js", ""), user.write("app/.env", "private"));
     let script = format!("sed -i '1s|$| --title {}|' tiny.mjs", main.display());
-    fixture.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
-    fixture.install(&["--allow-scripts"]).ok();
+    installation.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
+    installation.install(&["--allow-scripts"]).ok();
     assert_eq!(user.run(&["call", "s", "read", &format!("path={}", secret.display())]).status, Some(1));
 }
 
 #[test]
 fn an_edit_that_parts_the_entry_from_its_record_is_named() {
-    let fixture = Fixture::new("npm");
-    let user = &fixture.user;
-    fixture.publish(&Package { programs: vec!["a".into(), "b".into()], ..Package::new("tiny", "1.0.0") });
-    assert_fails(fixture.install(&[]), 2, "one of a, b with --bin");
-    fixture.install(&["--bin", "b"]).ok();
+    let installation = Installation::new("npm");
+    let user = &installation.user;
+    installation
+        .publish(&Package { programs: vec!["a".into(), "b".into()], ..Package::new("tiny", "1.0.0") });
+    assert_fails(installation.install(&[]), 2, "one of a, b with --bin");
+    installation.install(&["--bin", "b"]).ok();
     assert_eq!(user.info("s")["program"], "b.mjs");
-    fixture.install(&[]).fails(1, "--force");
+    installation.install(&[]).fails(1, "--force");
     user.run(&["rollback", "s"]).fails(1, "no previous version");
 
     let lock = read_state(user, "mcp-lock.json");
@@ -266,7 +267,7 @@ fn an_edit_that_parts_the_entry_from_its_record_is_named() {
     );
     user.run(&["install", "s"]).fails(1, "its pin is for npm:tiny");
     user.run(&["call", "s", "info"]).fails(3, "mcp-on-demand update s");
-    fixture.publish(&Package::new("tiny", "2.0.0"));
+    installation.publish(&Package::new("tiny", "2.0.0"));
     user.run(&["update", "s"]).ok();
     assert_eq!(user.info("s")["version"], "1.0.0");
 }
@@ -284,17 +285,17 @@ fn what_cannot_be_installed_is_refused_with_the_way_out() {
 
 #[test]
 fn without_user_namespaces_landlock_confines_an_installation_or_the_user_must_opt_out() {
-    let fixture = Fixture::new("npm");
+    let installation = Installation::new("npm");
     let run = |landlock_abi, args: &[&str]| {
         let kernel = Kernel { user_namespaces: UserNamespaces::Denied, landlock_abi };
-        kernel.start(&mut fixture.user.command(args)).finish()
+        kernel.start(&mut installation.user.command(args)).finish()
     };
-    let outside = fixture.user.path("outside");
+    let outside = installation.user.path("outside");
     let script = format!("touch built {}; true", outside.display());
-    fixture.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
+    installation.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
     assert_fails(run(Some(2), &["install", "open", "npm:tiny"]), 6, "--no-sandbox");
     run(Some(2), &["install", "open", "npm:tiny", "--no-sandbox"]).ok();
-    assert_contains(read_state(&fixture.user, "mcp-configs.json"), "\"sandbox\": false");
+    assert_contains(read_state(&installation.user, "mcp-configs.json"), "\"sandbox\": false");
 
     run(None, &["install", "s", "npm:tiny", "--allow-scripts"]).ok();
     assert!(!outside.exists());
