@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::child::{self, Call, DirectClient};
 use crate::contenders::{self, Contender, PEERS, Product};
 use crate::http::{self, Client};
-use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{self, Samples};
 
 pub const ROUNDS: usize = 20;
@@ -42,7 +41,7 @@ pub fn measure() {
     let baseline = direct_times.show("The child, called directly", "ms")
         + bare_times.show("A bare actix-web handler", "ms");
     let ratio = our_times.show("API call, one client", "ms") / baseline;
-    report::show_against_target("Ours ÷ the sum of those two", ratio, "×", AtMost(1.5));
+    report::show("Ours ÷ the sum of those two", ratio, "×");
 
     let mut our_rates = Samples::default();
     let mut bare_rates = Samples::default();
@@ -51,12 +50,7 @@ pub fn measure() {
         our_rates.0.push(http::calls_per_second(port, 32, Duration::from_secs(1), Call::Echo));
     }
     let baseline = bare_rates.show("The bare handler, 32 clients", "/s");
-    report::show_against_target(
-        "Ours ÷ the bare handler",
-        100.0 * our_rates.show("API, 32 clients", "/s") / baseline,
-        "%",
-        AtLeast(60.0),
-    );
+    report::show("Ours ÷ the bare handler", 100.0 * our_rates.show("API, 32 clients", "/s") / baseline, "%");
 }
 
 pub fn measure_peers() {

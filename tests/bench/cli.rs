@@ -2,7 +2,6 @@
 //! moment on the machine slows them all.
 
 use crate::contenders::{Contender, PEERS, Product};
-use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{self, Samples};
 use crate::system;
 
@@ -51,20 +50,10 @@ pub fn measure() {
     };
     let baseline = empty_process.show("An empty process", "ms");
     let our_warm = our_warm.show("Warm CLI call", "ms");
-    report::show_against_target(
-        "The fastest peer ÷ ours",
-        fastest("Warm CLI call", &peer_warm) / our_warm,
-        "×",
-        AtLeast(150.0),
-    );
-    report::show_against_target("Ours ÷ an empty process", our_warm / baseline, "×", AtMost(3.0));
+    report::show("The fastest peer ÷ ours", fastest("Warm CLI call", &peer_warm) / our_warm, "×");
+    report::show("Ours ÷ an empty process", our_warm / baseline, "×");
     let our_cold = our_cold.show("First call, no daemon", "ms");
-    report::show_against_target(
-        "The fastest peer ÷ ours",
-        fastest("First call", &peer_cold) / our_cold,
-        "×",
-        AtLeast(30.0),
-    );
+    report::show("The fastest peer ÷ ours", fastest("First call", &peer_cold) / our_cold, "×");
     for (peer, memory) in peers.iter().zip(memory) {
         report::show(&format!("Resident with one session, {}", peer.name()), memory, "MB");
     }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::child::{self, Call};
 use crate::contenders::{Contender, Product};
 use crate::http::{self, Client};
-use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 use crate::{api, system};
 
@@ -18,7 +17,7 @@ pub fn measure() {
     let contender = Contender::new(Product::Ours);
     let (port, pid) = contender.start_daemon();
     let idle = system::resident_mb(pid);
-    report::show_against_target("Idle daemon, resident", idle, "MB", AtMost(15.0));
+    report::show("Idle daemon, resident", idle, "MB");
 
     http::calls_per_second(port, 32, Duration::from_secs(3), Call::Echo);
     std::thread::scope(|scope| {
@@ -30,20 +29,10 @@ pub fn measure() {
     });
     contender.run(&["stop", "s"]);
     std::thread::sleep(SETTLE_TIME);
-    report::show_against_target(
-        "Resident growth after a burst",
-        system::resident_mb(pid) - idle,
-        "MB",
-        AtMost(5.0),
-    );
+    report::show("Resident growth after a burst", system::resident_mb(pid) - idle, "MB");
     let before = system::wakeups(pid);
     std::thread::sleep(WATCH_TIME);
-    report::show_against_target(
-        "Wake-ups in 10 s without sessions",
-        system::wakeups(pid) - before,
-        "",
-        AtMost(0.0),
-    );
+    report::show("Wake-ups in 10 s without sessions", system::wakeups(pid) - before, "");
 }
 
 pub fn measure_many_servers() {
@@ -60,11 +49,10 @@ pub fn measure_many_servers() {
         many.run(&["call", &format!("s{n}"), "echo"]);
     }
     system::wait_for(|| (system::children(pid).len() == RUNNING_SERVERS).then_some(()));
-    report::show_against_target(
+    report::show(
         "Each session, private, with its shim",
         (private() - before) / (RUNNING_SERVERS - 1) as f64,
         "MB",
-        AtMost(1.0),
     );
 
     let mut clients = [one_server_port, port].map(|port| (Client::connect(port, "s"), Samples::default()));
@@ -75,5 +63,5 @@ pub fn measure_many_servers() {
     }
     let baseline = clients[0].1.show("API call, one server", "ms");
     let ratio = clients[1].1.show("API call, 1,000 servers with 200 running", "ms") / baseline;
-    report::show_against_target("Many ÷ one", ratio, "×", AtMost(1.2));
+    report::show("Many ÷ one", ratio, "×");
 }

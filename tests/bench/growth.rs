@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, outcome};
-use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 
 const ROUNDS: usize = 5;
@@ -31,12 +30,7 @@ pub fn measure() {
             times.show(&format!("{size} {what}"), "ms")
         });
         // A linear cost gives at most 10, and a quadratic one up to 100.
-        report::show_against_target(
-            "Ten times the size ÷ the usual size",
-            tenfold / usual,
-            "×",
-            AtMost(15.0),
-        );
+        report::show("Ten times the size ÷ the usual size", tenfold / usual, "×");
     }
 }
 

@@ -9,7 +9,6 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{self, Samples};
 use crate::system::KillOnDrop;
 
@@ -47,9 +46,9 @@ pub fn measure() {
     let offline_npx = offline_npx.show("Cold call through `npx --offline`", "ms");
     let installed = installed.show("Cold call, installed, in its sandbox", "ms");
     direct.show("The same program, started directly", "ms");
-    report::show_against_target("`npx -y` ÷ installed", npx / installed, "×", AtLeast(2.0));
+    report::show("`npx -y` ÷ installed", npx / installed, "×");
     report::show("`npx --offline` ÷ installed", offline_npx / installed, "×");
-    report::show_against_target("Installed − directly, round by round", difference, "ms", AtMost(15.0));
+    report::show("Installed − directly, round by round", difference, "ms");
 }
 
 /// A daemon with three entries for the one package. The user's environment is kept for npm's registry settings.

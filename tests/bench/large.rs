@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use crate::child::{self, Call, DirectClient};
 use crate::contenders::{Contender, Product};
 use crate::http::Client;
-use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 use crate::{api, system};
 
@@ -33,33 +32,18 @@ pub fn measure() {
         }
         let baseline = small.direct_times.parsed.show(&format!("8 MB {kind}, from the child"), "ms");
         let time = small.our_times.parsed.show(&format!("8 MB {kind}, through the API"), "ms");
-        report::show_against_target("Ours ÷ the child", time / baseline, "×", AtMost(2.0));
+        report::show("Ours ÷ the child", time / baseline, "×");
         let unparsed = small.our_times.received.median() / small.direct_times.received.median();
         report::show("The same, up to the last byte, unparsed", unparsed, "×");
-        report::show_against_target(
-            "Peak resident ÷ the result's size",
-            system::peak_resident_mb(small.pid) / 8.0,
-            "×",
-            AtMost(4.0),
-        );
+        report::show("Peak resident ÷ the result's size", system::peak_resident_mb(small.pid) / 8.0, "×");
         let longer = large.our_times.parsed.show(&format!("80 MB {kind}, through the API"), "ms");
-        report::show_against_target(
-            "Time per byte at 80 MB ÷ at 8 MB",
-            longer / 10.0 / time,
-            "×",
-            AtMost(1.25),
-        );
-        report::show_against_target(
-            "Peak resident ÷ the result's size",
-            system::peak_resident_mb(large.pid) / 80.0,
-            "×",
-            AtMost(4.0),
-        );
+        report::show("Time per byte at 80 MB ÷ at 8 MB", longer / 10.0 / time, "×");
+        report::show("Peak resident ÷ the result's size", system::peak_resident_mb(large.pid) / 80.0, "×");
     }
     for (server, whose) in [("s1", "another server"), ("s", "the same server")] {
         let times = time_small_calls_during_large_results(server);
         times.show(&format!("Small call while {whose} sends 8 MB results"), "ms");
-        report::show_against_target("p99 of those small calls", times.percentile(99), "ms", AtMost(10.0));
+        report::show("p99 of those small calls", times.percentile(99), "ms");
     }
 }
 

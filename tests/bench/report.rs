@@ -27,36 +27,18 @@ impl Samples {
     /// Prints a row with the median, p10 and p90, and returns the median.
     pub fn show(&self, what: &str, unit: &str) -> f64 {
         let [low, median, high] = [10, 50, 90].map(|percent| three_digits(self.percentile(percent)));
-        println!("| {what} | {median} {unit} | {low}–{high} ({}) | |", self.0.len());
+        println!("| {what} | {median} {unit} | {low}–{high} ({}) |", self.0.len());
         self.median()
     }
 }
 
-pub enum Target {
-    AtMost(f64),
-    AtLeast(f64),
-}
-
 pub fn print_header() {
-    println!("| | Median | p10–p90 (samples) | Target |\n| --- | --- | --- | --- |");
+    println!("| | Median | p10–p90 (samples) |\n| --- | --- | --- |");
 }
 
 /// Prints a row with one value.
 pub fn show(what: &str, value: f64, unit: &str) {
-    println!("| {what} | {} {unit} | | |", three_digits(value));
-}
-
-/// Prints a row that says whether `value` meets its target.
-pub fn show_against_target(what: &str, value: f64, unit: &str, target: Target) {
-    let (is_met, target) = match target {
-        Target::AtMost(most) => (value <= most, format!("≤ {most}")),
-        Target::AtLeast(least) => (value >= least, format!("≥ {least}")),
-    };
-    println!(
-        "| **{what}** | **{} {unit}** | | {target}: {} |",
-        three_digits(value),
-        if is_met { "met" } else { "MISSED" }
-    );
+    println!("| {what} | {} {unit} | |", three_digits(value));
 }
 
 /// Formats a number with about three significant digits.

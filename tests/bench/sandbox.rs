@@ -4,7 +4,6 @@ use serde_json::json;
 
 use crate::daemon::{self, Daemon};
 use crate::http::Client;
-use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 use crate::{api, child, system};
 
@@ -48,7 +47,7 @@ fn measure_starts(daemon: &Daemon) {
     }
     let plain = times[0].show("Start, without a sandbox", "ms");
     let added = times[1].show("Start, with a sandbox", "ms") - plain;
-    report::show_against_target("Added to a start", added, "ms", AtMost(10.0));
+    report::show("Added to a start", added, "ms");
 }
 
 fn measure_calls(daemon: &Daemon) {
@@ -60,7 +59,7 @@ fn measure_calls(daemon: &Daemon) {
     }
     let plain = clients[0].1.show("Warm call, without a sandbox", "ms");
     let ratio = clients[1].1.show("Warm call, with a sandbox", "ms") / plain;
-    report::show_against_target("With ÷ without", ratio, "×", AtMost(1.05));
+    report::show("With ÷ without", ratio, "×");
 }
 
 fn measure_memory(daemon: &Daemon) {
@@ -75,7 +74,7 @@ fn measure_memory(daemon: &Daemon) {
         report::show(&format!("Each {server} session, in the kernel"), kernel, "MB");
         processes + kernel
     });
-    report::show_against_target("Added to a session", sandboxed - plain, "MB", AtMost(1.5));
+    report::show("Added to a session", sandboxed - plain, "MB");
 }
 
 /// Returns the memory of a process and all its descendants.

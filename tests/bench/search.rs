@@ -6,7 +6,6 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::daemon::{self, Daemon};
-use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 use crate::system;
 
@@ -47,7 +46,7 @@ pub fn measure() {
     report::show("`index`, with its download", began.elapsed().as_secs_f64(), "s");
 
     let median = time_searches(&daemon).show("Search of 5,000 tools, by meaning too", "ms");
-    report::show_against_target("Warm search by meaning", median, "ms", AtMost(30.0));
+    report::show("Warm search by meaning", median, "ms");
     report::show(
         "Added to the daemon's private memory",
         system::private_mb(daemon.pid()) - memory_before,

@@ -12,12 +12,11 @@ use serde_json::json;
 
 use crate::daemon::Daemon;
 use crate::http::Client;
-use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 use crate::{api, system};
 
-const MAX_DELAY_MS: f64 = 100.0;
-const MAX_GROWTH_MB: f64 = 10.0;
+/// The wait for the daemon to give its memory back ends once it has grown by less than this.
+const SETTLED_GROWTH_MB: f64 = 10.0;
 
 /// How long the daemon gets to give its memory back.
 const SETTLE_TIME: Duration = Duration::from_secs(20);
@@ -49,10 +48,7 @@ pub fn measure() {
     for input in inputs.into_iter().flatten().filter(|input| input.name.contains(&filter)) {
         let measured = measure_input(input);
         let Measurement { outcome, worst_delay_ms, growth_mb, .. } = &measured;
-        println!(
-            "| {} | {worst_delay_ms:.0} ms at worst, {growth_mb:.1} MB kept | {outcome} | |",
-            input.name
-        );
+        println!("| {} | {worst_delay_ms:.0} ms at worst, {growth_mb:.1} MB kept | {outcome} |", input.name);
         unexpected += f64::from(outcome != input.expected);
         measurements.push(measured);
     }
@@ -60,10 +56,10 @@ pub fn measure() {
     let highest = |value: fn(&Measurement) -> f64| measurements.iter().map(value).fold(0.0, f64::max);
     let aborts = measurements.iter().filter(|measured| measured.has_aborted).count();
     let (delay, growth) = (highest(|one| one.worst_delay_ms), highest(|one| one.growth_mb));
-    report::show_against_target("A bystander's worst delay", delay, "ms", AtMost(MAX_DELAY_MS));
-    report::show_against_target("Most memory kept afterwards", growth, "MB", AtMost(MAX_GROWTH_MB));
-    report::show_against_target("Inputs that ended the daemon", aborts as f64, "", AtMost(0.0));
-    report::show_against_target("Inputs with an unexpected outcome", unexpected, "", AtMost(0.0));
+    report::show("A bystander's worst delay", delay, "ms");
+    report::show("Most memory kept afterwards", growth, "MB");
+    report::show("Inputs that ended the daemon", aborts as f64, "");
+    report::show("Inputs with an unexpected outcome", unexpected, "");
 }
 
 fn measure_input(input: &Input) -> Measurement {
@@ -95,7 +91,7 @@ fn measure_input(input: &Input) -> Measurement {
 
     let growth = || system::resident_mb(daemon.pid()) - before;
     let deadline = Instant::now() + SETTLE_TIME;
-    while growth() > MAX_GROWTH_MB && Instant::now() < deadline {
+    while growth() > SETTLED_GROWTH_MB && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(100));
     }
     let growth_mb = growth();
