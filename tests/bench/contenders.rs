@@ -74,18 +74,15 @@ impl Contender {
 
     /// Prepares a command that runs any program in this contender's environment.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.home());
+        let mut command = program_in_home(program, self.home());
         command.env("MCP_ON_DEMAND_HOME", self.home()).env("MCP_ON_DEMAND_PORT", "0");
-        command.current_dir(self.home()).stdin(Stdio::null()).stderr(Stdio::null());
         command
     }
 
-    fn command(&self, args: &[&str]) -> Command {
-        let variable = |name| PathBuf::from(std::env::var_os(name).expect("start this with tests/bench/run"));
+    pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(match self.product {
-            Product::Ours => variable("BINARY"),
-            _ => variable("PEERS").join("node_modules/.bin").join(self.name()),
+            Product::Ours => path_variable("BINARY"),
+            _ => path_variable("PEERS").join("node_modules/.bin").join(self.name()),
         });
         if self.product == Product::Mcporter {
             command.args(["--config", "mcp-configs.json"]);
@@ -155,6 +152,19 @@ impl Drop for Contender {
     fn drop(&mut self) {
         self.shut_down();
     }
+}
+
+/// Reads a path that `tests/bench/run` has put in the environment.
+pub fn path_variable(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os(name).expect("start this with tests/bench/run"))
+}
+
+/// Prepares a command that runs in `home`, with telemetry off and none of the user's settings.
+pub fn program_in_home(program: impl AsRef<Path>, home: &Path) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home);
+    command.env("DO_NOT_TRACK", "1").current_dir(home).stdin(Stdio::null()).stderr(Stdio::null());
+    command
 }
 
 /// Starts the bare web server, and returns its port and process.

@@ -1,9 +1,12 @@
-//! Starts processes, and reads their memory and wake-ups from Linux's `/proc`.
+//! Starts processes, and reads their memory, CPU time and wake-ups from Linux.
 
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
+
+use nix::time::ClockId;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 /// Kills a child process when dropped.
 pub struct KillOnDrop(pub Child);
@@ -81,6 +84,27 @@ pub fn wakeups(pid: u32) -> f64 {
 pub fn children(pid: u32) -> Vec<u32> {
     let parent = |child: &u32| sum_fields(format!("/proc/{child}/status"), "PPid") as u32;
     all_pids().filter(|child| parent(child) == pid).collect()
+}
+
+/// Returns the CPU time of a process and of all below it, including the threads and processes that have ended.
+/// The benchmark's own servers are left out.
+pub fn cpu_time_of_tree(pid: u32) -> Duration {
+    if fs::read_link(format!("/proc/{pid}/exe")).ok() == std::env::current_exe().ok() {
+        return Duration::ZERO;
+    }
+    let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32));
+    let own = clock.and_then(ClockId::now).map(Duration::from).unwrap_or_default();
+    let running: Duration = children(pid).into_iter().map(cpu_time_of_tree).sum();
+    own + running + cpu_time_of_ended_children(pid)
+}
+
+/// Reads `cutime` and `cstime`, which Linux rounds down to a hundredth of a second.
+fn cpu_time_of_ended_children(pid: u32) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    let times = after_name.split_whitespace().skip(13).take(2);
+    let ticks: f64 = times.map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+    Duration::from_secs_f64(ticks / sysconf(SysconfVar::CLK_TCK).unwrap().unwrap() as f64)
 }
 
 /// Returns the Node processes that have this `HOME`.
