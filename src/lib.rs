@@ -75,6 +75,7 @@ pub fn run() -> ExitCode {
         Some(subprocess::GREP) => render::grep::run_helper(),
         Some(subprocess::DEMO) => demo::run(),
         Some(subprocess::DAEMON_LAUNCHER) => client::run_daemon_launcher(),
+        Some(subprocess::UPDATE_COPY) => cli::update_copy(),
         Some(subprocess::BACKGROUND_DAEMON) => {
             daemon::run_in_background();
             Ok(())

@@ -13,6 +13,7 @@ use super::conversion;
 use super::output;
 use crate::api::{Action, CheckStatus, Code, Error, Format, Response};
 use crate::config::clients::Client;
+use crate::hosts::program::Program;
 use crate::hosts::{self, ConnectOptions, Connected, ServerGlobs, Setup};
 use crate::render;
 use crate::util::text;
@@ -41,6 +42,7 @@ pub struct Disconnect {
 #[serde(rename_all = "camelCase")]
 struct ConnectReport<'a> {
     dry_run: bool,
+    program: &'a Program,
     hosts: &'a [HostOutcome<Connected>],
     failed_servers: &'a [FailedServer],
 }
@@ -114,8 +116,10 @@ impl Connect {
                 }
             }
         }
-        let report = ConnectReport { dry_run: self.dry_run, hosts: &outcomes, failed_servers: &failed };
-        let text = connect_report::describe_connect(&outcomes, &failed, self.dry_run);
+        let program = &setup.program;
+        let report =
+            ConnectReport { dry_run: self.dry_run, program, hosts: &outcomes, failed_servers: &failed };
+        let text = connect_report::describe_connect(&outcomes, program, &failed, self.dry_run);
         let status = print(console, &report, &text, &outcomes)?;
         if !self.dry_run {
             warn_about_other_hosts(console, setup, clients);

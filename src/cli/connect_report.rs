@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use crate::api::Error;
 use crate::config::client_rules::Restricted;
 use crate::config::clients::Client;
+use crate::hosts::program::Program;
 use crate::hosts::{Connected, Disconnected, ServerOutcome};
 use crate::util::text;
 
@@ -40,6 +41,7 @@ pub struct FailedServer {
 
 pub fn describe_connect(
     hosts: &[HostOutcome<Connected>],
+    program: &Program,
     failed: &[FailedServer],
     is_dry_run: bool,
 ) -> String {
@@ -59,6 +61,9 @@ pub fn describe_connect(
         if is_changed {
             changed_hosts.push(host.as_str());
         }
+    }
+    if !lines.is_empty() {
+        lines.extend(program.describe_copy());
     }
     for FailedServer { name, error } in failed {
         let label = text::printable_name(name);

@@ -40,6 +40,7 @@ mod token;
 mod trust;
 mod ui;
 mod update;
+mod upgrade;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::api::{self, Action, Error, Format};
 use crate::stdio_proxy;
 use console::Console;
+pub use upgrade::update_copy;
 
 const EXAMPLES: &str = r#"Examples:
   mcp-on-demand search take a screenshot
@@ -265,6 +267,13 @@ pub fn run() -> ExitCode {
         let _ = Cli::command().print_help();
         return ExitCode::SUCCESS;
     };
+    if matches!(command, Command::Mcp { .. } | Command::Manager(_)) {
+        upgrade::switch_to_installed_version();
+    }
+    // A dry run of `connect` must change nothing, so that command updates the copy by itself.
+    if !matches!(command, Command::Connect(_)) {
+        let _ = update_copy();
+    }
     run_command(command, format, cli.instance).unwrap_or_else(|error| {
         if format == Some(Format::Json) {
             let _ = output::json(&error.reply());

@@ -10,6 +10,7 @@ use super::output;
 use crate::api::{Code, Error};
 use crate::client::{self, shutdown};
 use crate::config::{self, Home};
+use crate::hosts::program::Program;
 use crate::platform::files;
 use crate::platform::service::{Definition, Manager, Service};
 
@@ -53,7 +54,7 @@ fn install(console: &Console, manager: Manager, is_print_only: bool) -> Result<E
         ),
     };
     let service = Arc::new(Service::new(manager, name, &user_home));
-    let program = std::env::current_exe().map_err(|cause| failed(&cause))?;
+    let program = Program::locate(home)?;
     let mut env = vec![
         ("PATH", std::env::var("PATH").unwrap_or_default()),
         (Home::VARIABLE, home.path().to_string_lossy().into_owned()),
@@ -62,14 +63,21 @@ fn install(console: &Console, manager: Manager, is_print_only: bool) -> Result<E
         env.push((Home::CONFIG_VARIABLE, home.config().to_string_lossy().into_owned()));
     }
     let stop_time = console.client.settings.longest_shutdown(home);
-    let text = service.text(&Definition { program: &program.to_string_lossy(), env: &env, stop_time });
+    let text = service.text(&Definition { program: &program.path, env: &env, stop_time });
     if is_print_only {
+        if program.copy_of.is_some() {
+            output::notice(&format!(
+                "{} is a copy of this program, which `service install` makes.",
+                program.path
+            ));
+        }
         return output::text(&text).map(|_| ExitCode::SUCCESS);
     }
 
     if manager == Manager::Schtasks && (service.name != "mcp-on-demand" || home.config() != home.path()) {
         return Err(failed(&"a logon task can serve only the usual state folder"));
     }
+    program.provide(home)?;
     let is_update = config::service::installed(home).is_some();
     files::write_for_user(&service.file, &service.encode(&text)).map_err(|cause| failed(&cause))?;
     shutdown::graceful(&console.client)?;
@@ -81,7 +89,9 @@ fn install(console: &Console, manager: Manager, is_print_only: bool) -> Result<E
         return Err(failed(&cause));
     }
     config::service::record(home, &service)?;
-    console.say(&format!("Installed and started {}", service.file.display()))
+    let mut lines = vec![format!("Installed and started {}", service.file.display())];
+    lines.extend(program.describe_copy());
+    console.say(&lines.join("\n"))
 }
 
 fn uninstall(console: &Console) -> Result<ExitCode, Error> {

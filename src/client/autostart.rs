@@ -1,6 +1,7 @@
 //! Starts this user's daemon in the background, and waits until it listens.
 
 use std::io::{self, Read, Write};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -23,12 +24,12 @@ pub fn start_daemon(home: &Home, settings: &Settings) -> Result<(), Error> {
     match config::service::installed(home) {
         // A daemon that was started beside the service would keep the service from starting.
         Some(service) => start_service(service, &Address::Socket(settings.socket_in(home)), timeout),
-        None => start_process(timeout),
+        None => start_process(home, timeout),
     }
 }
 
-fn start_process(timeout: Duration) -> Result<(), Error> {
-    let report = spawn_launcher().map_err(|cause| cannot_start(&cause.to_string()))?;
+fn start_process(home: &Home, timeout: Duration) -> Result<(), Error> {
+    let report = spawn_launcher(home).map_err(|cause| cannot_start(&cause.to_string()))?;
     let report = report
         .recv_timeout(timeout)
         .map_err(|_| cannot_start(&format!("it was not ready within {}", show(timeout))))?;
@@ -61,9 +62,11 @@ fn start_service(service: Service, address: &Address, timeout: Duration) -> Resu
 
 /// Spawns the launcher. The channel gets the start-up report, which the daemon writes to the launcher's stdout.
 /// The pipe ends only once the launcher has exited too.
-fn spawn_launcher() -> io::Result<mpsc::Receiver<String>> {
+fn spawn_launcher(home: &Home) -> io::Result<mpsc::Receiver<String>> {
     let (mut pipe, stdout) = io::pipe()?;
-    let mut launcher = spawn_detached(subprocess::DAEMON_LAUNCHER, stdout.into())?;
+    // A host's stdio command may outlive its file. The copy that hosts run is then the version to start.
+    let program = own_file().or_else(|| Some(home.program_copy()).filter(|copy| copy.exists()));
+    let mut launcher = spawn_detached(program, subprocess::DAEMON_LAUNCHER, stdout.into())?;
     let (sender, report) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
         let mut text = String::new();
@@ -81,17 +84,23 @@ fn spawn_launcher() -> io::Result<mpsc::Receiver<String>> {
 /// The launcher is a process of its own and not a `fork`, because Windows has none, and macOS's system
 /// libraries do not work after one.
 pub fn run_daemon_launcher() -> io::Result<()> {
-    let Err(cause) = spawn_detached(subprocess::BACKGROUND_DAEMON, Stdio::inherit()) else { return Ok(()) };
+    let Err(cause) = spawn_detached(own_file(), subprocess::BACKGROUND_DAEMON, Stdio::inherit()) else {
+        return Ok(());
+    };
     let report = Response::from(cannot_start(&cause.to_string()));
     let mut stdout = io::stdout();
     stdout.write_all(report.encode().as_str().as_bytes())?;
     stdout.flush()
 }
 
-fn spawn_detached(role: &str, stdout: Stdio) -> io::Result<Child> {
-    // The binary is run by its path if that still exists, so that `pgrep` finds the daemon by name.
-    let path = std::env::current_exe().ok().filter(|path| path.exists());
-    let mut command = Command::new(path.unwrap_or_else(own_process::binary));
+/// Returns the path of this binary, if that still exists. A daemon that is run by it can be found with `pgrep`.
+fn own_file() -> Option<PathBuf> {
+    std::env::current_exe().ok().filter(|path| path.exists())
+}
+
+/// Runs `program`, or else this binary.
+fn spawn_detached(program: Option<PathBuf>, role: &str, stdout: Stdio) -> io::Result<Child> {
+    let mut command = Command::new(program.unwrap_or_else(own_process::binary));
     command.arg(role).stdin(Stdio::null()).stdout(stdout).stderr(Stdio::null());
     own_process::spawn_detached(&mut command)
 }

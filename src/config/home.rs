@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::api::{self, Code, Error};
 use crate::platform::{files, host_sandbox};
 
+const PROGRAM_FILE: &str = if cfg!(windows) { "mcp-on-demand.exe" } else { "mcp-on-demand" };
+
 #[derive(Clone, Debug)]
 pub struct Home {
     state: PathBuf,
@@ -141,6 +143,16 @@ impl Home {
     /// The folder with copies of hosts' config files from before we edited them.
     pub fn backups(&self) -> PathBuf {
         self.state.join("backups")
+    }
+
+    /// The copy of this program that hosts run if it was installed at a path that does not last.
+    pub fn program_copy(&self) -> PathBuf {
+        self.state.join("bin").join(PROGRAM_FILE)
+    }
+
+    /// The copy from which the daemon starts its helpers, on systems that cannot run a deleted file.
+    pub fn daemon_program_copy(&self) -> PathBuf {
+        self.state.join("bin").join("daemon").join(PROGRAM_FILE)
     }
 
     pub fn catalogs(&self) -> PathBuf {

@@ -341,13 +341,17 @@ fn read_target(entry: &Value, key_warnings: &[String]) -> Result<Target, String>
     Ok(Target::Remote(Box::new(Remote::read(url, entry)?)))
 }
 
+/// The name of our packages on npm and PyPI, by which `npx` and `uvx` run this program.
+const PACKAGE_NAME: &str = include_str!("../package-name.txt").trim_ascii();
+
 /// Whether the entry runs `mcp-on-demand mcp`, directly or through a launcher or a shell.
 pub fn is_our_gateway(entry: &Value) -> bool {
     let strings = [&entry["command"]].into_iter().chain(entry["args"].as_array().into_iter().flatten());
     let words: Vec<&str> = strings.filter_map(Value::as_str).flat_map(str::split_whitespace).collect();
     let is_our_binary = |word: &str| {
         let file = word.rsplit(['/', '\\']).next().unwrap_or(word);
-        file.split(['@', '.']).next() == Some("mcp-on-demand")
+        let name = file.split(['@', '.', '=']).next();
+        name == Some("mcp-on-demand") || name == Some(PACKAGE_NAME)
     };
     // This binary may have been installed under another name.
     let runs_this_binary = || {
@@ -409,6 +413,19 @@ mod tests {
                 &serde_json::json!({"command": command, "args": ["mcp", "--servers", "a*"]})
             ));
             assert!(!is_our_gateway(&serde_json::json!({"command": command, "args": ["servers", "mcp"]})));
+        }
+    }
+
+    #[test]
+    fn our_gateway_is_recognised_by_the_name_of_its_package() {
+        let runs_us = |command, package: &str, version| {
+            is_our_gateway(
+                &serde_json::json!({"command": command, "args": [format!("{package}{version}"), "mcp"]}),
+            )
+        };
+        for (command, version) in [("npx", ""), ("npx", "@1.2.3"), ("uvx", "==1.2.3")] {
+            assert!(runs_us(command, PACKAGE_NAME, version));
+            assert!(!runs_us(command, "another-package", version));
         }
     }
 

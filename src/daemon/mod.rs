@@ -104,7 +104,11 @@ async fn serve(
     let (tcp, port_notice) = port::bind(home, &settings).await?;
     let address = tcp.local_addr().map_err(cannot_start)?;
     let results = ResultStore::new(home, &settings);
+    let kept_binary = own_process::keep_binary(home.daemon_program_copy());
     let services = start_shared_services(home, &settings, mode, address.port())?;
+    if let Err(cause) = kept_binary {
+        tracing::warn!(%cause, "cannot copy the daemon's binary, so restart the daemon after an upgrade");
+    }
     let access = AccessRules::new(
         &services.settings,
         address.port(),

@@ -6,10 +6,11 @@ use super::entry;
 use super::file::HostFile;
 use super::installation::Gateway;
 use super::profile::{self, Forwarding};
+use super::program;
 use super::record::Record;
 use super::rules;
 use super::setup::Setup;
-use crate::api::{Check, Error};
+use crate::api::{self, Check, Error};
 use crate::config::clients::Client;
 use crate::config::edit::Editor;
 use crate::platform::paths;
@@ -52,10 +53,21 @@ fn check_gateway(setup: &Setup, host: Client, file: &HostFile, gateway: &Gateway
     let shown = text::printable_name(&gateway.command.program);
     if program.is_absolute() && !program.is_file() {
         checks.push(Check::fail(&subject, format!("{path} runs {shown}, which does not exist. {reconnect}")));
-    } else if paths::canonical(program).ok() != paths::canonical(&setup.program).ok() {
+    } else if program == setup.home.program_copy() {
+        let copied = program::copied_version(setup.home).unwrap_or_else(|| "unknown".to_owned());
+        if copied != api::version() {
+            let message = format!(
+                "{path} runs a copy whose version is {}, and this command's is {}. To switch to it, run: \
+                 mcp-on-demand connect {host}",
+                text::printable_name(&copied),
+                api::version()
+            );
+            checks.push(Check::warn(&subject, message));
+        }
+    } else if paths::canonical(program).ok() != paths::canonical(&setup.program.path).ok() {
         checks.push(Check::warn(
             &subject,
-            format!("{path} runs {shown}, and not {}. {reconnect}", setup.program),
+            format!("{path} runs {shown}, and not {}. {reconnect}", setup.program.path),
         ));
     }
     // The daemon's own checks report a config that cannot be read.

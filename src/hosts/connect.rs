@@ -1,7 +1,7 @@
 //! Connects hosts.
 //!
 //! The writes come in an order that loses nothing if the command is cut short, and that a second run completes: our
-//! config, the record of what leaves the host, the backup, and last the host's own file.
+//! copy of the program, our config, the record of what leaves the host, the backup, and last the host's own file.
 
 use std::path::{Path, PathBuf};
 
@@ -9,8 +9,9 @@ use serde::Serialize;
 
 use super::entry::ServerGlobs;
 use super::plan::{Host, Plan, ServerOutcome};
+use super::program::{self, PROGRAM_NAME};
 use super::record::{self, SkillRecord};
-use super::setup::{PROGRAM_NAME, Setup, programs_on_path};
+use super::setup::Setup;
 use super::{check, notes, profile, rules, skill};
 use crate::api::{Code, Error};
 use crate::config::client_rules::{Applied, Restricted};
@@ -67,6 +68,9 @@ pub fn connect(
     options: &ConnectOptions,
 ) -> Result<Vec<Result<Connected, Error>>, Error> {
     let _lock = if options.is_dry_run { None } else { Some(record::lock(setup.home)?) };
+    if !options.is_dry_run {
+        setup.program.provide(setup.home)?;
+    }
     let mut hosts: Vec<_> =
         clients.iter().map(|&client| Host::read(setup, client, options.servers)).collect();
     let open_config = if options.is_dry_run { Editor::preview } else { Editor::open };
@@ -222,7 +226,7 @@ fn apply(setup: &Setup, host: &Host, plan: Plan, options: &ConnectOptions) -> Re
         connected.notes.push(check::withheld_message(setup, client, &withheld));
     }
     if let Some(path) = skill_path {
-        install_skill(&mut connected, path, options);
+        install_skill(setup, &mut connected, path, options);
     }
     Ok(connected)
 }
@@ -238,7 +242,7 @@ fn skill_record(setup: &Setup, path: &Path) -> Option<SkillRecord> {
 }
 
 /// Writes the skill. The gateway works without it, so a failure is only a note.
-fn install_skill(connected: &mut Connected, path: PathBuf, options: &ConnectOptions) {
+fn install_skill(setup: &Setup, connected: &mut Connected, path: PathBuf, options: &ConnectOptions) {
     let outcome = if options.is_dry_run {
         skill::is_current(&path, options.skill).map(|is_current| !is_current)
     } else {
@@ -249,7 +253,11 @@ fn install_skill(connected: &mut Connected, path: PathBuf, options: &ConnectOpti
         Ok(false) => {}
         Err(cause) => connected.notes.push(format!("The skill {} was not written: {cause}.", path.display())),
     }
-    if connected.skill.is_some() && programs_on_path(PROGRAM_NAME).next().is_none() {
-        connected.notes.push("The skill runs mcp-on-demand by name. Put its folder on the PATH.".to_owned());
+    if connected.skill.is_some()
+        && program::installed_command(PROGRAM_NAME).is_none()
+        && let Some(folder) = Path::new(&setup.program.path).parent()
+    {
+        let note = format!("The skill runs mcp-on-demand by name. Put {} on the PATH.", folder.display());
+        connected.notes.push(note);
     }
 }

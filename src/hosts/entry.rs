@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 use super::profile::{Forwarding, Profile, Timeout};
-use super::setup::{PROGRAM_NAME, Setup};
+use super::program::PROGRAM_NAME;
+use super::setup::Setup;
 use crate::config::edit::Editor;
 use crate::config::servers::{self, Place};
 use crate::config::{self, Home, Settings};
@@ -177,9 +178,9 @@ pub fn build(
         entry["type"] = entry_type.into();
     }
     if profile.has_command_list {
-        entry["command"] = json!([vec![setup.program.clone()], command.arguments()].concat());
+        entry["command"] = json!([vec![setup.program.path.clone()], command.arguments()].concat());
     } else {
-        entry["command"] = setup.program.as_str().into();
+        entry["command"] = setup.program.path.as_str().into();
         entry["args"] = command.arguments().into();
     }
     for (name, path) in state_locations(setup) {

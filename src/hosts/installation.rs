@@ -80,7 +80,7 @@ impl Gateway {
         let recorded_program =
             recorded.and_then(|it| GatewayCommand::of(&it.written, &|_| true)).map(|it| it.program);
         let is_our_program =
-            |program: &str| program == setup.program || Some(program) == recorded_program.as_deref();
+            |program: &str| program == setup.program.path || Some(program) == recorded_program.as_deref();
         let wrapper = servers_wrapper(host, file);
         let entries = file.document.at(&wrapper).and_then(Value::as_object).into_iter().flatten();
         let preferred = recorded.map_or(entry::NAME, |recorded| &recorded.name);

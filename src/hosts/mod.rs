@@ -3,6 +3,7 @@
 //! `profile` is the table of what differs between hosts, and `entry` builds the gateway's entry from it. `file` and
 //! `syntax` edit a host's config without disturbing the rest of it. `plan` works out the changes, `connect`
 //! writes them, and `record` remembers them for `disconnect`. `rules` keeps the host's rules in force afterwards.
+//! `program` provides the binary that the entry runs.
 
 mod check;
 mod connect;
@@ -13,6 +14,7 @@ mod installation;
 mod notes;
 mod plan;
 mod profile;
+pub mod program;
 mod record;
 mod rules;
 mod setup;

@@ -16,6 +16,8 @@ pub const DEMO: &str = "__demo";
 pub const DAEMON_LAUNCHER: &str = "__launch";
 /// Runs the daemon the way the CLI starts it: detached, and replaceable by a newer version.
 pub const BACKGROUND_DAEMON: &str = "__daemon";
+/// Updates the copy of this program that hosts run. That copy passes this to later releases, so it must not change.
+pub const UPDATE_COPY: &str = "__update-copy";
 
 /// Runs a helper with `header` and then `texts` as its input. Dropping the future kills the helper.
 pub async fn run(helper: Command, header: &[u8], texts: &[&str]) -> io::Result<Output> {

@@ -24,6 +24,11 @@ pub fn without_subreaper() -> bool {
     variable("TEST_WITHOUT_SUBREAPER").is_some()
 }
 
+/// Makes a daemon on Linux run its helpers from a copy of its binary, as it must on macOS and Windows.
+pub fn without_proc_self_exe() -> bool {
+    variable("TEST_WITHOUT_PROC_SELF_EXE").is_some()
+}
+
 /// Turns off the counting of tokens, for tests that do not look at it. Loading the tokenizer costs more than
 /// the rest of a typical test.
 pub fn without_tokenizer() -> bool {

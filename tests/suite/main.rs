@@ -41,6 +41,7 @@ mod gateway_contents;
 mod handshake_refusals;
 mod host_environment;
 mod host_tasks;
+mod hosts_program;
 mod isolation;
 mod jobs;
 mod jq;

@@ -3,12 +3,14 @@
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+mod program;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 pub use os::{create_private_dir, is_open_to_others, open_nonblocking, private_file_options};
+pub use program::copy_program;
 
 /// Replaces a file so that readers see either the old content or all of the new. Only the owner can read the
 /// file.

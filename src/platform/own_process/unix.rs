@@ -19,6 +19,11 @@ pub fn spawn_detached(command: &mut Command) -> io::Result<std::process::Child> 
     command.spawn()
 }
 
+/// Replaces this process with `program`, which gets the same arguments. Returns only if that fails.
+pub fn continue_as(program: &std::path::Path) -> io::Result<()> {
+    Err(Command::new(program).args(std::env::args_os().skip(1)).exec())
+}
+
 /// Sets the process name that `top` shows. A [`helper`] would otherwise be shown as "exe".
 pub fn set_name(name: &std::ffi::CStr) {
     #[cfg(target_os = "linux")]

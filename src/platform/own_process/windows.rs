@@ -93,6 +93,11 @@ pub fn unbuffered_stdout() -> io::Result<Box<dyn io::Write>> {
     Ok(Box::new(File::from(io::stdout().as_handle().try_clone_to_owned()?)))
 }
 
+/// Windows cannot replace a process, so this one goes on as it is.
+pub fn continue_as(_: &std::path::Path) -> io::Result<()> {
+    Ok(())
+}
+
 pub fn open_files_limit() -> u64 {
     u64::MAX
 }
