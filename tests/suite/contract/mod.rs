@@ -1,4 +1,7 @@
-//! What scripts written for the Node tool rely on, and the deliberate differences from it.
+//! What scripts written for the Node tool rely on, and the deliberate differences from it. `releases` holds what
+//! the users of this program's earlier releases rely on.
+
+mod releases;
 
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
