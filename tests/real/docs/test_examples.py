@@ -13,6 +13,7 @@ DEPLOY = "tests/real/deploy runs it"
 # other block of that page contains.
 NOT_RUN = {
     ("README.md", "cargo install"): "needs cargo",
+    ("README.md", "npm install"): "tests/real/packages runs the same",
     ("architecture.md", "actions/router"): "a diagram",
     ("benchmark.md", "tests/bench/run"): "needs cargo",
     ("benchmark.md", "tests/tasks/run"): "installs 16 servers, and takes minutes",
