@@ -5,6 +5,7 @@ mod assignment;
 pub mod audit;
 mod batch;
 mod call;
+pub mod channel;
 mod check;
 pub mod data;
 mod delivery;

@@ -147,6 +147,12 @@ impl Stream {
         matches!(self.transport, Transport::Local(_))
     }
 
+    /// Returns a second handle, so that one thread can write while another reads. Only a Unix socket has one.
+    pub fn try_clone(&self) -> Option<Self> {
+        let Transport::Local(local) = &self.transport else { return None };
+        Some(Self::new(Transport::Local(socket::try_clone(local)?), self.read_timeout))
+    }
+
     pub fn closer(&self) -> io::Result<Closer> {
         let tcp = match &self.transport {
             Transport::Local(local) => return Ok(Box::new(socket::closer(local)?)),

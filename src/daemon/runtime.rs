@@ -4,6 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+
 use crate::platform::own_process;
 use crate::telemetry::metrics::Metrics;
 use crate::util::{clock, memory};
@@ -13,13 +15,14 @@ const MAX_BLOCKING_THREADS: usize = 128;
 /// The least time between two releases of free memory.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub fn start() -> io::Result<actix::SystemRunner> {
+/// The actors run on tokio's local runtime. actix's own `System` keeps them in a `LocalSet` beside the other tasks,
+/// where waking one costs two system calls.
+pub fn start() -> io::Result<LocalRuntime> {
     own_process::tune_allocator();
-    let runtime = tokio::runtime::Builder::new_current_thread()
+    Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MAX_BLOCKING_THREADS)
-        .build()?;
-    Ok(actix::System::with_tokio_rt(|| runtime))
+        .build_local(LocalOptions::default())
 }
 
 /// Reports the serving thread's lag, and hands free memory back to the system after each spell of work. Both rest

@@ -7,13 +7,15 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use actix_http::HttpService;
-use actix_service::{Service, ServiceFactory, map_config};
+use actix_codec::Framed;
+use actix_http::{HttpService, Request, h1};
+use actix_service::{Service, ServiceFactory, fn_service, map_config};
 use actix_web::dev::AppConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 
+use super::channel;
 use super::connections::Connections;
 use super::identity::ConnectionSource;
 use super::routes::app;
@@ -84,7 +86,19 @@ async fn serve<Raw, S, Handshake>(
             }
         }
     };
+    let open_channel = {
+        let state = state.clone();
+        move |(request, framed): (Request, Framed<WatchedStream<S>, h1::Codec>)| {
+            let (state, stream) = (state.clone(), framed.into_parts().io);
+            Box::pin(async move {
+                // A connection that breaks concerns only its proxy.
+                let _ = channel::serve(state, request.head(), stream).await;
+                Ok::<_, actix_http::Error>(())
+            })
+        }
+    };
     let factory = HttpService::build()
+        .upgrade(fn_service(open_channel))
         .client_request_timeout(HEAD_TIMEOUT)
         .keep_alive(HEAD_TIMEOUT)
         .client_disconnect_timeout(Duration::from_secs(1))

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use actix_web::dev::RequestHead;
 use actix_web::http::{Method, StatusCode, header};
 use actix_web::web::{self, Bytes};
 use actix_web::{HttpRequest, HttpResponse};
@@ -42,7 +43,7 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
     {
         return refusal;
     }
-    let mut meta = http_meta(&http, principal.clone());
+    let mut meta = http_meta(http.head(), http.uri().path(), principal.clone());
     meta.context.trace_parent = intake::trace_parent(&state, &http);
     let reject = |status, refusal, error| {
         intake::record_rejection(&state, http.path(), Some(&principal), refusal);
@@ -53,20 +54,15 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
         if http.method() == Method::POST && meta.proxy_id.is_some() { api::HEARTBEAT } else { KEEP_ALIVE };
     let max_depth = state.router.settings().max_json_depth;
     let mut only_listens = http.method() == Method::GET;
-    let mcp_response = match (http.method(), body) {
-        (_, Err(rejection)) => {
+    let mcp_response = match (http.method(), body, check_names(&meta)) {
+        (_, Err(rejection), _) => {
             let (status, refusal) = (rejection.status.as_u16(), rejection.refusal());
             Some(reject(status, refusal, RpcError::new(INVALID_REQUEST, rejection.error.message)))
         }
-        _ if meta.context.instance.as_ref().is_some_and(|name| !api::is_plain_name(name)) => {
-            let error = RpcError::new(INVALID_REQUEST, format!("An instance is {}.", api::PLAIN_NAME));
-            Some(reject(400, Refusal::BadRequest, error))
+        (_, _, Err((refusal, message))) => {
+            Some(reject(400, refusal, RpcError::new(INVALID_REQUEST, message)))
         }
-        _ if meta.server.as_ref().is_some_and(|name| name.len() > MAX_SERVER_NAME_BYTES) => {
-            let message = format!("A server's name may have {MAX_SERVER_NAME_BYTES} bytes.");
-            Some(reject(400, Refusal::TooLarge, RpcError::new(INVALID_REQUEST, message)))
-        }
-        (&Method::POST, Ok(Body { bytes, reservation })) => {
+        (&Method::POST, Ok(Body { bytes, reservation }), _) => {
             meta.context.body_reservation = reservation;
             match blocking::if_large(bytes.len(), move || parse_within_limits(&bytes, max_depth)).await {
                 Ok(message) => {
@@ -79,8 +75,8 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
                 }
             }
         }
-        (&Method::GET, _) => state.mcp.open_stream(meta).await,
-        (&Method::DELETE, _) => state.mcp.close_session(&meta),
+        (&Method::GET, ..) => state.mcp.open_stream(meta).await,
+        (&Method::DELETE, ..) => state.mcp.close_session(&meta),
         _ => None,
     };
     let Some(McpResponse { session_id, messages }) = mcp_response else {
@@ -95,9 +91,21 @@ pub async fn handle(state: State, http: HttpRequest, payload: web::Payload) -> H
     respond(&http, McpResponse { session_id, messages }, keep_alive, busy).await
 }
 
-fn http_meta(http: &HttpRequest, mut principal: Rc<Principal>) -> HttpMeta {
-    let mut headers: HashMap<_, _> = http
-        .headers()
+/// Checks the names in the URL of a request.
+pub fn check_names(meta: &HttpMeta) -> Result<(), (Refusal, String)> {
+    if meta.context.instance.as_ref().is_some_and(|name| !api::is_plain_name(name)) {
+        return Err((Refusal::BadRequest, format!("An instance is {}.", api::PLAIN_NAME)));
+    }
+    if meta.server.as_ref().is_some_and(|name| name.len() > MAX_SERVER_NAME_BYTES) {
+        return Err((Refusal::TooLarge, format!("A server's name may have {MAX_SERVER_NAME_BYTES} bytes.")));
+    }
+    Ok(())
+}
+
+/// `path` is that of the MCP endpoint.
+pub fn http_meta(head: &RequestHead, path: &str, mut principal: Rc<Principal>) -> HttpMeta {
+    let mut headers: HashMap<_, _> = head
+        .headers
         .iter()
         .filter(|(name, _)| name.as_str().starts_with("mcp-"))
         .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()))
@@ -107,7 +115,7 @@ fn http_meta(http: &HttpRequest, mut principal: Rc<Principal>) -> HttpMeta {
         proxy.as_ref().and_then(|it| it.cwd.as_ref()).map(PathBuf::from).filter(|cwd| cwd.is_absolute());
     let env = proxy.as_ref().and_then(|it| it.env.as_ref()).map(JsonText::of);
     let parameter = |key: &str| {
-        let mut pairs = url::form_urlencoded::parse(http.query_string().as_bytes());
+        let mut pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         pairs.find(|(name, _)| name == key).map(|(_, value)| value.into_owned())
     };
     let selected_servers =
@@ -121,10 +129,11 @@ fn http_meta(http: &HttpRequest, mut principal: Rc<Principal>) -> HttpMeta {
         ..RequestContext::new(principal, Frontend::Mcp, cwd, env)
     };
 
-    let name = http.uri().path().strip_prefix("/mcp/").unwrap_or_default().trim_end_matches('/');
+    let name = path.strip_prefix("/mcp/").unwrap_or_default().trim_end_matches('/');
     let is_gateway = name.is_empty() || (is_selection && name == api::SELECTED_SERVERS_PATH);
     let server = (!is_gateway).then(|| percent_decode_str(name).decode_utf8_lossy().into_owned());
-    HttpMeta { server, headers, proxy_id: proxy.map(|it| it.id), context }
+    let session_id = headers.remove(SESSION_HEADER).map(|id| id.trim().to_owned());
+    HttpMeta { server, session_id, headers, proxy_id: proxy.map(|it| it.id), context }
 }
 
 /// Sends plain JSON if the response is the only message, and otherwise an event stream. When the host hangs up,

@@ -2,6 +2,7 @@
 
 mod action_route;
 mod body;
+mod channel;
 mod connections;
 mod identity;
 mod intake;

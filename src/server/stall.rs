@@ -27,8 +27,8 @@ pub struct Activity {
 /// Marks an action as running. Until it is dropped, a silent connection is not the client's fault.
 pub struct Busy {
     activity: Rc<Activity>,
-    /// Counts the connection toward its guest's limit.
-    _guest_slot: Option<Reservation>,
+    /// Counts the connection toward a limit, such as that of its guest.
+    _slot: Option<Reservation>,
     _memory: memory::Activity,
 }
 
@@ -61,9 +61,9 @@ impl Activity {
         }
     }
 
-    pub fn busy(self: &Rc<Self>, guest_slot: Option<Reservation>) -> Busy {
+    pub fn busy(self: &Rc<Self>, slot: Option<Reservation>) -> Busy {
         self.running_actions.update(|running_actions| running_actions + 1);
-        Busy { activity: self.clone(), _guest_slot: guest_slot, _memory: memory::Activity::begin() }
+        Busy { activity: self.clone(), _slot: slot, _memory: memory::Activity::begin() }
     }
 
     /// Waits until no action has run, and the client has taken no byte, for `limit`.

@@ -19,7 +19,9 @@ pub struct ServerState {
     pub bodies: BodyReader,
     /// Counts the connections on which each guest has a request or a stream open.
     guest_connections: Budget,
-    /// No guest may take more than half of a listener's connections, whatever the settings say.
+    /// Counts the open channels.
+    channels: Budget,
+    /// No guest may take more than half of a listener's connections, whatever the settings say. Nor may the channels.
     half_of_listener: usize,
     /// Closes the listeners and the idle connections. Until then, a draining daemon tells callers that it drains.
     pub closing: CancellationToken,
@@ -35,6 +37,7 @@ impl ServerState {
         Rc::new(Self {
             bodies: BodyReader::default(),
             guest_connections: Budget::default(),
+            channels: Budget::default(),
             half_of_listener: connections::max_per_listener() / 2,
             closing: CancellationToken::new(),
             mcp: McpEndpoint::new(router.clone()),
@@ -42,6 +45,11 @@ impl ServerState {
             access,
             is_replaceable,
         })
+    }
+
+    /// Makes an empty reservation among the channels that may be open.
+    pub fn channel_slot(&self) -> Reservation {
+        self.channels.with_limits(self.half_of_listener, 0).reservation(None)
     }
 
     /// Makes an empty reservation among the connections that `guest` may have open.

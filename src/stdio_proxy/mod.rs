@@ -1,9 +1,11 @@
-//! `mcp-on-demand mcp`: forwards the messages of a stdio host to the daemon's `/mcp` endpoint. Each request gets
-//! a thread and a connection of its own.
+//! `mcp-on-demand mcp`: forwards the messages of a stdio host to the daemon's `/mcp` endpoint. An ordinary
+//! request goes over the lasting channel if there is one. Any other gets a thread and an HTTP connection of its own.
 
 mod cancel;
+mod channel;
 mod incoming;
 mod proxy;
+mod request;
 mod session;
 mod transport;
 

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
 use super::cancel::CancelHandle;
+use super::channel::{Channel, Ending, Receiver};
+use super::incoming::Incoming;
+use super::request::{HostRequest, InFlight};
 use super::session::Session;
 use super::transport::{Outcome, Outgoing, Transport};
 use crate::api::{Code, Error};
@@ -23,15 +25,13 @@ const MAX_REQUESTS: usize = 1024;
 /// may have shut it down on purpose.
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 
-/// Each request's thread holds a clone, so the channel closes when the last request has been answered.
-pub type InFlight = Sender<()>;
-
 pub struct StdioProxy {
     transport: Transport,
     is_pass_through: bool,
     session: Session,
+    channel: Channel,
     /// The requests in flight, by the text of their id.
-    requests: Mutex<HashMap<String, Arc<CancelHandle>>>,
+    requests: Mutex<HashMap<String, Arc<HostRequest>>>,
     /// Writes one message to the host.
     write: fn(&str),
 }
@@ -42,6 +42,7 @@ impl StdioProxy {
             transport,
             is_pass_through,
             session: Session::default(),
+            channel: Channel::default(),
             requests: Mutex::default(),
             write,
         })
@@ -61,13 +62,13 @@ impl StdioProxy {
             Message::Request(request) if request.method == "ping" && self.session.id().is_some() => {
                 (self.write)(message::response(&request.id, &Ok(JsonText::empty_object())).as_str());
             }
-            Message::Request(request) if request.method == "initialize" => self.initialize(&request, line),
-            Message::Request(request) => self.spawn_request(request, line, in_flight.clone()),
+            Message::Request(request) if request.method == "initialize" => {
+                self.initialize(&HostRequest::new(request, line, in_flight));
+            }
+            Message::Request(request) => self.begin(Arc::new(HostRequest::new(request, line, in_flight))),
             Message::Notification { method, params } if method == "notifications/cancelled" => {
-                if let Some(id) = Params::of(&params).take("requestId")
-                    && let Some(request) = self.requests.lock().get(id.as_str())
-                {
-                    request.cancel();
+                if let Some(id) = Params::of(&params).take("requestId") {
+                    self.cancel(&id);
                 }
             }
             Message::Notification { method, .. } if method != "notifications/roots/list_changed" => {}
@@ -90,67 +91,111 @@ impl StdioProxy {
     }
 
     /// Runs on the reading thread, because a host may send further requests before it has the response.
-    fn initialize(self: &Arc<Self>, request: &RpcRequest, line: String) {
+    fn initialize(self: &Arc<Self>, request: &HostRequest) {
         let had_session = self.session.id().is_some();
         self.session.reset();
-        self.forward(request, line, &CancelHandle::default());
+        self.forward(request);
         if !had_session && self.is_pass_through && self.session.id().is_some() {
             let proxy = self.clone();
             let _ = thread::Builder::new().spawn(move || proxy.listen());
         }
     }
 
-    fn spawn_request(self: &Arc<Self>, request: RpcRequest, line: String, in_flight: InFlight) {
-        let id = request.id.clone();
-        let cancel = Arc::<CancelHandle>::default();
+    fn begin(self: &Arc<Self>, request: Arc<HostRequest>) {
         let is_full = self.requests.lock().len() >= MAX_REQUESTS;
-        self.requests.lock().insert(id.as_str().to_owned(), cancel.clone());
-        let proxy = self.clone();
-        let serve = move || {
-            if request.method == "subscriptions/listen" {
-                // A subscription never ends by itself, so the proxy does not wait for it before it exits.
-                drop(in_flight);
-                proxy.keep_subscription(&request, &line, &cancel);
-            } else {
-                proxy.forward(&request, line, &cancel);
-            }
-            // The host may have used the id again by now, so the entry is found by its handle.
-            proxy.requests.lock().retain(|_, other| !Arc::ptr_eq(other, &cancel));
-        };
-        if is_full || thread::Builder::new().spawn(serve).is_err() {
-            self.requests.lock().remove(id.as_str());
-            let busy = Code::Busy.error("Too many requests are under way.").temporary().with_advice();
-            self.respond_with_error(Some(&id), busy.into_rpc_error());
+        if is_full {
+            return self.refuse_as_busy(&request);
+        }
+        self.requests.lock().insert(request.rpc.id.as_str().to_owned(), request.clone());
+        if !request.fits_channel() || !self.channel.send(&request, self.session.id().as_deref()) {
+            self.spawn_thread(request);
         }
     }
 
-    /// Sends a request to the daemon, and writes its response or an error to the host.
-    fn forward(&self, request: &RpcRequest, line: String, cancel: &CancelHandle) {
-        let mut last_question = None;
-        let outcome = self.transport.client.with_autostart(may_have_effects(&request.method), || {
-            self.session.send(&self.transport, Outgoing::Message(&line), cancel, &mut |text, request_id| {
-                if request_id.is_some() {
-                    last_question = request_id;
-                }
-                (self.write)(text);
-            })
+    fn spawn_thread(self: &Arc<Self>, request: Arc<HostRequest>) {
+        let (proxy, served) = (self.clone(), request.clone());
+        let serve = move || {
+            if served.is_subscription() {
+                proxy.keep_subscription(&served);
+            } else {
+                proxy.forward(&served);
+            }
+            proxy.forget(&served);
+        };
+        if thread::Builder::new().spawn(serve).is_err() {
+            self.forget(&request);
+            self.refuse_as_busy(&request);
+        }
+    }
+
+    fn refuse_as_busy(&self, request: &HostRequest) {
+        let busy = Code::Busy.error("Too many requests are under way.").temporary().with_advice();
+        self.respond_with_error(Some(&request.rpc.id), busy.into_rpc_error());
+    }
+
+    fn cancel(&self, id: &JsonText) {
+        let Some(request) = self.requests.lock().get(id.as_str()).cloned() else { return };
+        request.cancel.cancel();
+        if self.channel.cancel(&request) {
+            self.forget(&request);
+            self.withdraw_question(&request);
+        }
+    }
+
+    /// The host may have used the id again by now, and the entry is then that of another request.
+    fn forget(&self, request: &Arc<HostRequest>) {
+        let (mut requests, id) = (self.requests.lock(), request.rpc.id.as_str());
+        if requests.get(id).is_some_and(|current| Arc::ptr_eq(current, request)) {
+            requests.remove(id);
+        }
+    }
+
+    /// Sends a request to the daemon over HTTP, and writes its response or an error to the host.
+    fn forward(self: &Arc<Self>, request: &HostRequest) {
+        let outcome = self.transport.client.with_autostart(may_have_effects(&request.rpc.method), || {
+            let mut on_message = |text: &str, question| self.pass_on(request, text, question);
+            self.session.send(
+                &self.transport,
+                Outgoing::Message(&request.line),
+                &request.cancel,
+                &mut on_message,
+            )
         });
-        if let Some(id) = last_question
-            && !matches!(outcome, Ok(Outcome::Response { .. }))
-        {
-            // This makes the host close its dialog. A host that has answered already ignores it.
-            let params = JsonText::empty_object().with_json("requestId", &id);
-            (self.write)(message::notification("notifications/cancelled", &params).as_str());
+        match &outcome {
+            Ok(Outcome::Response { response, new_session }) => {
+                if !response.is_error && !request.cancel.is_cancelled() {
+                    self.session.record(&request.rpc, &request.line, new_session.clone());
+                }
+                self.open_channel();
+            }
+            _ => self.withdraw_question(request),
         }
-        if cancel.is_cancelled() {
-            return;
+        if !request.cancel.is_cancelled() {
+            self.respond(&request.rpc, outcome);
         }
-        if let Ok(Outcome::Response { response, new_session }) = &outcome
-            && !response.is_error
-        {
-            self.session.record(request, line, new_session.clone());
+    }
+
+    /// Opens the channel in the background. Until it is open, requests go over HTTP.
+    fn open_channel(self: &Arc<Self>) {
+        if self.transport.may_have_channel() && !self.channel.has_reader() {
+            let proxy = self.clone();
+            let _ = thread::Builder::new().spawn(move || proxy.channel.run(&proxy.transport, &proxy));
         }
-        self.respond(request, outcome);
+    }
+
+    /// Writes a message that precedes the response to `request`. `question` is its id, if it is a request itself.
+    fn pass_on(&self, request: &HostRequest, text: &str, question: Option<JsonText>) {
+        if question.is_some() {
+            *request.last_question.lock() = question;
+        }
+        (self.write)(text);
+    }
+
+    /// Makes the host close the dialog of a request that gets no response. A host that has answered ignores this.
+    fn withdraw_question(&self, request: &HostRequest) {
+        let Some(id) = request.last_question.lock().take() else { return };
+        let params = JsonText::empty_object().with_json("requestId", &id);
+        (self.write)(message::notification("notifications/cancelled", &params).as_str());
     }
 
     /// Passes on the notifications of a session that began with `initialize`, until this process exits.
@@ -166,7 +211,7 @@ impl StdioProxy {
 
     /// Serves `subscriptions/listen`, and renews it on each new daemon. The host sees only the first
     /// acknowledgement, which is the first message of each stream.
-    fn keep_subscription(&self, request: &RpcRequest, line: &str, cancel: &CancelHandle) {
+    fn keep_subscription(&self, HostRequest { rpc: request, line, cancel, .. }: &HostRequest) {
         let mut is_acknowledged = false;
         let mut outcome = self.transport.client.with_autostart(false, || {
             self.transport.send(Outgoing::Message(line), None, cancel, &mut |text, _| {
@@ -208,6 +253,27 @@ impl StdioProxy {
         } else {
             self.respond_with_error(Some(&request.id), error.into_rpc_error());
         }
+    }
+}
+
+impl Receiver for Arc<StdioProxy> {
+    fn on_message(&self, request: &HostRequest, text: &str) {
+        if let Incoming::Message { text, request_id } = Incoming::parse(text.to_owned()) {
+            self.pass_on(request, &text, request_id);
+        }
+    }
+
+    fn on_ending(&self, request: Arc<HostRequest>, ending: Ending) {
+        match ending {
+            Ending::NotTaken => return self.spawn_thread(request),
+            Ending::Response(text) => (self.write)(text),
+            Ending::Failed(failure) => {
+                self.withdraw_question(&request);
+                let error = self.transport.client.explain(failure, may_have_effects(&request.rpc.method));
+                self.respond(&request.rpc, Err(error));
+            }
+        }
+        self.forget(&request);
     }
 }
 

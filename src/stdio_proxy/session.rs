@@ -27,16 +27,21 @@ impl Session {
         *self.0.lock() = State::default();
     }
 
+    /// Whether a request with this method has to be given to [`Self::record`].
+    pub fn is_changed_by(method: &str) -> bool {
+        matches!(method, "initialize" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe")
+    }
+
     /// Notes what a successful request changed about the session. `line` is the request's text.
-    pub fn record(&self, request: &RpcRequest, line: String, new_session: Option<String>) {
+    pub fn record(&self, request: &RpcRequest, line: &str, new_session: Option<String>) {
         let mut state = self.0.lock();
         if new_session.is_some() {
             state.id = new_session;
         }
         let subscription_key = || format!("uri {}", request.params.get::<String>("uri").unwrap_or_default());
         match request.method.as_str() {
-            "initialize" | "logging/setLevel" => state.setup.insert(request.method.clone(), line),
-            "resources/subscribe" => state.setup.insert(subscription_key(), line),
+            "initialize" | "logging/setLevel" => state.setup.insert(request.method.clone(), line.to_owned()),
+            "resources/subscribe" => state.setup.insert(subscription_key(), line.to_owned()),
             "resources/unsubscribe" => state.setup.shift_remove(&subscription_key()),
             _ => None,
         };

@@ -1,6 +1,6 @@
 //! Sends one message to the daemon's `/mcp` endpoint, and reads the messages that come back.
 
-use std::io::BufRead;
+use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -8,8 +8,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::cancel::CancelHandle;
 use super::incoming::{Incoming, RpcResponse};
 use crate::api::{self, SESSION_HEADER};
-use crate::client::{self, Client, Failure};
-use crate::platform::variables;
+use crate::client::http::Body;
+use crate::client::{self, Client, Closer, Failure, Stream};
+use crate::platform::{socket, variables};
 use crate::util::json::JsonText;
 
 /// The inactivity timeout of the notification stream. It spans several of the daemon's keep-alive comments.
@@ -130,6 +131,21 @@ impl Transport {
             }
         }
         Ok(Outcome::NoResponse)
+    }
+
+    /// Whether [`Self::open_channel`] is worth trying.
+    pub fn may_have_channel(&self) -> bool {
+        socket::CAN_CLONE && !self.client.is_remote()
+    }
+
+    /// Returns the channel's input, its output and its closer. A daemon of another version offers none.
+    pub fn open_channel(&self) -> Option<(BufReader<Body<Stream>>, Stream, Closer)> {
+        let stream = self.client.connect().ok()?;
+        let (output, close) = (stream.try_clone()?, stream.closer().ok()?);
+        let target = format!("CONNECT {}{}", api::channel::PATH, self.path);
+        let headers = client::version_header() + &self.host_header;
+        let response = self.client.send_http(stream, &target, &headers, "").ok()?;
+        (response.head.status == 200).then_some((response.body, output, close))
     }
 
     /// Sends something that the host cannot cancel, and of which only the outcome matters.

@@ -145,6 +145,18 @@ pub fn reserve_in_huge_pages(buffer: &mut Vec<u8>, additional: usize) {
 }
 
 /// Returns stdout without the standard library's line buffering.
-pub fn unbuffered_stdout() -> io::Result<std::fs::File> {
-    std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned().map(Into::into)
+pub fn unbuffered_stdout() -> io::Result<impl io::Write> {
+    Ok(UnbufferedStdout)
+}
+
+struct UnbufferedStdout;
+
+impl io::Write for UnbufferedStdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::io::write(io::stdout(), bytes)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

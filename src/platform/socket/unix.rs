@@ -47,6 +47,13 @@ pub fn set_read_timeout(stream: &Stream, limit: Duration) -> io::Result<()> {
     stream.set_read_timeout(Some(limit))
 }
 
+/// Whether [`try_clone`] can succeed.
+pub const CAN_CLONE: bool = true;
+
+pub fn try_clone(stream: &Stream) -> Option<Stream> {
+    stream.try_clone().ok()
+}
+
 /// Returns a function that closes the stream, and that may be called from another thread.
 pub fn closer(stream: &Stream) -> io::Result<impl FnOnce() + Send + use<>> {
     let stream = stream.try_clone()?;

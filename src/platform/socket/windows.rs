@@ -111,6 +111,13 @@ pub fn set_read_timeout(stream: &Stream, limit: Duration) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether [`try_clone`] can succeed. A stream owns the runtime that drives its pipe, so it has only one handle.
+pub const CAN_CLONE: bool = false;
+
+pub fn try_clone(_: &Stream) -> Option<Stream> {
+    None
+}
+
 /// Returns a function that closes the stream, and that may be called from another thread.
 pub fn closer(stream: &Stream) -> io::Result<impl FnOnce() + Send + use<>> {
     let closed = stream.closed.clone();

@@ -16,7 +16,6 @@ use super::peer::McpPeer;
 use super::tasks::{self, TaskRequest, TaskTable};
 use super::{era, handshake, listen, roots};
 use crate::actions::ActionRouter;
-use crate::api::SESSION_HEADER;
 use crate::call::{ClientPeer, RequestContext};
 use crate::protocol::message::{self, Message, Params, RpcRequest, reserved};
 use crate::protocol::trace_context::TraceContext;
@@ -48,7 +47,7 @@ impl McpEndpoint {
 
     pub async fn receive(&self, message: Message, meta: HttpMeta) -> McpResponse {
         let session = self.session(&meta);
-        let is_session_gone = session.is_none() && meta.header(SESSION_HEADER).is_some();
+        let is_session_gone = session.is_none() && meta.session_id.is_some();
         match (message, session) {
             (Message::Request(request), _) if era::is_modern(&request, &meta) => {
                 let id = request.id.clone();
@@ -107,7 +106,7 @@ impl McpEndpoint {
     /// Serves a GET. Returns `None` if there is no such stream: the gateway announces no changes, and the newer era
     /// uses `subscriptions/listen`.
     pub async fn open_stream(&self, meta: HttpMeta) -> Option<McpResponse> {
-        let server = meta.server.as_ref().filter(|_| meta.header(SESSION_HEADER).is_some())?;
+        let server = meta.server.as_ref().filter(|_| meta.session_id.is_some())?;
         let Some(session) = self.session(&meta) else { return Some(McpResponse::session_not_found(None)) };
         let mut context = meta.context.clone();
         roots::enter_project(&self.hosts, &session, &mut context, None).await;
@@ -120,7 +119,7 @@ impl McpEndpoint {
 
     /// Serves a DELETE. Returns `None` if it names no session.
     pub fn close_session(&self, meta: &HttpMeta) -> Option<McpResponse> {
-        let id = meta.header(SESSION_HEADER)?;
+        let id = meta.session_id.as_deref()?;
         if self.session(meta).is_none() {
             return Some(McpResponse::session_not_found(None));
         }
@@ -129,7 +128,7 @@ impl McpEndpoint {
     }
 
     fn session(&self, meta: &HttpMeta) -> Option<Rc<ClientSession>> {
-        self.sessions.get(meta.header(SESSION_HEADER)?, meta)
+        self.sessions.get(meta.session_id.as_deref()?, meta)
     }
 
     async fn receive_modern(&self, request: RpcRequest, meta: HttpMeta) -> Result<OutgoingStream, RpcError> {

@@ -14,10 +14,12 @@ use crate::util::json::JsonText;
 pub type RpcResult = Result<JsonText, RpcError>;
 
 /// What came with a message, outside its body.
+#[derive(Clone)]
 pub struct HttpMeta {
     /// The server that a pass-through request names. `None` means the gateway.
     pub server: Option<String>,
-    /// The `Mcp-*` headers, by their names in lower case.
+    pub session_id: Option<String>,
+    /// The other `Mcp-*` headers, by their names in lower case.
     pub headers: HashMap<String, String>,
     /// Identifies the stdio proxy that sent the message, if one did.
     pub proxy_id: Option<u64>,
@@ -61,6 +63,10 @@ impl McpResponse {
     pub fn session_not_found(id: Option<&JsonText>) -> Self {
         let error = RpcError::new(INVALID_REQUEST, "Session not found. Send initialize again.");
         Self { session_id: Some(String::new()), ..Self::error(404, id, error) }
+    }
+
+    pub fn is_session_gone(&self) -> bool {
+        self.session_id.as_deref() == Some("")
     }
 
     pub fn accepted() -> Self {

@@ -1,0 +1,196 @@
+//! The proxy's end of a [channel](crate::api::channel). The thread that reads the host writes to it, and one other
+//! thread reads it, so a request costs neither a connection nor a thread.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::request::HostRequest;
+use super::transport::Transport;
+use crate::api::channel::{Kind, RequestNumber, ToDaemon, ToProxy};
+use crate::client::http::Body;
+use crate::client::{Closer, Failure, Stream};
+use crate::platform::socket;
+use crate::util::sync::Mutex;
+
+/// The buffer for a line is given back after a line that was larger than this.
+const KEPT_LINE_BYTES: usize = 16 * 1024;
+
+#[derive(Default)]
+pub struct Channel {
+    writer: Mutex<Writer>,
+    /// The requests that have not ended, the oldest first, with the time at which each was sent.
+    waiting: Mutex<BTreeMap<RequestNumber, (Arc<HostRequest>, Instant)>>,
+}
+
+#[derive(Default)]
+struct Writer {
+    /// `None` while the channel is closed.
+    stream: Option<Stream>,
+    /// Whether a thread is opening or reading the channel.
+    has_reader: bool,
+    next_number: RequestNumber,
+    /// The request that the last frame carried, if it carried one and was written whole.
+    last_written: Option<RequestNumber>,
+}
+
+/// How a request on the channel ended.
+pub enum Ending<'a> {
+    Response(&'a str),
+    /// The daemon did nothing with the request, so it may be sent again.
+    NotTaken,
+    Failed(&'a Failure),
+}
+
+/// Gets what the daemon sends for each request.
+pub trait Receiver {
+    /// `text` is a notification, or a request to the host.
+    fn on_message(&self, request: &HostRequest, text: &str);
+    fn on_ending(&self, request: Arc<HostRequest>, ending: Ending);
+}
+
+/// Why the daemon's frames stopped.
+enum Stop {
+    /// The daemon said that it has taken none of the waiting requests.
+    Closing,
+    /// The daemon ended before it had read the last frame.
+    LastFrameUnread,
+    Failed(Failure),
+}
+
+impl Channel {
+    pub fn has_reader(&self) -> bool {
+        self.writer.lock().has_reader
+    }
+
+    /// Sends a request. Returns false if the channel is closed or broken, and so nothing was delivered.
+    pub fn send(&self, request: &Arc<HostRequest>, session: Option<&str>) -> bool {
+        let mut writer = self.writer.lock();
+        let number = writer.next_number;
+        writer.next_number += 1;
+        self.waiting.lock().insert(number, (request.clone(), Instant::now()));
+        let is_written = writer.write(&ToDaemon::Request { number, session, message: &request.line });
+        if is_written {
+            writer.last_written = Some(number);
+        } else {
+            self.waiting.lock().remove(&number);
+        }
+        is_written
+    }
+
+    /// Cancels a request. Returns false if it is not waiting on this channel.
+    pub fn cancel(&self, request: &Arc<HostRequest>) -> bool {
+        let is_request = |_: &RequestNumber, (other, _): &mut (_, Instant)| Arc::ptr_eq(other, request);
+        let Some((number, _)) = self.waiting.lock().extract_if(.., is_request).next() else { return false };
+        self.writer.lock().write(&ToDaemon::Cancel(number));
+        true
+    }
+
+    /// Opens the channel and reads it until it closes. Returns at once if another thread does that already, or if
+    /// the daemon offers no channel.
+    pub fn run(&self, transport: &Transport, receiver: &impl Receiver) {
+        if std::mem::replace(&mut self.writer.lock().has_reader, true) {
+            return;
+        }
+        if let Some((input, output, close)) = transport.open_channel() {
+            self.writer.lock().stream = Some(output);
+            let stop = self.read(input, transport, receiver);
+            self.end_requests(stop, close, receiver);
+        }
+        self.writer.lock().has_reader = false;
+    }
+
+    fn read(
+        &self,
+        mut input: BufReader<Body<Stream>>,
+        transport: &Transport,
+        receiver: &impl Receiver,
+    ) -> Stop {
+        let mut line = Vec::new();
+        loop {
+            if let Err(stop) = self.read_line(&mut input, &mut line, transport.client.inactivity_timeout) {
+                return stop;
+            }
+            let Some(frame) = str::from_utf8(&line).ok().and_then(ToProxy::decode) else {
+                return Stop::Failed(transport.client.unexpected_line(&String::from_utf8_lossy(&line)));
+            };
+            let ending = match frame.kind {
+                Kind::Closing => return Stop::Closing,
+                Kind::Heartbeat => None,
+                Kind::Message => {
+                    let request = self.waiting.lock().get(&frame.number).map(|(request, _)| request.clone());
+                    request.inspect(|request| receiver.on_message(request, frame.text));
+                    None
+                }
+                Kind::Response => Some(Ending::Response(frame.text)),
+                Kind::Declined => Some(Ending::NotTaken),
+                Kind::Ended => Some(Ending::Failed(&Failure::ConnectionLost)),
+            };
+            let ended = ending.and_then(|ending| Some((self.waiting.lock().remove(&frame.number)?, ending)));
+            if let Some(((request, _), ending)) = ended {
+                receiver.on_ending(request, ending);
+            }
+            line.clear();
+            line.shrink_to(KEPT_LINE_BYTES);
+        }
+    }
+
+    /// Reads a whole line, without its line break. The daemon may be silent for `timeout` while a request waits, and
+    /// otherwise for ever.
+    fn read_line(
+        &self,
+        input: &mut BufReader<Body<Stream>>,
+        line: &mut Vec<u8>,
+        timeout: Duration,
+    ) -> Result<(), Stop> {
+        let mut wait = timeout;
+        loop {
+            let failure = match input.read_until(b'\n', line) {
+                Ok(_) if line.pop() == Some(b'\n') => break,
+                Ok(_) => Failure::ConnectionLost,
+                Err(cause) if socket::proves_request_unread(&cause) => return Err(Stop::LastFrameUnread),
+                Err(cause) => Failure::while_reading(cause),
+            };
+            let oldest = self.waiting.lock().first_key_value().map(|(_, (_, sent))| sent.elapsed());
+            wait = timeout.saturating_sub(oldest.unwrap_or_default());
+            if !matches!(failure, Failure::Inactive) || wait.is_zero() {
+                return Err(Stop::Failed(failure));
+            }
+            input.get_mut().stream_mut().set_read_timeout(wait);
+        }
+        if wait != timeout {
+            input.get_mut().stream_mut().set_read_timeout(timeout);
+        }
+        Ok(())
+    }
+
+    fn end_requests(&self, stop: Stop, close: Closer, receiver: &impl Receiver) {
+        // Closing comes first, because a write to a hung daemon holds the lock.
+        close();
+        let (last_written, waiting) = {
+            let mut writer = self.writer.lock();
+            writer.stream = None;
+            (writer.last_written.take(), std::mem::take(&mut *self.waiting.lock()))
+        };
+        for (number, (request, _)) in waiting {
+            let ending = match &stop {
+                Stop::Closing => Ending::NotTaken,
+                Stop::LastFrameUnread if last_written == Some(number) => Ending::NotTaken,
+                Stop::LastFrameUnread => Ending::Failed(&Failure::ConnectionLost),
+                Stop::Failed(failure) => Ending::Failed(failure),
+            };
+            receiver.on_ending(request, ending);
+        }
+    }
+}
+
+impl Writer {
+    /// Returns whether the whole frame was written. The daemon acts only on whole frames, so after a failure nothing
+    /// more is written that could complete this one.
+    fn write(&mut self, frame: &ToDaemon) -> bool {
+        self.last_written = None;
+        self.stream.take_if(|stream| stream.write_all(frame.to_string().as_bytes()).is_err());
+        self.stream.is_some()
+    }
+}
