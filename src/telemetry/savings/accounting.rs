@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use super::counter::TokenCounter;
+use super::counter::{TokenCount, TokenCounter};
 use crate::telemetry::metrics::{Metrics, ResultKind};
 
 const QUEUE_CAPACITY: usize = 16_384;
@@ -15,6 +15,10 @@ const QUEUE_CAPACITY: usize = 16_384;
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
 /// How many bytes of tool lists and definitions may wait to be counted. Further ones are not counted.
 const MAX_DEFINITION_BYTES: usize = 64 << 20;
+/// How long results are collected before they are counted. Asking the helper about each would cost more than its call.
+const BATCH_DELAY: Duration = Duration::from_millis(20);
+/// The most events that the serving thread applies in one go.
+const MAX_BATCH: usize = 512;
 /// How long the helper process is kept without work. Starting it again takes a quarter of a second.
 const HELPER_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -33,7 +37,7 @@ struct QueuedEvent {
     server: String,
     event: Event,
     /// The event's bytes in one of the two backlogs.
-    permit: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 enum Event {
@@ -133,7 +137,7 @@ impl TokenSavings {
     }
 
     fn send(&self, server: &str, event: Event, permit: Option<OwnedSemaphorePermit>) {
-        if self.events.try_send(QueuedEvent { server: server.to_owned(), event, permit }).is_err() {
+        if self.events.try_send(QueuedEvent { server: server.to_owned(), event, _permit: permit }).is_err() {
             tracing::debug!("the token counter's queue is full, so the savings metrics miss an event");
         }
     }
@@ -147,7 +151,7 @@ async fn process_events(mut queue: mpsc::Receiver<QueuedEvent>, metrics: Arc<Met
     let mut counter = TokenCounter::default();
     let mut totals_by_server = HashMap::<String, ServerTotals>::new();
     loop {
-        let QueuedEvent { server, event, permit } = tokio::select! {
+        let first = tokio::select! {
             next = queue.recv() => match next {
                 Some(next) => next,
                 None => return,
@@ -157,14 +161,37 @@ async fn process_events(mut queue: mpsc::Receiver<QueuedEvent>, metrics: Arc<Met
                 continue;
             }
         };
-        if let Event::Configured(servers) = &event {
-            forget_catalogs(&mut totals_by_server, servers, &metrics);
+        if matches!(first.event, Event::Result { .. }) && queue.len() < MAX_BATCH {
+            tokio::time::sleep(BATCH_DELAY).await;
         }
-        let totals = totals_by_server.entry(server.clone()).or_default();
-        totals.apply(&server, event, &mut counter, &metrics).await;
-        drop(permit);
-        if let Some(catalog) = totals.catalog_tokens {
-            metrics.set_context_tokens(&server, catalog, catalog.saturating_sub(totals.delivered_tokens));
+        let waiting = std::iter::from_fn(|| queue.try_recv().ok());
+        let batch: Vec<_> = std::iter::once(first).chain(waiting).take(MAX_BATCH).collect();
+        let texts = batch.iter().flat_map(|queued| queued.event.texts()).cloned().collect();
+        let mut counts = counter.count(texts).await.unwrap_or_default().into_iter();
+        for QueuedEvent { server, event, _permit } in batch {
+            if let Event::Configured(servers) = &event {
+                forget_catalogs(&mut totals_by_server, servers, &metrics);
+                continue;
+            }
+            let totals = totals_by_server.entry(server.clone()).or_default();
+            let is_result = matches!(event, Event::Result { .. });
+            totals.apply(&server, event, &mut counts, &metrics);
+            if let Some(catalog) = totals.catalog_tokens.filter(|_| !is_result) {
+                metrics.set_context_tokens(&server, catalog, catalog.saturating_sub(totals.delivered_tokens));
+            }
+        }
+    }
+}
+
+impl Event {
+    /// Returns the texts to count, in the order in which [`ServerTotals::apply`] takes their counts.
+    fn texts(&self) -> Vec<&Arc<str>> {
+        match self {
+            Self::CatalogLoaded(text) | Self::DefinitionsDelivered(text) | Self::CountRequested(text, _) => {
+                vec![text]
+            }
+            Self::Result { full, media, delivered } => [full, delivered].into_iter().chain(media).collect(),
+            Self::ServerStopped | Self::Configured(_) => Vec::new(),
         }
     }
 }
@@ -187,17 +214,17 @@ fn forget_catalogs(
 
 impl ServerTotals {
     /// Returns `None` if counting failed. The counter has then logged the cause.
-    async fn apply(
+    fn apply(
         &mut self,
         server: &str,
         event: Event,
-        counter: &mut TokenCounter,
+        counts: &mut impl Iterator<Item = TokenCount>,
         metrics: &Metrics,
     ) -> Option<()> {
         match event {
-            Event::CatalogLoaded(tools) => self.catalog_tokens = Some(counter.count(&tools).await?.tokens),
-            Event::DefinitionsDelivered(definitions) => {
-                let count = counter.count(&definitions).await?;
+            Event::CatalogLoaded(_) => self.catalog_tokens = Some(counts.next()?.tokens),
+            Event::DefinitionsDelivered(_) => {
+                let count = counts.next()?;
                 metrics.count_schema_tokens(server, count.tokens);
                 // Once the saving has dropped to zero, more hashes would only take memory.
                 let has_savings = self.catalog_tokens.is_none_or(|catalog| self.delivered_tokens < catalog);
@@ -205,8 +232,8 @@ impl ServerTotals {
                     self.delivered_tokens += count.tokens;
                 }
             }
-            Event::CountRequested(text, reply) => {
-                let _ = reply.send(counter.count(&text).await?.tokens);
+            Event::CountRequested(_, reply) => {
+                let _ = reply.send(counts.next()?.tokens);
             }
             // This event concerns all servers, so `process_events` has handled it.
             Event::Configured(_) => {}
@@ -214,21 +241,17 @@ impl ServerTotals {
                 self.delivered_hashes = HashSet::new();
                 self.delivered_tokens = 0;
             }
-            Event::Result { full, media, delivered } => {
-                let full_tokens = counter.count(&full).await?.tokens;
-                let spent_tokens = self.overcounted_tokens + counter.count(&delivered).await?.tokens;
+            Event::Result { media, .. } => {
+                let full_tokens = counts.next()?.tokens;
+                let spent_tokens = self.overcounted_tokens + counts.next()?.tokens;
                 self.overcounted_tokens = spent_tokens.saturating_sub(full_tokens);
                 metrics.count_saved_tokens(
                     server,
                     ResultKind::Text,
                     full_tokens.saturating_sub(spent_tokens),
                 );
-                for payload in media {
-                    metrics.count_saved_tokens(
-                        server,
-                        ResultKind::Media,
-                        counter.count(&payload).await?.tokens,
-                    );
+                for count in counts.take(media.len()) {
+                    metrics.count_saved_tokens(server, ResultKind::Media, count.tokens);
                 }
             }
         }

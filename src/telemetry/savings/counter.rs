@@ -1,13 +1,13 @@
 //! Counts tokens with the helper process, and caches the counts by a hash of the text.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use foldhash::HashMap;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::process::{Child, Command};
 
 use crate::platform::own_process;
@@ -32,32 +32,30 @@ pub struct TokenCounter {
 }
 
 impl TokenCounter {
-    /// Counts the tokens of `text`, starting the helper if needed. Logs the cause and returns `None` on
-    /// failure.
-    pub async fn count(&mut self, text: &Arc<str>) -> Option<TokenCount> {
+    /// Counts the tokens of each text, starting the helper if needed. Logs the cause and returns `None` on failure.
+    pub async fn count(&mut self, texts: Arc<[Arc<str>]>) -> Option<Vec<TokenCount>> {
         if testing::without_tokenizer() {
             return None;
         }
-        let (hasher, shared) = (self.hasher.clone(), text.clone());
-        let hash = blocking::if_large(text.len(), move || hasher.hash_one(shared)).await;
-        if let Some(&tokens) = self.cache.get(&hash) {
-            return Some(TokenCount { hash, tokens });
+        let (hasher, shared) = (self.hasher.clone(), texts.clone());
+        let hash_all = move || shared.iter().map(|text| hasher.hash_one(text)).collect::<Vec<_>>();
+        let hashes = blocking::if_large(texts.iter().map(|text| text.len()).sum(), hash_all).await;
+        if self.cache.len() + texts.len() > MAX_CACHED_COUNTS {
+            self.cache.clear();
         }
-        let answer = tokio::time::timeout(COUNT_TIMEOUT, self.ask_helper(text)).await;
-        match answer.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(tokens) => {
-                if self.cache.len() >= MAX_CACHED_COUNTS {
-                    self.cache.clear();
-                }
-                self.cache.insert(hash, tokens);
-                Some(TokenCount { hash, tokens })
-            }
-            Err(cause) => {
+        let unknown: HashMap<u64, &str> = std::iter::zip(&hashes, &*texts)
+            .filter(|(hash, _)| !self.cache.contains_key(hash))
+            .map(|(&hash, text)| (hash, &**text))
+            .collect();
+        if !unknown.is_empty() {
+            let answer = tokio::time::timeout(COUNT_TIMEOUT, self.ask_helper(&unknown)).await;
+            if let Err(cause) = answer.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 tracing::warn!("cannot count tokens: {cause}");
                 self.stop_helper().await;
-                None
+                return None;
             }
         }
+        hashes.into_iter().map(|hash| Some(TokenCount { hash, tokens: *self.cache.get(&hash)? })).collect()
     }
 
     pub fn is_helper_running(&self) -> bool {
@@ -70,7 +68,8 @@ impl TokenCounter {
         }
     }
 
-    async fn ask_helper(&mut self, text: &str) -> io::Result<u64> {
+    /// Adds the count of each text to the cache, under its hash.
+    async fn ask_helper(&mut self, texts: &HashMap<u64, &str>) -> io::Result<()> {
         let helper = match &mut self.helper {
             Some(helper) => helper,
             none => none.insert(spawn_helper()?),
@@ -78,8 +77,20 @@ impl TokenCounter {
         let (Some(input), Some(output)) = (&mut helper.stdin, &mut helper.stdout) else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        subprocess::write_text(input, text).await?;
-        output.read_u64().await
+        let (mut input, mut output) = (BufWriter::new(input), BufReader::new(output));
+        let write = async {
+            for text in texts.values() {
+                subprocess::write_text(&mut input, text).await?;
+            }
+            input.flush().await
+        };
+        let read = async {
+            for &hash in texts.keys() {
+                self.cache.insert(hash, output.read_u64().await?);
+            }
+            Ok(())
+        };
+        tokio::try_join!(write, read).map(drop)
     }
 }
 

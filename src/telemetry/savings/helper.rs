@@ -1,7 +1,7 @@
 //! The helper process that runs the tokenizer. The tokenizer takes 50 MB, which the long-running daemon
 //! should not keep. The helper replies to each text with its token count, as a big-endian `u64`.
 
-use std::io::{self, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 
 use crate::platform::own_process;
 
@@ -15,11 +15,14 @@ pub fn run() -> io::Result<()> {
     own_process::die_with_parent();
     own_process::lower_priority();
     let tokenizer = tiktoken_rs::o200k_base().map_err(io::Error::other)?;
-    let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
+    let (mut input, mut output) = (BufReader::new(io::stdin()), BufWriter::new(io::stdout()));
     while let Ok(text) = crate::util::subprocess::read_text(&mut input) {
         let count: usize = chunks(&text).map(|chunk| tokenizer.encode_ordinary(chunk).len()).sum();
         output.write_all(&(count as u64).to_be_bytes())?;
-        output.flush()?;
+        // The daemon is woken once for all the texts that it sent together.
+        if input.buffer().is_empty() {
+            output.flush()?;
+        }
     }
     Ok(())
 }
