@@ -103,7 +103,7 @@ pub async fn lean_response(
         }
     };
     if shaping.selects() && !result.is_error {
-        match selection::select(context, flat.stored, baseline, shaping).await {
+        match Box::pin(selection::select(context, flat.stored, baseline, shaping)).await {
             Ok(selected) => flat.stored = selected,
             Err(error) => return error.into(),
         }

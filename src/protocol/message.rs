@@ -30,7 +30,7 @@ pub struct RpcRequest {
 }
 
 /// The members of a message's `params`. A request's `_meta` is taken out, into [`RpcRequest::meta`].
-pub struct Params(indexmap::IndexMap<String, JsonText>);
+pub struct Params(indexmap::IndexMap<String, JsonText, foldhash::fast::RandomState>);
 
 impl Params {
     pub fn of(object: &JsonText) -> Self {

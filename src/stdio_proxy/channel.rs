@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use super::request::HostRequest;
@@ -88,13 +89,14 @@ impl Channel {
     }
 
     /// Opens the channel and reads it until it closes. Returns at once if another thread does that already, or if
-    /// the daemon offers no channel.
-    pub fn run(&self, transport: &Transport, receiver: &impl Receiver) {
+    /// the daemon offers no channel. `opening` is dropped once the attempt to open is over.
+    pub fn run(&self, transport: &Transport, receiver: &impl Receiver, opening: Sender<()>) {
         if std::mem::replace(&mut self.writer.lock().has_reader, true) {
             return;
         }
         if let Some((input, output, close)) = transport.open_channel() {
             self.writer.lock().stream = Some(output);
+            drop(opening);
             let stop = self.read(input, transport, receiver);
             self.end_requests(stop, close, receiver);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -175,11 +175,13 @@ impl StdioProxy {
         }
     }
 
-    /// Opens the channel in the background. Until it is open, requests go over HTTP.
+    /// Opens the channel to a daemon that has just responded, so that the host's next request can use it.
     fn open_channel(self: &Arc<Self>) {
         if self.transport.may_have_channel() && !self.channel.has_reader() {
-            let proxy = self.clone();
-            let _ = thread::Builder::new().spawn(move || proxy.channel.run(&proxy.transport, &proxy));
+            let (proxy, (opening, opened)) = (self.clone(), mpsc::channel());
+            let _ =
+                thread::Builder::new().spawn(move || proxy.channel.run(&proxy.transport, &proxy, opening));
+            let _ = opened.recv();
         }
     }
 

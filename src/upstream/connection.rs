@@ -8,7 +8,6 @@ use rmcp::RoleClient;
 use rmcp::model::{ClientNotification, RequestId, RequestMetaObject};
 use rmcp::service::{RequestHandle, RunningService, serve_directly};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
@@ -27,6 +26,7 @@ use super::task_watch::TaskWatches;
 use super::timer::{RequestTimer, Timeout};
 use crate::accommodations::Accommodations;
 use crate::api::units::Size;
+use crate::platform::tree;
 use crate::protocol::{ServerNotification, headers, task};
 use crate::telemetry::logs::ServerLog;
 use crate::util::clock;
@@ -79,11 +79,7 @@ enum Transport {
 }
 
 impl Connection {
-    pub fn over_pipes(
-        stdin: impl AsyncWrite + Unpin + Send + 'static,
-        stdout: impl AsyncRead + Unpin + Send + 'static,
-        options: ConnectOptions,
-    ) -> Self {
+    pub fn over_pipes(stdin: tree::Input, stdout: tree::Output, options: ConnectOptions) -> Self {
         Self::open(options, |router, max_message_size| {
             let state = router.state.clone();
             tokio::spawn(async move {

@@ -87,6 +87,7 @@ mod settings_reload;
 mod signatures;
 mod skills;
 mod status_page;
+mod stdio_channel;
 mod support;
 mod tasks;
 mod timeouts;

@@ -21,7 +21,7 @@ mod shim;
 
 pub use ending::Ending;
 pub use os::{ProcessTree, run_shim};
-pub use pipes::{ErrorOutput, Input, InputProbe, Output};
+pub use pipes::{ErrorOutput, Input, InputProbe, Output, set_capacity};
 pub use program::{Program, RUN_MARKER_VARIABLE};
 pub use sandbox_reports::{RecentDenial, SandboxReports};
 

@@ -11,6 +11,16 @@ pub struct Pipes {
     pub stderr: ErrorOutput,
 }
 
+/// Sets how many bytes a server can write before it has to wait for the daemon. Returns false if the pipe holds more
+/// than that now, if the user's pipes take too much memory, or if the system is not Linux.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux can resize a pipe"))]
+pub fn set_capacity(output: &Output, bytes: usize) -> bool {
+    #[cfg(target_os = "linux")]
+    return rustix::pipe::fcntl_setpipe_size(output, bytes).is_ok();
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
 /// Tells whether a server has read what was written to its stdin. The server sees no end of its stdin while this lives.
 pub struct InputProbe {
     #[cfg(target_os = "linux")]

@@ -51,7 +51,7 @@ impl McpEndpoint {
         match (message, session) {
             (Message::Request(request), _) if era::is_modern(&request, &meta) => {
                 let id = request.id.clone();
-                match self.receive_modern(request, meta).await {
+                match Box::pin(self.receive_modern(request, meta)).await {
                     Ok(messages) => messages.into(),
                     Err(error) => McpResponse::error(400, Some(&id), error),
                 }
@@ -222,9 +222,10 @@ async fn route(
             Err(message::unknown_method(method))
         }
         ("ping", _) => Ok(JsonText::empty_object()),
-        ("initialize" | "server/discover", Some(server)) => {
-            Ok(handshake::result(&request, &handshake::server_info(&router, server, context).await?))
-        }
+        ("initialize" | "server/discover", Some(server)) => Ok(handshake::result(
+            &request,
+            &Box::pin(handshake::server_info(&router, server, context)).await?,
+        )),
         ("initialize" | "server/discover", None) => {
             Ok(handshake::result(&request, &gateway.server_info(context).await))
         }

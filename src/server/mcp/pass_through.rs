@@ -58,7 +58,7 @@ impl PassThrough<'_> {
                 self.subscriber().await?.change(|wanted| wanted.level = Some(level));
                 Ok(JsonText::empty_object())
             }
-            "resources/subscribe" => self.subscribe(params.required("uri")?).await,
+            "resources/subscribe" => Box::pin(self.subscribe(params.required("uri")?)).await,
             "resources/unsubscribe" => {
                 let uri = params.required("uri")?;
                 self.subscriber().await?.remove_uri(&uri);

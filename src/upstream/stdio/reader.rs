@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::units::Size;
+use crate::platform::tree;
 use crate::process::lines::{LineSplitter, Segment};
 use crate::upstream::decode::{self, Inbound};
 use crate::upstream::error::{DisconnectReason, RequestError};
@@ -18,6 +19,9 @@ const MAX_SKIP_TIME: Duration = Duration::from_secs(3);
 /// How much of a line is read to see whether it is a reply, or is quoted in the log.
 const HEAD_SIZE: usize = 200;
 const CHUNK_SIZE: usize = 64 * 1024;
+/// The capacity of the pipe during a large line, so that the server and the daemon need not wake each other for each
+/// chunk. It is given back afterwards, because Linux limits the memory of all of a user's pipes.
+const LARGE_PIPE_SIZE: usize = 1 << 20;
 
 pub struct Reader {
     router: Router,
@@ -39,7 +43,7 @@ impl Reader {
         Self { router, max_message_size, large_reply: None, overlong_line: None }
     }
 
-    pub async fn run(mut self, stdout: impl AsyncRead + Unpin) {
+    pub async fn run(mut self, stdout: tree::Output) {
         let reason = self.read(stdout).await;
         self.finish_large_reply().await;
         if let DisconnectReason::EndlessLine(limit) = reason {
@@ -50,10 +54,11 @@ impl Reader {
         let _ = self.router.state.read_to_end.set(());
     }
 
-    async fn read(&mut self, mut stdout: impl AsyncRead + Unpin) -> DisconnectReason {
+    async fn read(&mut self, mut stdout: tree::Output) -> DisconnectReason {
         let mut splitter = LineSplitter::new(self.max_message_size.bytes());
         let mut chunk = Vec::with_capacity(CHUNK_SIZE);
         let mut bytes_since_yield = 0;
+        let mut has_large_pipe = false;
         loop {
             chunk.clear();
             let read = stdout.read_buf(&mut chunk);
@@ -79,7 +84,12 @@ impl Reader {
                 // A flood of lines must not hold the thread.
                 tokio::task::consume_budget().await;
             }
-            // Nor must long lines. Bytes that are only buffered cost far less than those that are decoded.
+            if has_large_pipe && splitter.buffered_len() == 0 {
+                has_large_pipe = !tree::set_capacity(&stdout, CHUNK_SIZE);
+            } else if !has_large_pipe && splitter.buffered_len() >= blocking::LARGE {
+                has_large_pipe = tree::set_capacity(&stdout, LARGE_PIPE_SIZE);
+            }
+            // Long lines must not hold the thread either. Bytes that are only buffered cost far less than those that are decoded.
             bytes_since_yield += chunk.len();
             let is_within_line = splitter.buffered_len() >= chunk.len();
             if bytes_since_yield >= if is_within_line { blocking::LARGE } else { CHUNK_SIZE } {

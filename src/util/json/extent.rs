@@ -12,6 +12,9 @@ pub type Members<'a> = indexmap::IndexMap<String, &'a RawValue, foldhash::fast::
 /// The most members that [`FewMembers`] keeps.
 pub const MAX_MEMBERS: usize = 10_000;
 
+/// Room for this many members is made at once, which spares most objects a second allocation.
+const USUAL_MEMBERS: usize = 7;
+
 /// The largest JSON text that may be parsed for some purpose.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent {
@@ -56,7 +59,7 @@ impl<'de> Visitor<'de> for FewMembersVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Members::default();
+        let mut members = Members::with_capacity_and_hasher(USUAL_MEMBERS, Default::default());
         while let Some((key, value)) = map.next_entry()? {
             members.insert(key, value);
             if members.len() > MAX_MEMBERS {
