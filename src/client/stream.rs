@@ -153,6 +153,12 @@ impl Stream {
         Some(Self::new(Transport::Local(socket::try_clone(local)?), self.read_timeout))
     }
 
+    /// Waits until a read would not block. Only a Unix socket can tell, and any other stream returns true at once.
+    pub fn becomes_readable_within(&self, timeout: Duration) -> bool {
+        let Transport::Local(local) = &self.transport else { return true };
+        socket::becomes_readable_within(local, timeout)
+    }
+
     pub fn closer(&self) -> io::Result<Closer> {
         let tcp = match &self.transport {
             Transport::Local(local) => return Ok(Box::new(socket::closer(local)?)),

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use super::request::HostRequest;
 use super::transport::Transport;
 use crate::api::channel::{Kind, RequestNumber, ToDaemon, ToProxy};
-use crate::client::http::Body;
 use crate::client::{Closer, Failure, Stream};
 use crate::platform::socket;
 use crate::util::sync::Mutex;
@@ -103,12 +102,8 @@ impl Channel {
         self.writer.lock().has_reader = false;
     }
 
-    fn read(
-        &self,
-        mut input: BufReader<Body<Stream>>,
-        transport: &Transport,
-        receiver: &impl Receiver,
-    ) -> Stop {
+    fn read(&self, input: Stream, transport: &Transport, receiver: &impl Receiver) -> Stop {
+        let mut input = BufReader::new(input);
         let mut line = Vec::new();
         loop {
             if let Err(stop) = self.read_line(&mut input, &mut line, transport.client.inactivity_timeout) {
@@ -142,29 +137,25 @@ impl Channel {
     /// otherwise for ever.
     fn read_line(
         &self,
-        input: &mut BufReader<Body<Stream>>,
+        input: &mut BufReader<Stream>,
         line: &mut Vec<u8>,
         timeout: Duration,
     ) -> Result<(), Stop> {
         let mut wait = timeout;
-        loop {
-            let failure = match input.read_until(b'\n', line) {
-                Ok(_) if line.pop() == Some(b'\n') => break,
-                Ok(_) => Failure::ConnectionLost,
-                Err(cause) if socket::proves_request_unread(&cause) => return Err(Stop::LastFrameUnread),
-                Err(cause) => Failure::while_reading(cause),
-            };
+        // A thread that waits in `read` is also woken each time that the daemon reads a request.
+        while input.buffer().is_empty() && !input.get_ref().becomes_readable_within(wait) {
             let oldest = self.waiting.lock().first_key_value().map(|(_, (_, sent))| sent.elapsed());
             wait = timeout.saturating_sub(oldest.unwrap_or_default());
-            if !matches!(failure, Failure::Inactive) || wait.is_zero() {
-                return Err(Stop::Failed(failure));
+            if wait.is_zero() {
+                return Err(Stop::Failed(Failure::Inactive));
             }
-            input.get_mut().stream_mut().set_read_timeout(wait);
         }
-        if wait != timeout {
-            input.get_mut().stream_mut().set_read_timeout(timeout);
+        match input.read_until(b'\n', line) {
+            Ok(_) if line.pop() == Some(b'\n') => Ok(()),
+            Ok(_) => Err(Stop::Failed(Failure::ConnectionLost)),
+            Err(cause) if socket::proves_request_unread(&cause) => Err(Stop::LastFrameUnread),
+            Err(cause) => Err(Stop::Failed(Failure::while_reading(cause))),
         }
-        Ok(())
     }
 
     fn end_requests(&self, stop: Stop, close: Closer, receiver: &impl Receiver) {

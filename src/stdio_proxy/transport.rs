@@ -1,6 +1,6 @@
 //! Sends one message to the daemon's `/mcp` endpoint, and reads the messages that come back.
 
-use std::io::{BufRead, BufReader};
+use std::io::BufRead;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -8,7 +8,6 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::cancel::CancelHandle;
 use super::incoming::{Incoming, RpcResponse};
 use crate::api::{self, SESSION_HEADER};
-use crate::client::http::Body;
 use crate::client::{self, Client, Closer, Failure, Stream};
 use crate::platform::{socket, variables};
 use crate::util::json::JsonText;
@@ -139,13 +138,14 @@ impl Transport {
     }
 
     /// Returns the channel's input, its output and its closer. A daemon of another version offers none.
-    pub fn open_channel(&self) -> Option<(BufReader<Body<Stream>>, Stream, Closer)> {
+    pub fn open_channel(&self) -> Option<(Stream, Stream, Closer)> {
         let stream = self.client.connect().ok()?;
-        let (output, close) = (stream.try_clone()?, stream.closer().ok()?);
+        let channel = (stream.try_clone()?, stream.try_clone()?, stream.closer().ok()?);
         let target = format!("CONNECT {}{}", api::channel::PATH, self.path);
         let headers = client::version_header() + &self.host_header;
         let response = self.client.send_http(stream, &target, &headers, "").ok()?;
-        (response.head.status == 200).then_some((response.body, output, close))
+        // Nothing follows the head before the first request, so nothing is lost with the buffer of the response.
+        (response.head.status == 200).then_some(channel)
     }
 
     /// Sends something that the host cannot cancel, and of which only the outcome matters.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 
@@ -52,6 +53,13 @@ pub const CAN_CLONE: bool = true;
 
 pub fn try_clone(stream: &Stream) -> Option<Stream> {
     stream.try_clone().ok()
+}
+
+/// Returns true after a failure too, which the read will then report.
+pub fn becomes_readable_within(stream: &Stream, timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).ok();
+    let wait = || rustix::event::poll(&mut [PollFd::new(stream, PollFlags::IN)], timeout.as_ref());
+    rustix::io::retry_on_intr(wait) != Ok(0)
 }
 
 /// Returns a function that closes the stream, and that may be called from another thread.

@@ -118,6 +118,11 @@ pub fn try_clone(_: &Stream) -> Option<Stream> {
     None
 }
 
+/// Always returns `true`, and leaves the waiting to the read.
+pub fn becomes_readable_within(_: &Stream, _: Duration) -> bool {
+    true
+}
+
 /// Returns a function that closes the stream, and that may be called from another thread.
 pub fn closer(stream: &Stream) -> io::Result<impl FnOnce() + Send + use<>> {
     let closed = stream.closed.clone();
