@@ -102,7 +102,8 @@ fn a_slow_call_outlasts_the_client_timeout_but_a_hung_daemon_does_not() {
     os::freeze(fixture.daemon_pid());
     let response = host.response(hung);
     os::signal(fixture.daemon_pid(), Signal::CONT);
-    assert_contains(response.to_string(), "may have run");
+    assert_eq!(code(&response), "timeout");
+    assert_eq!(response["result"]["_meta"]["mcp-on-demand/delivery"], "maybe_ran");
     fixture.wait_for_record("s", "notifications/cancelled");
     assert_ran(&host.call("echo", json!({})));
     assert_eq!(host.messages().iter().filter(|message| message["id"] == hung).count(), 1);
