@@ -182,6 +182,7 @@ pub fn keeps_series(status: &Status) -> bool {
 
 /// Sums the savings of the servers that `/metrics` has series for, as far as the caller may use them.
 pub async fn tokens_saved(context: &ActionContext) -> TokensSaved {
+    context.shared().savings.count_now();
     let statuses = context.call.deps.sessions.statuses().await;
     let configured = context.shared().servers.lock().all_known_servers();
     let running = statuses.iter().filter(|status| keeps_series(status)).map(|status| &status.server);

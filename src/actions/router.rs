@@ -421,6 +421,7 @@ impl ActionRouter {
     }
 
     pub async fn metrics(&self) -> prometheus::Result<String> {
+        self.daemon.deps.shared.savings.count_now();
         overview::metrics(&self.daemon).await
     }
 

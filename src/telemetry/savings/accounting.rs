@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::counter::{TokenCount, TokenCounter};
 use crate::telemetry::metrics::{Metrics, ResultKind};
@@ -17,6 +18,9 @@ const MAX_BACKLOG_BYTES: usize = 32 << 20;
 const MAX_DEFINITION_BYTES: usize = 64 << 20;
 /// How long results are collected before they are counted. Asking the helper about each would cost more than its call.
 const BATCH_DELAY: Duration = Duration::from_millis(20);
+/// How long after the helper has stopped further results wait for its next start, unless somebody reads the counts. An
+/// agent calls every few seconds, and would otherwise have the helper started for each call.
+const RESTART_DELAY: Duration = Duration::from_secs(30);
 /// The most events that the serving thread applies in one go.
 const MAX_BATCH: usize = 512;
 /// How long the helper process is kept without work. Starting it again takes a quarter of a second.
@@ -26,6 +30,8 @@ const HELPER_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct TokenSavings {
     events: mpsc::Sender<QueuedEvent>,
+    /// Ends the wait of the results that are being collected.
+    count_now: Arc<Notify>,
     /// One permit for each byte of [`MAX_BACKLOG_BYTES`].
     backlog: Arc<Semaphore>,
     /// One permit for each byte of [`MAX_DEFINITION_BYTES`].
@@ -70,13 +76,20 @@ struct ServerTotals {
 impl TokenSavings {
     pub fn start(metrics: Arc<Metrics>) -> Self {
         let (events, queue) = mpsc::channel(QUEUE_CAPACITY);
-        tokio::spawn(process_events(queue, metrics.clone()));
+        let count_now = Arc::<Notify>::default();
+        tokio::spawn(process_events(queue, count_now.clone(), metrics.clone()));
         Self {
             events,
+            count_now,
             backlog: Arc::new(Semaphore::new(MAX_BACKLOG_BYTES)),
             definition_backlog: Arc::new(Semaphore::new(MAX_DEFINITION_BYTES)),
             metrics,
         }
+    }
+
+    /// Has the results that wait counted without further delay, for somebody who reads the counts.
+    pub fn count_now(&self) {
+        self.count_now.notify_one();
     }
 
     /// Records a server's full tool list.
@@ -137,6 +150,11 @@ impl TokenSavings {
     }
 
     fn send(&self, server: &str, event: Event, permit: Option<OwnedSemaphorePermit>) {
+        let has_full_batch = QUEUE_CAPACITY - self.events.capacity() >= MAX_BATCH;
+        let has_large_backlog = self.backlog.available_permits() < MAX_BACKLOG_BYTES / 2;
+        if has_full_batch || has_large_backlog || !matches!(event, Event::Result { .. }) {
+            self.count_now();
+        }
         if self.events.try_send(QueuedEvent { server: server.to_owned(), event, _permit: permit }).is_err() {
             tracing::debug!("the token counter's queue is full, so the savings metrics miss an event");
         }
@@ -147,9 +165,14 @@ fn try_acquire(backlog: &Arc<Semaphore>, bytes: usize) -> Option<OwnedSemaphoreP
     backlog.clone().try_acquire_many_owned(u32::try_from(bytes).ok()?).ok()
 }
 
-async fn process_events(mut queue: mpsc::Receiver<QueuedEvent>, metrics: Arc<Metrics>) {
+async fn process_events(
+    mut queue: mpsc::Receiver<QueuedEvent>,
+    count_now: Arc<Notify>,
+    metrics: Arc<Metrics>,
+) {
     let mut counter = TokenCounter::default();
     let mut totals_by_server = HashMap::<String, ServerTotals>::new();
+    let mut next_start = Instant::now();
     loop {
         let first = tokio::select! {
             next = queue.recv() => match next {
@@ -158,11 +181,14 @@ async fn process_events(mut queue: mpsc::Receiver<QueuedEvent>, metrics: Arc<Met
             },
             () = tokio::time::sleep(HELPER_IDLE_TIMEOUT), if counter.is_helper_running() => {
                 counter.stop_helper().await;
+                next_start = Instant::now() + RESTART_DELAY;
                 continue;
             }
         };
         if matches!(first.event, Event::Result { .. }) && queue.len() < MAX_BATCH {
-            tokio::time::sleep(BATCH_DELAY).await;
+            let batch_end = Instant::now() + BATCH_DELAY;
+            let deadline = if counter.is_helper_running() { batch_end } else { batch_end.max(next_start) };
+            let _ = tokio::time::timeout_at(deadline, count_now.notified()).await;
         }
         let waiting = std::iter::from_fn(|| queue.try_recv().ok());
         let batch: Vec<_> = std::iter::once(first).chain(waiting).take(MAX_BATCH).collect();
