@@ -8,6 +8,7 @@ use super::console::Console;
 use super::output;
 use crate::api::{Action, Check, Code, Error, Request};
 use crate::client::Client;
+use crate::config::dialect;
 use crate::config::edit::Editor;
 use crate::config::package::{Package, Pin};
 use crate::packages::{Installation, Installer, Isolation, LockFile, Locked};
@@ -137,8 +138,7 @@ pub async fn for_each_installed(
     work: impl AsyncFn(&str) -> Result<String, Error>,
 ) -> Result<ExitCode, Error> {
     let editor = Editor::preview(&console.client.home, &console.client.settings)?;
-    let is_wanted =
-        |entry: &Value| Package::is_in(entry) && entry["disabled"] != true && entry["enabled"] != false;
+    let is_wanted = |entry: &Value| Package::is_in(entry) && !dialect::is_disabled(entry);
     let names: Vec<_> = editor.names().filter(|name| editor.get(name).is_some_and(is_wanted)).collect();
     if names.is_empty() {
         return console.say("No entry runs a package. Add one with: mcp-on-demand install NAME npm:PACKAGE");

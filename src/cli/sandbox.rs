@@ -126,7 +126,7 @@ fn parse_path(typed: &str, client: &Client) -> Result<String, String> {
     let typed = Sandbox::parse_path(typed)?;
     let begins_with_reference = typed.starts_with("${") || template::segments(&typed)[0] == Segment::Home;
     let written = if begins_with_reference { typed } else { absolute(Path::new(&typed))? };
-    if let Some(path) = without_references(&written) {
+    if let Some(path) = template::expand_home(&written).map(PathBuf::from) {
         let base = SandboxBase::new(&client.home, &client.settings, None);
         if path.starts_with("/proc") || path == Path::new("/dev") {
             return Err("cannot be granted, because each sandbox has its own view of it".to_owned());
@@ -155,19 +155,6 @@ fn absolute(path: &Path) -> Result<String, String> {
     }
     let tidy: PathBuf = absolute.components().collect();
     tidy.into_os_string().into_string().map_err(|_| "is in a folder whose name is not UTF-8".to_owned())
-}
-
-/// Returns the path that a grant stands for, unless that is known only when the server starts.
-fn without_references(written: &str) -> Option<PathBuf> {
-    let mut path = String::new();
-    for segment in template::segments(written) {
-        match segment {
-            Segment::Text(text) => path += text,
-            Segment::Home => path += std::env::home_dir()?.to_str()?,
-            _ => return None,
-        }
-    }
-    Some(path.into())
 }
 
 #[derive(clap::Args)]

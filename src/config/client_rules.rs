@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::clients::Client;
 use super::copies::Copies;
+use super::dialect;
 use super::import::{Importer, Source, Translated};
 use super::merge;
 use super::policy::keys::Restriction;
@@ -233,7 +234,7 @@ impl<'a, 'b> RuleApplier<'a, 'b> {
                 }
                 _ => self.copy_tool_rules(entry, copy),
             }
-            if merge::is_disabled(entry) {
+            if dialect::is_disabled(entry) {
                 self.note_gap(copy, format!("although its own entry {label} is disabled"));
             }
             if SandboxChoice::is_on_in(entry) && !self.is_sandboxed(copy) {
@@ -317,7 +318,7 @@ impl<'a, 'b> RuleApplier<'a, 'b> {
 
     fn note_gap(&mut self, our_name: &str, difference: String) {
         let gap = Gap { our_name: our_name.to_owned(), difference };
-        let is_usable = self.importer.editor.get(our_name).is_some_and(|ours| !merge::is_disabled(ours));
+        let is_usable = self.importer.editor.get(our_name).is_some_and(|ours| !dialect::is_disabled(ours));
         if is_usable {
             self.gaps.insert(gap);
         }

@@ -12,6 +12,7 @@ use super::policy::keys::{self, Restriction};
 use super::policy::misplaced::{self, Neighbours};
 use super::policy::{sandbox, spelling};
 use crate::platform::paths;
+use crate::util::text;
 
 /// Where clients keep their map of servers.
 const WRAPPERS: [&[&str]; 7] = [
@@ -65,6 +66,11 @@ pub fn is_meant_as_server(value: &Value) -> bool {
     is_server(value)
         || value["args"].is_array()
         || value.as_object().is_some_and(|members| members.iter().any(is_command))
+}
+
+/// Whether the entry is switched off, in our spelling or another client's.
+pub fn is_disabled(entry: &Value) -> bool {
+    entry["disabled"] == true || entry["enabled"] == false
 }
 
 /// Whether `key` says what a server runs or where it is.
@@ -271,7 +277,7 @@ fn translate_command(entry: &mut Map<String, Value>) {
 
 fn translate_timeouts(entry: &mut Map<String, Value>, is_zed: bool) {
     let seconds = |value: Value| {
-        let number = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let number = text::of_value(&value);
         if number.parse::<f64>().is_ok() { format!("{number}s").into() } else { value }
     };
     let mut start = entry.shift_remove("startup_timeout_sec").map(seconds);

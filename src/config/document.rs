@@ -43,13 +43,16 @@ pub fn read(path: &Path, limit: Size) -> io::Result<Option<Vec<u8>>> {
 pub fn read_to_parse(path: &Path, limit: Size) -> io::Result<Option<Vec<u8>>> {
     let content = read(path, limit)?;
     // In JSON and in TOML, each value but the first follows one of these. A dot in a TOML key opens a table.
-    let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
-    let separators: &[u8] = if is_toml { b",{[=." } else { b",{[" };
+    let separators: &[u8] = if is_toml(path) { b",{[=." } else { b",{[" };
     if content.iter().flatten().filter(|byte| separators.contains(byte)).nth(MAX_VALUES).is_some() {
         let cause = format!("it has more than {MAX_VALUES} values; move what is not config to another file");
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
     }
     Ok(content)
+}
+
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
 /// Decodes UTF-8, or the encoding that a byte order mark names.
@@ -81,7 +84,7 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Value, String> {
 
 pub fn parse_noting_repeats(path: &Path, bytes: &[u8]) -> Result<Document, String> {
     let text = text(bytes)?;
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+    if is_toml(path) {
         let value = toml::from_str(&text).map_err(|cause| {
             format!("{} at {}", cause.message(), position(&text, cause.span().map_or(0, |span| span.start)))
         })?;

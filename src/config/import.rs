@@ -78,7 +78,7 @@ pub(super) struct Translated {
 impl Translated {
     /// Whether the entry is one of the user's own, in use, and fully expressed in our dialect.
     pub fn is_replaceable(&self) -> bool {
-        self.project.is_none() && !merge::is_disabled(&self.entry) && self.losses.needed().is_empty()
+        self.project.is_none() && !dialect::is_disabled(&self.entry) && self.losses.needed().is_empty()
     }
 
     /// Returns the names that the entry may have in our file, in order of preference.
@@ -207,7 +207,7 @@ impl Importer<'_> {
             _ => Some(format!("needs what is not carried over: {}", losses.needed().join(", "))),
         };
 
-        if only_faithful && merge::is_disabled(entry) {
+        if only_faithful && dialect::is_disabled(entry) {
             return outcome.skip("is disabled in this host".to_owned());
         }
         if let Some(our_name) = self.same_server(&name, suffix, translated) {

@@ -39,10 +39,6 @@ pub fn program_of(entry: &Value) -> Option<[Value; 3]> {
     names_program.then(|| ["command", "args", "url"].map(|key| normalized(&entry[key])))
 }
 
-pub fn is_disabled(entry: &Value) -> bool {
-    entry["disabled"] == true || entry["enabled"] == false
-}
-
 /// Returns `env`, with each inherited variable written as a reference to itself.
 fn environment(entry: &Value) -> BTreeMap<&str, Value> {
     let inherited = keys::strings(&entry["inheritEnv"]).unwrap_or_default();

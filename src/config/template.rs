@@ -58,6 +58,20 @@ pub fn segments(text: &str) -> Vec<Segment<'_>> {
     segments
 }
 
+/// Expands the references to this user's home. Returns `None` if `text` has any other reference, whose value is known
+/// only when a server starts.
+pub fn expand_home(text: &str) -> Option<String> {
+    let mut expanded = String::new();
+    for segment in segments(text) {
+        match segment {
+            Segment::Text(text) => expanded += text,
+            Segment::Home => expanded += std::env::home_dir()?.to_str()?,
+            _ => return None,
+        }
+    }
+    Some(expanded)
+}
+
 /// Returns the offset of the brace that closes the one that `text` begins with.
 fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0_usize;

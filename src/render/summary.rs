@@ -117,8 +117,7 @@ fn short_type(schemas: &[Schema], shows_items: bool, budget: &mut Budget) -> Res
             break;
         }
         if let Some(choices) = branch.choices() {
-            let show = |choice: &Value| choice.as_str().map_or_else(|| choice.to_string(), str::to_owned);
-            options.extend(choices.iter().take(MAX_TYPE_BYTES).map(show));
+            options.extend(choices.iter().take(MAX_TYPE_BYTES).map(text::of_value));
             continue;
         }
         for name in branch.types().into_iter().filter(|name| *name != "null") {

@@ -109,6 +109,11 @@ pub fn split_first_sentence(text: &str) -> (&str, &str) {
     text.split_at(text.char_indices().find(ends_here).map_or(text.len(), |(at, c)| at + c.len_utf8()))
 }
 
+/// Returns a string without its quotes, and any other value as JSON.
+pub fn of_value(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 /// Formats an amount with its noun: "1 tool", "2 tools".
 pub fn count(amount: usize, noun: &str) -> String {
     format!("{amount} {noun}{}", if amount == 1 { "" } else { "s" })

@@ -19,8 +19,7 @@ impl Invocation {
     /// Reads the command of an entry.
     pub fn of_entry(entry: &Value) -> Result<Self, String> {
         let command = entry["command"].as_str().ok_or("it has no command")?;
-        let as_text = |arg: &Value| arg.as_str().map_or_else(|| arg.to_string(), str::to_owned);
-        let args: Vec<_> = entry["args"].as_array().into_iter().flatten().map(as_text).collect();
+        let args: Vec<_> = entry["args"].as_array().into_iter().flatten().map(text::of_value).collect();
         Self::of_command(command, &args)
     }
 

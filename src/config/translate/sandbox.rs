@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::config::policy::keys::strings;
 use crate::config::policy::sandbox::{self, Sandbox};
-use crate::config::template::{self, Segment};
+use crate::config::template;
 use crate::platform::paths;
 
 const DEFAULT_ACCESS: &str = "the access that VS Code's sandbox gives unasked (reading any file, npm's registry; grant what is needed with `allow`)";
@@ -91,14 +91,7 @@ fn paths_may_overlap(a: &str, b: &str) -> bool {
 
 /// Returns the real path that holds all that a pattern can match, or `None` if that depends on a variable.
 fn fixed_folder(pattern: &str) -> Option<PathBuf> {
-    let mut expanded = String::new();
-    for segment in template::segments(pattern) {
-        match segment {
-            Segment::Text(text) => expanded += text,
-            Segment::Home => expanded += std::env::home_dir()?.to_str()?,
-            _ => return None,
-        }
-    }
+    let expanded = template::expand_home(pattern)?;
     let is_literal = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
     let fixed: PathBuf = Path::new(&expanded).iter().take_while(is_literal).collect();
     let real =

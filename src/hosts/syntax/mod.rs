@@ -130,7 +130,7 @@ impl Document {
     }
 
     fn is_toml(&self) -> bool {
-        self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        document::is_toml(&self.path)
     }
 }
 

@@ -80,7 +80,7 @@ impl Input {
     }
 
     pub fn choices(&self) -> Vec<String> {
-        self.choices.iter().map(as_text).collect()
+        self.choices.iter().map(text::of_value).collect()
     }
 }
 
@@ -126,10 +126,6 @@ fn remove_nulls(value: &mut Value) {
 fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::Array(_) | Value::Object(_) => Err(serde::de::Error::custom("expected a string")),
-        value => Ok(Some(as_text(&value))),
+        value => Ok(Some(text::of_value(&value))),
     }
-}
-
-fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
