@@ -54,7 +54,7 @@ pub use policy::sandbox::{Sandbox, SandboxChoice};
 pub use policy::{PolicyDecision, ToolPolicy, read_only_hint};
 pub use references::required_variables;
 pub use reload::{reload, survey};
-pub use server::{Inherit, Launch, Roots, Server, Target};
+pub use server::{Inherit, Launch, Roots, Server, Target, without_project_suffix};
 pub use settings::{LogLevel, Overrides, Settings};
 pub use settings_change::SettingsChange;
 pub use settings_check::{CheckedSettings, SettingsSource};

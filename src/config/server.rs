@@ -16,6 +16,8 @@ use crate::platform::{own_process, paths};
 use crate::util::json::JsonText;
 use crate::util::subprocess;
 
+const PROJECT_HASH_BYTES: usize = 6;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Server {
     /// The name in metrics and logs. A project's server has a suffix for that project.
@@ -302,7 +304,13 @@ impl Server {
 
 /// Returns what follows the name of a project's server. The path is hashed, since all users can read metrics.
 pub fn project_suffix(root: &Path) -> String {
-    format!("@{}", hex::encode(&Sha256::digest(root.as_os_str().as_encoded_bytes())[..6]))
+    format!("@{}", hex::encode(&Sha256::digest(root.as_os_str().as_encoded_bytes())[..PROJECT_HASH_BYTES]))
+}
+
+/// Removes what looks like a [`project_suffix`]. This is for a name whose [`Server`] is not at hand, as in a log.
+pub fn without_project_suffix(name: &str) -> &str {
+    let is_hash = |suffix: &str| hex::decode_to_slice(suffix, &mut [0; PROJECT_HASH_BYTES]).is_ok();
+    name.rsplit_once('@').filter(|(_, suffix)| is_hash(suffix)).map_or(name, |(plain, _)| plain)
 }
 
 #[cfg(test)]
@@ -327,5 +335,14 @@ mod tests {
     #[test]
     fn a_servers_name_cannot_pass_for_another_session() {
         assert_eq!(session_key("s~ann#two", Scope::Caller, None, None), "s~~ann##two");
+    }
+
+    #[test]
+    fn only_a_projects_suffix_is_removed_from_a_name() {
+        let qualified = format!("db@prod{}", project_suffix(Path::new("/project")));
+        assert_eq!(without_project_suffix(&qualified), "db@prod");
+        for name in ["db", "db@prod", "db@cafe"] {
+            assert_eq!(without_project_suffix(name), name);
+        }
     }
 }

@@ -4,9 +4,7 @@ use jiff::Timestamp;
 
 use crate::api::Principal;
 use crate::api::audit::{AuditLine, AuditQuery};
-
-/// How many hex digits follow the `@` in the name of a project's server.
-const PROJECT_SUFFIX_LENGTH: usize = 12;
+use crate::config::without_project_suffix;
 
 pub struct Filter {
     pub principal: Principal,
@@ -18,7 +16,9 @@ impl Filter {
     pub fn accepts(&self, line: &AuditLine, time: Timestamp) -> bool {
         let query = &self.query;
         let is_of_server = |wanted: &str| {
-            line.server.as_deref().is_some_and(|server| server == wanted || without_project(server) == wanted)
+            line.server
+                .as_deref()
+                .is_some_and(|server| server == wanted || without_project_suffix(server) == wanted)
         };
         may_see(&self.principal, line)
             && (query.caller.is_none() || query.caller == line.caller)
@@ -34,7 +34,7 @@ impl Filter {
 /// some tools sees none, because those lines would name other tools.
 fn may_see(principal: &Principal, line: &AuditLine) -> bool {
     let is_within_reach = || match &line.server {
-        Some(server) => principal.may_use(without_project(server)),
+        Some(server) => principal.may_use(without_project_suffix(server)),
         None => principal.may_use_all_servers(),
     };
     (principal.is_admin_of_all_tools() && is_within_reach()) || is_own_line(principal, line)
@@ -49,13 +49,6 @@ fn is_own_line(principal: &Principal, line: &AuditLine) -> bool {
         return principal.guest_name() == Some(caller);
     }
     caller == principal.unique_name() && line.caller_kind.is_none_or(|kind| kind == principal.kind())
-}
-
-fn without_project(server: &str) -> &str {
-    let is_project = |suffix: &str| {
-        suffix.len() == PROJECT_SUFFIX_LENGTH && suffix.bytes().all(|byte| byte.is_ascii_hexdigit())
-    };
-    server.rsplit_once('@').filter(|(_, suffix)| is_project(suffix)).map_or(server, |(name, _)| name)
 }
 
 #[cfg(test)]
