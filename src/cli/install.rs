@@ -9,7 +9,7 @@ use url::Url;
 use super::console::Console;
 use super::conversion::{self, Converted};
 use super::edit::{self, EntryFlags};
-use super::installing::{self, IsolationFlags};
+use super::installing::{self, BuildFlags, IsolationFlags, cannot_install};
 use super::{completions, output, server_json};
 use crate::api::{Code, Error};
 use crate::client::Client;
@@ -33,12 +33,8 @@ pub struct Install {
     /// The program to run, if the package has several
     #[arg(long, value_name = "PROGRAM", requires = "name")]
     bin: Option<String>,
-    /// Run install scripts and source builds, now and at each update
-    #[arg(long, requires = "name")]
-    allow_scripts: bool,
-    /// The version of Python for a package from PyPI
-    #[arg(long, value_name = "VERSION", requires = "name", value_parser = installing::parse_python)]
-    python: Option<String>,
+    #[command(flatten)]
+    build: BuildFlags,
     #[command(flatten)]
     isolation: IsolationFlags,
     #[command(flatten)]
@@ -87,7 +83,7 @@ impl Install {
     }
 
     async fn add(&self, client: &Client, name: &str, source: &str) -> Result<String, Error> {
-        let wanted: Source = source.parse().map_err(|cause: String| invalid(name, &cause))?;
+        let wanted: Source = source.parse().map_err(|cause: String| cannot_install(name, &cause))?;
         let editor = Editor::preview(&client.home, &client.settings)?;
         self.entry_flags.check_name_is_free(&editor, name)?;
         let entry = if self.args.is_empty() { json!({}) } else { json!({"args": self.args}) };
@@ -125,7 +121,8 @@ impl Install {
     }
 
     fn add_remote(&self, client: &Client, name: &str, entry: &Value) -> Result<String, Error> {
-        let warnings = edit::check_entry(client, name, entry).map_err(|cause| invalid(name, &cause))?;
+        let warnings =
+            edit::check_entry(client, name, entry).map_err(|cause| cannot_install(name, &cause))?;
         let mut editor = Editor::open(&client.home, &client.settings)?;
         self.entry_flags.check_name_is_free(&editor, name)?;
         editor.set(name, entry);
@@ -175,7 +172,8 @@ impl Install {
         if entry["sandbox"].is_null() {
             entry["sandbox"] = (!self.isolation.no_sandbox).into();
         }
-        let warnings = edit::check_entry(client, name, &entry).map_err(|cause| invalid(name, &cause))?;
+        let warnings =
+            edit::check_entry(client, name, &entry).map_err(|cause| cannot_install(name, &cause))?;
         let (package, _) = installing::read_package(name, &entry)?;
 
         let installer = installing::open_installer(client)?;
@@ -203,12 +201,12 @@ impl Install {
         let earlier = installing::read_entry(client, name)?;
         let entry = self.apply_flags(client, name, earlier.clone())?;
         let (package, _) = installing::read_package(name, &entry)?;
-        edit::check_entry(client, name, &entry).map_err(|cause| invalid(name, &cause))?;
+        edit::check_entry(client, name, &entry).map_err(|cause| cannot_install(name, &cause))?;
         let isolation = self.isolation.isolation(client, &entry);
         let (label, quoted) = (text::printable_name(name), text::shell_quote(name));
         let mut locked = match &package.pin {
-            Some(_) if self.python.is_some() => {
-                return Err(invalid(name, &format!("its pin fixes its Python; give --python to: update {quoted}")));
+            Some(_) if self.build.python.is_some() => {
+                return Err(cannot_install(name, &format!("its pin fixes its Python; give --python to: update {quoted}")));
             }
             Some(pin) => LockFile::read(&client.home)?.get_for(pin, &package.source).map_err(|cause| {
                 Code::BadConfig.error(format!(
@@ -217,7 +215,7 @@ impl Install {
             })?,
             None => installer.resolve(&package.source, &package.source, &self.options(), &isolation).await?,
         };
-        locked.scripts |= self.allow_scripts;
+        locked.scripts |= self.build.allow_scripts;
         let is_recorded = entry == earlier && package.pin == Some(locked.pin());
         if is_recorded && installer.store().open(&locked.pin()).is_some() {
             return Ok(format!("{label} has {} already.", installing::describe(&locked)));
@@ -233,22 +231,26 @@ impl Install {
 
     fn apply_flags(&self, client: &Client, name: &str, mut entry: Value) -> Result<Value, Error> {
         if !entry.is_object() {
-            return Err(invalid(name, "its entry is not an object"));
+            return Err(cannot_install(name, "its entry is not an object"));
         }
         if let Some(bin) = &self.bin {
             entry["bin"] = bin.as_str().into();
         }
-        self.entry_flags.apply(&mut entry, client).map_err(|cause| invalid(name, &cause))?;
+        self.entry_flags.apply(&mut entry, client).map_err(|cause| cannot_install(name, &cause))?;
         Ok(entry)
     }
 
     fn options(&self) -> InstallOptions {
-        InstallOptions { allows_scripts: self.allow_scripts, python: self.python.clone(), with: Vec::new() }
+        InstallOptions {
+            allows_scripts: self.build.allow_scripts,
+            python: self.build.python.clone(),
+            with: Vec::new(),
+        }
     }
 
     /// Returns the options for what a launcher was asked to run. The flags take precedence.
     fn options_for(&self, invocation: &Invocation) -> InstallOptions {
-        let python = self.python.clone().or(invocation.python.clone());
+        let python = self.build.python.clone().or(invocation.python.clone());
         InstallOptions { python, with: invocation.with.clone(), ..self.options() }
     }
 }
@@ -265,8 +267,4 @@ fn describe_new(name: &str, locked: &Locked, entry: &Value) -> String {
         text::printable_name(name),
         text::shell_quote(name)
     )
-}
-
-fn invalid(name: &str, cause: &str) -> Error {
-    Code::BadRequest.error(format!("Cannot install {}: {cause}.", text::printable_name(name)))
 }

@@ -10,13 +10,24 @@ use crate::api::{Action, Check, Code, Error, Request};
 use crate::client::Client;
 use crate::config::dialect;
 use crate::config::edit::Editor;
-use crate::config::package::{Package, Pin};
+use crate::config::package::{self, Package, Pin};
 use crate::packages::{Installation, Installer, Isolation, LockFile, Locked};
 use crate::platform::sandbox::HostGrant;
 use crate::platform::variables;
 use crate::process::{Confinement, LaunchContext, RunMarker, SandboxBase};
 use crate::session::Trial;
 use crate::util::text;
+
+/// The flags of `install` and `update` that become part of a version's record.
+#[derive(clap::Args)]
+pub struct BuildFlags {
+    /// Run install scripts and source builds, now and at each update
+    #[arg(long, requires = "name")]
+    pub allow_scripts: bool,
+    /// The version of Python for a package from PyPI
+    #[arg(long, value_name = "VERSION", requires = "name", value_parser = parse_python)]
+    pub python: Option<String>,
+}
 
 /// The flags that say how npm and uv are confined.
 #[derive(clap::Args)]
@@ -45,12 +56,8 @@ pub fn sandbox_base(client: &Client) -> SandboxBase {
     SandboxBase::new(&client.home, &client.settings, port)
 }
 
-pub fn parse_python(text: &str) -> Result<String, String> {
-    let is_number = |part: &str| part.parse::<u8>().is_ok();
-    match text.split_once('.') {
-        Some((major, minor)) if is_number(major) && is_number(minor) => Ok(text.to_owned()),
-        _ => Err("write a version such as 3.12".to_owned()),
-    }
+fn parse_python(text: &str) -> Result<String, &'static str> {
+    if package::is_python_version(text) { Ok(text.to_owned()) } else { Err("write a version such as 3.12") }
 }
 
 /// Runs `work` to its end. Other commands do without a runtime, which takes time to start.
@@ -104,9 +111,7 @@ pub fn read_package(name: &str, entry: &Value) -> Result<(Package, Option<Pin>),
 
 /// Checks that the installation has the program that the entry wants, and says what was left out of it.
 pub fn check_installation(name: &str, package: &Package, installation: &Installation) -> Result<(), Error> {
-    installation.command_line(package.bin.as_deref()).map_err(|cause| {
-        Code::BadRequest.error(format!("Cannot install {}: {cause}.", text::printable_name(name)))
-    })?;
+    installation.command_line(package.bin.as_deref()).map_err(|cause| cannot_install(name, &cause))?;
     if !installation.skipped_scripts.is_empty() {
         let names: Vec<_> =
             installation.skipped_scripts.iter().map(|name| text::printable_name(name)).collect();
@@ -118,6 +123,10 @@ pub fn check_installation(name: &str, package: &Package, installation: &Installa
         ));
     }
     Ok(())
+}
+
+pub fn cannot_install(name: &str, cause: &str) -> Error {
+    Code::BadRequest.error(format!("Cannot install {}: {cause}.", text::printable_name(name)))
 }
 
 /// Makes a running daemon forget that `name` could not start while its files were missing. The entry has not

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::console::Console;
-use super::installing::{self, IsolationFlags};
+use super::installing::{self, BuildFlags, IsolationFlags};
 use super::{completions, output};
 use crate::api::{CallerKind, Code, Error, Principal};
 use crate::catalog::pins::{Definitions, PinFile, Record, Subject, diff};
@@ -32,12 +32,8 @@ pub struct Update {
     /// Show what would change, and do not switch
     #[arg(long)]
     dry_run: bool,
-    /// Run install scripts and source builds, now and at each update
-    #[arg(long, requires = "name")]
-    allow_scripts: bool,
-    /// The version of Python for a package from PyPI
-    #[arg(long, value_name = "VERSION", requires = "name", value_parser = installing::parse_python)]
-    python: Option<String>,
+    #[command(flatten)]
+    build: BuildFlags,
     #[command(flatten)]
     isolation: IsolationFlags,
 }
@@ -125,8 +121,8 @@ impl Update {
             (it.package.registry, it.package.bare_name()) == (source.registry, source.bare_name())
         });
         InstallOptions {
-            allows_scripts: self.allow_scripts || earlier.is_some_and(|locked| locked.scripts),
-            python: self.python.as_deref().or(earlier.and_then(Locked::python)).map(str::to_owned),
+            allows_scripts: self.build.allow_scripts || earlier.is_some_and(|locked| locked.scripts),
+            python: self.build.python.as_deref().or(earlier.and_then(Locked::python)).map(str::to_owned),
             with: earlier.map(|locked| locked.with.clone()).unwrap_or_default(),
         }
     }

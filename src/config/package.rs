@@ -129,6 +129,12 @@ impl Source {
     }
 }
 
+/// Whether `text` is a major and a minor version, such as `3.12`.
+pub fn is_python_version(text: &str) -> bool {
+    text.split_once('.')
+        .is_some_and(|(major, minor)| major.parse::<u8>().is_ok() && minor.parse::<u8>().is_ok())
+}
+
 fn is_word(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric()) && is_made_of(text, ".-_")
 }

@@ -1,7 +1,7 @@
 //! Reads the arguments of `uvx` and of `uv tool run`.
 
 use super::invocation::{Invocation, Options, own_registry, parse_source, unsupported};
-use crate::config::package::{Registry, Source};
+use crate::config::package::{Registry, Source, is_python_version};
 
 /// The switches that change only what uv prints or caches.
 #[rustfmt::skip]
@@ -75,10 +75,8 @@ fn split_requirements(list: &str) -> Vec<&str> {
 /// Accepts `3.12` and `python3.12`. A path or a range cannot go into the lock file.
 fn parse_python(request: &str) -> Result<String, String> {
     let version = request.trim_start_matches("python").trim_start_matches('@');
-    match version.split_once('.') {
-        Some((major, minor)) if major.parse::<u8>().is_ok() && minor.parse::<u8>().is_ok() => {
-            Ok(version.to_owned())
-        }
-        _ => Err("its --python is not a version such as 3.12".to_owned()),
+    if !is_python_version(version) {
+        return Err("its --python is not a version such as 3.12".to_owned());
     }
+    Ok(version.to_owned())
 }
