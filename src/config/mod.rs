@@ -35,6 +35,7 @@ pub mod service;
 mod settings;
 mod settings_change;
 mod settings_check;
+mod settings_file;
 mod settings_mistake;
 pub mod start_checks;
 mod store;

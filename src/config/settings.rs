@@ -4,16 +4,16 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use config::{Config, ConfigError, Environment, File, FileFormat, Map, Source, Value};
-use heck::ToSnakeCase;
+use config::{Config, Environment};
 use serde::Deserialize;
-use toml::de::DeTable;
+use serde_aux::serde_introspection::serde_introspect;
 
 use super::grants::{self, Grant};
 use super::policy::{MutatingRule, sandbox, setting};
+use super::settings_file::{SettingsFile, read_text};
 use super::settings_mistake::Mistake;
 use super::supervision::SupervisionKeys;
-use super::{Home, Supervision, document};
+use super::{Home, Supervision};
 use crate::api::units::{Period, Size};
 use crate::api::{Error, Format};
 use crate::platform;
@@ -184,6 +184,13 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    /// Returns the keys of `file` that have no effect. A key in a table is written as `restart.attempts`.
+    fn overridden_keys(&self, file: &SettingsFile) -> Vec<String> {
+        let overridden =
+            file.key_paths().into_iter().filter(|keys| self.covers(keys)).map(|keys| keys.join("."));
+        overridden.filter(|key| !Settings::FOLLOWED_WITHOUT_RELOAD.contains(&key.as_str())).collect()
+    }
+
     /// Whether a flag or a variable sets the value that `keys` lead to, so that the file's value has no effect.
     fn covers(&self, keys: &[String]) -> bool {
         let is_flag = match keys.first().map(String::as_str) {
@@ -210,8 +217,8 @@ impl Settings {
     pub fn load_in(home: &Home, flags: &Overrides, directory: &Path) -> Result<Self, Error> {
         let path = home.settings();
         let content = read_text(&path).map_err(|cause| Mistake::new(cause).into_error(&path, ""))?;
-        let file =
-            SettingsFile::parse(&path, &content).map_err(|mistake| mistake.into_error(&path, &content))?;
+        let file = SettingsFile::parse(&path, &content, &known_keys())
+            .map_err(|mistake| mistake.into_error(&path, &content))?;
         let mut settings = Self::from_layers(file, flags).map_err(|mut mistake| {
             if flags.covers(&mistake.keys) {
                 mistake.keys.clear();
@@ -226,7 +233,7 @@ impl Settings {
         let from_variables = setting::from_variables(variables()).map_err(Mistake::new)?;
         let mutating_tools = from_variables.stricter(file.mutating_tools.clone());
         let sandbox = setting::sandbox_from_variables(variables()).map_err(Mistake::new)? || file.sandbox;
-        let overridden = file.keys_overridden_by(flags);
+        let overridden = flags.overridden_keys(&file);
         // The variables are handed over because `config` panics on any that is not UTF-8.
         let variables = Environment::with_prefix("MCP_ON_DEMAND")
             .source(Some(variables().collect()))
@@ -349,102 +356,14 @@ pub fn variables() -> impl Iterator<Item = (String, String)> {
     })
 }
 
-#[derive(Clone, Debug, Default)]
-struct SettingsFile {
-    /// The keys are in snake_case, so that `idleTimeout` works here as it does in a server's entry, and a
-    /// variable still overrides it.
-    keys: Map<String, Value>,
-    mutating_tools: MutatingRule,
-    sandbox: bool,
-}
-
-/// Returns the text of the settings file, which is empty if there is no such file.
-fn read_text(path: &Path) -> Result<String, String> {
-    if !path.exists() {
-        return Ok(String::new());
-    }
-    document::text(&std::fs::read(path).map_err(|cause| cause.to_string())?)
-}
-
-impl SettingsFile {
-    fn parse(path: &Path, content: &str) -> Result<Self, Mistake> {
-        DeTable::parse(content).map_err(|cause| Mistake::of_syntax(&cause))?;
-        let keys = snake_cased(File::from_str(content, FileFormat::Toml).collect()?)?;
-        let parsed = document::parse(path, content.as_bytes()).map_err(Mistake::new)?;
-        let mutating_tools = read_naming_key(&parsed, |settings| setting::from_file(settings, path))?;
-        let sandbox = read_naming_key(&parsed, setting::sandbox_from_file)?;
-
-        let mut known =
-            [serde_fields::<Settings>(), serde_fields::<SupervisionKeys>(), &[setting::KEY, sandbox::KEY]]
-                .concat();
-        known.retain(|key| !key.contains(char::is_uppercase));
-        if let Some(key) = keys.keys().find(|key| !known.contains(&key.as_str())) {
-            let alternatives = text::suggest_or_list(key, known);
-            return Err(Mistake::at(
-                key,
-                format!("unknown key {}. {alternatives}", text::printable_name(key)),
-            ));
-        }
-        Ok(Self { keys, mutating_tools, sandbox })
-    }
-
-    /// Returns the keys in alphabetical order. A key in a table is written as `restart.attempts`.
-    fn keys_overridden_by(&self, flags: &Overrides) -> Vec<String> {
-        let mut paths = Vec::new();
-        for (key, value) in &self.keys {
-            match &value.kind {
-                config::ValueKind::Table(table) => {
-                    paths.extend(table.keys().map(|inner| vec![key.clone(), inner.clone()]));
-                }
-                _ if Settings::FOLLOWED_WITHOUT_RELOAD.contains(&key.as_str()) => {}
-                _ => paths.push(vec![key.clone()]),
-            }
-        }
-        paths.sort();
-        paths.into_iter().filter(|keys| flags.covers(keys)).map(|keys| keys.join(".")).collect()
-    }
-}
-
-/// Runs `read` on the parsed file. After a failure, runs it on each key alone to find the one at fault.
-fn read_naming_key<T>(
-    parsed: &serde_json::Value,
-    read: impl Fn(&serde_json::Value) -> Result<T, String>,
-) -> Result<T, Mistake> {
-    read(parsed).map_err(|message| {
-        let mut members = parsed.as_object().into_iter().flatten();
-        match members.find(|&(key, value)| read(&serde_json::json!({key: value})).is_err()) {
-            Some((key, _)) => Mistake::at(key, message),
-            None => Mistake::new(message),
-        }
-    })
-}
-
-fn serde_fields<'de, T: Deserialize<'de>>() -> &'static [&'static str] {
-    serde_aux::serde_introspection::serde_introspect::<T>()
-}
-
-/// Fails for a setting in two spellings, except for `mutating_tools`, whose stricter value is known.
-fn snake_cased(table: Map<String, Value>) -> Result<Map<String, Value>, Mistake> {
-    let mut converted = Map::new();
-    for (key, mut value) in table {
-        if let config::ValueKind::Table(inner) = &mut value.kind {
-            *inner = snake_cased(std::mem::take(inner)).map_err(|mistake| mistake.inside(&key))?;
-        }
-        let key = key.to_snake_case();
-        if converted.insert(key.clone(), value).is_some() && key != setting::KEY {
-            let name = text::printable_name(&key);
-            return Err(Mistake::at(&key, format!("{name} is set twice, in two spellings; keep one")));
-        }
-    }
-    Ok(converted)
-}
-
-impl Source for SettingsFile {
-    fn clone_into_box(&self) -> Box<dyn Source + Send + Sync> {
-        Box::new(self.clone())
-    }
-
-    fn collect(&self) -> Result<Map<String, Value>, ConfigError> {
-        Ok(self.keys.clone())
-    }
+/// Returns the name of each setting, in snake_case.
+fn known_keys() -> Vec<&'static str> {
+    let mut known = [
+        serde_introspect::<Settings>(),
+        serde_introspect::<SupervisionKeys>(),
+        &[setting::KEY, sandbox::KEY],
+    ]
+    .concat();
+    known.retain(|key| !key.contains(char::is_uppercase));
+    known
 }
