@@ -1,13 +1,18 @@
 //! Turns a caller's tool limits into rules for one server. Those rules can only deny tools.
 
+use std::collections::BTreeMap;
+
 use super::pattern::{self, Pattern};
 use super::rules::ToolPolicy;
 use super::spelling::snake_case;
 use crate::api::ToolLimits;
+use crate::util::sync::Mutex;
 use crate::util::text;
 
 /// Stands between the server and the tool in a pattern.
 const SEPARATOR: char = ':';
+/// How many compiled patterns are kept. When there are more, all are compiled again.
+const MAX_COMPILED: usize = 1024;
 
 /// Fails if a pattern is not in our syntax, and so would not limit what its author meant.
 pub fn check(limits: &ToolLimits) -> Result<(), String> {
@@ -48,17 +53,28 @@ pub fn rules_for(
 /// Returns the tool part of each pattern that names no server, or one that `applies` accepts.
 fn tool_patterns(patterns: &[String], server: &str, applies: impl Fn(&Pattern) -> bool) -> Vec<Pattern> {
     let tool_globs = patterns.iter().filter_map(|written| match written.split_once(SEPARATOR) {
-        Some((servers, tools)) => applies(&Pattern::new(servers, "")).then_some(tools),
+        Some((servers, tools)) => applies(&compile(servers, "")).then_some(tools),
         None => Some(written.as_str()),
     });
-    tool_globs.map(|glob| Pattern::new(glob, server)).collect()
+    tool_globs.map(|glob| compile(glob, server)).collect()
+}
+
+/// A caller's rules are made for each look-up of a server, so their compiled patterns are kept.
+fn compile(glob: &str, server: &str) -> Pattern {
+    static COMPILED: Mutex<BTreeMap<(String, String), Pattern>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock();
+    if compiled.len() > MAX_COMPILED {
+        compiled.clear();
+    }
+    let entry = compiled.entry((glob.to_owned(), server.to_owned()));
+    entry.or_insert_with(|| Pattern::new(glob, server)).clone()
 }
 
 /// Returns the patterns whose server part matches none of `servers`.
 pub fn patterns_without_server<'a>(limits: &'a ToolLimits, servers: &[String]) -> Vec<&'a str> {
     let lacks_server = |written: &&str| {
         let Some((glob, _)) = written.split_once(SEPARATOR) else { return false };
-        let glob = Pattern::new(glob, "");
+        let glob = compile(glob, "");
         !servers.iter().any(|server| glob.matches(server))
     };
     let patterns = limits.allow_tools.iter().flatten().chain(&limits.deny_tools);

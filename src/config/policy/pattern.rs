@@ -1,15 +1,18 @@
 //! A glob over tool names, and what its author may have meant if it matches no tool.
 
+use std::sync::Arc;
+
 use wildmatch::WildMatch;
 
 use super::spelling::{distance_within, snake_case, squashed};
 
+/// Clones are cheap, because a server is cloned with its patterns for each request of a guest.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pattern {
-    text: String,
-    glob: WildMatch,
+    text: Arc<str>,
+    glob: Arc<WildMatch>,
     /// Looser forms of the pattern, in snake_case.
-    loose_forms: Vec<LooseForm>,
+    loose_forms: Arc<[LooseForm]>,
 }
 
 impl Eq for Pattern {}
@@ -23,7 +26,11 @@ struct LooseForm {
 impl Pattern {
     /// `server` is the server's name, which other clients put before the names of its tools.
     pub fn new(text: &str, server: &str) -> Self {
-        Self { text: text.to_owned(), glob: WildMatch::new(text), loose_forms: loose_forms(text, server) }
+        Self {
+            text: text.into(),
+            glob: WildMatch::new(text).into(),
+            loose_forms: loose_forms(text, server).into(),
+        }
     }
 
     pub fn as_str(&self) -> &str {
