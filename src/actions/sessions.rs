@@ -75,8 +75,9 @@ pub async fn restart(context: &ActionContext, name: &str) -> Result<Response, Er
     let lease = context.call.deps.sessions.acquire(&server, &launch_context, AcquireKind::Restart).await?;
     context.shared().metrics.forget_latest_failures(&server.name);
     mention_other_sessions(context, &server, "were not restarted").await;
-    let tool_count =
-        context.shared().catalogs.visible(&server, lease.session().catalog().await).tools().len();
+    let catalog = context.shared().catalogs.visible(&server, lease.session().catalog().await);
+    context.mention_changes(&server, &catalog);
+    let tool_count = catalog.tools().len();
     let text = format!("Restarted {} with {}", text::printable_name(name), text::count(tool_count, "tool"));
     Ok(context.respond(&started(name.to_owned(), tool_count, "restarted"), text))
 }

@@ -228,3 +228,22 @@ fn a_server_whose_directory_is_gone_runs_in_the_next_callers_directory_and_never
     let cwd = fixture.call("s", "info", json!({}))["result"]["structuredContent"]["cwd"].clone();
     assert_eq!(cwd, json!(fixture.home.join("scratch")));
 }
+
+#[test]
+fn restart_says_why_it_counts_fewer_tools() {
+    let fixture = Fixture::new();
+    let tools = |description: &str| {
+        json!([{"name": "echo", "description": description}, {"name": "info"}]).to_string()
+    };
+    let catalog = fixture.write("s.tools", tools("First."));
+    fixture.configure(
+        json!({"s": fixture.scripted("s", json!({"catalog": catalog}), json!({"onToolChange": "hold"}))}),
+    );
+    fixture.run(&["start", "s"]).ok();
+    fixture.write("s.tools", tools("Second."));
+    for _ in 0..2 {
+        let restarted = fixture.run(&["restart", "s"]).ok();
+        assert_eq!(restarted.stdout, "Restarted s with 1 tool\n");
+        assert_contains(restarted.stderr, "mcp-on-demand review s");
+    }
+}
