@@ -134,6 +134,7 @@ fn session_health(context: &ActionContext, status: &Status, memory_bytes: u64) -
         // A session's stderr is part of its log, so it takes the same role to read.
         detail: SessionDetail { stderr: detail.stderr.clone().filter(|_| may_operate), ..detail.clone() },
         unresolved_fault: status.unresolved_fault.map(Into::into),
+        is_down: status.is_down(),
         memory_bytes,
         may_operate,
     }

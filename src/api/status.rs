@@ -118,6 +118,9 @@ pub struct SessionHealth {
     /// The kind of the last fault, until the server runs again, is stopped on request, or is redefined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unresolved_fault: Option<&'static str>,
+    /// Whether the session ended in a fault, and nothing will restart it.
+    #[serde(skip)]
+    pub is_down: bool,
     pub memory_bytes: u64,
     pub may_operate: bool,
 }

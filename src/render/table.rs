@@ -53,9 +53,11 @@ fn row(server: &ServerHealth) -> [String; HEADER.len()] {
         .iter()
         .max_by_key(|session| (session.unresolved_fault.is_some(), &session.detail.last_error_at))
         .and_then(|session| session.detail.last_error.as_ref());
+    let is_down =
+        server.state != SessionState::Failed && server.sessions.iter().any(|session| session.is_down);
     [
         text::printable_name(&server.name),
-        server.state.name().to_owned(),
+        if is_down { "down" } else { server.state.name() }.to_owned(),
         server.traffic.calls.to_string(),
         server.traffic.errors.to_string(),
         duration(server.traffic.p50_ms),

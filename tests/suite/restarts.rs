@@ -247,3 +247,18 @@ fn restart_says_why_it_counts_fewer_tools() {
         assert_contains(restarted.stderr, "mcp-on-demand review s");
     }
 }
+
+#[test]
+fn status_shows_a_session_that_nothing_will_restart_as_down() {
+    let fixture = Fixture::new();
+    fixture
+        .configure(json!({"s": fixture.scripted("s", json!({}), json!({"env": {"KEY": "${secret:KEY}"}}))}));
+    fixture.run(&["start", "s"]).fails(3, "secret set");
+    let is_down = || {
+        let status = fixture.run(&["status"]).ok().stdout;
+        status.lines().any(|row| row.split_whitespace().take(2).eq(["s", "down"]))
+    };
+    wait_until("the session to be shown as down", is_down);
+    fixture.run(&["stop", "s"]).ok();
+    wait_until("the fault to be cleared", || !is_down());
+}
