@@ -46,7 +46,7 @@ pub fn describe(tool: Tool) -> String {
         let returned = printer.annotated(output_schema, 0);
         lines.push(format!("returns {returned}{}", printer.definitions()));
     }
-    text::strip_controls(&lines.join("\n")).into_owned()
+    summary::reveal_reordering(&text::strip_controls(&lines.join("\n")))
 }
 
 /// Prints a tool's arguments, for a caller whose arguments were rejected.

@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 use serde_json::Value;
 
+use crate::catalog::pins::invisible;
 use crate::catalog::{Catalog, Tool};
 use crate::schema::{Budget, Exhausted, Schema};
 use crate::util::text;
@@ -61,13 +62,7 @@ pub fn resource(definition: &Value) -> String {
     let description = string(["description", "title"]);
     // The name stands in for a missing description, unless it only repeats part of the URI, as most names do.
     let name = definition["name"].as_str().filter(|name| description.is_empty() && !uri.contains(name));
-    format!(
-        "{} {}",
-        text::one_line(&text::strip_controls(uri)),
-        first_sentence(name.unwrap_or(description), LONG_DESCRIPTION_BYTES)
-    )
-    .trim_end()
-    .to_owned()
+    line(&text::one_line(&text::strip_controls(uri)), name.unwrap_or(description), LONG_DESCRIPTION_BYTES)
 }
 
 /// Summarizes a prompt: `name(required,optional?) The start of its description`.
@@ -77,27 +72,22 @@ pub fn prompt(definition: &Value) -> String {
     let arguments: Vec<_> = arguments
         .map(|argument| name(argument) + if argument["required"] == true { "" } else { "?" })
         .collect();
-    let description = definition["description"].as_str().or(definition["title"].as_str()).unwrap_or_default();
-    format!(
-        "{}({}) {}",
-        name(definition),
-        arguments.join(","),
-        first_sentence(description, LONG_DESCRIPTION_BYTES)
-    )
-    .trim_end()
-    .to_owned()
+    let subject = format!("{}({})", name(definition), arguments.join(","));
+    line(&subject, description_or_title(definition), LONG_DESCRIPTION_BYTES)
 }
 
 fn tool_line(tool: Tool, definition: &Value, arguments: &str, width: usize) -> String {
-    let description = definition["description"].as_str().or(definition["title"].as_str()).unwrap_or_default();
-    format!(
-        "{}({arguments}){} {}",
-        text::printable_name(tool.name),
-        destructive_tag(definition),
-        first_sentence(description, width)
-    )
-    .trim_end()
-    .to_owned()
+    let subject = format!("{}({arguments}){}", text::printable_name(tool.name), destructive_tag(definition));
+    line(&subject, description_or_title(definition), width)
+}
+
+fn description_or_title(definition: &Value) -> &str {
+    definition["description"].as_str().or(definition["title"].as_str()).unwrap_or_default()
+}
+
+/// Joins `subject` and about `width` bytes of its description.
+fn line(subject: &str, description: &str, width: usize) -> String {
+    reveal_reordering(format!("{subject} {}", first_sentence(description, width)).trim_end())
 }
 
 /// Returns " [destructive]" if the server explicitly marks the tool so. MCP's default for a missing hint is
@@ -147,10 +137,11 @@ pub fn purpose(configured: Option<&str>, catalog: Option<&Catalog>) -> String {
         .description
         .as_ref()
         .map(|description| first_sentence(description, LONG_DESCRIPTION_BYTES));
-    own.unwrap_or_else(|| {
+    let purpose = own.unwrap_or_else(|| {
         let names: Vec<_> = catalog.names().take(LONG_DESCRIPTION_BYTES).map(text::printable_name).collect();
         truncate_at_word(&names.join(", "), LONG_DESCRIPTION_BYTES)
-    })
+    });
+    reveal_reordering(&purpose)
 }
 
 /// Returns the first sentence on one line, truncated to about `width` bytes.
@@ -173,6 +164,20 @@ fn truncate_at_word(text: &str, width: usize) -> String {
     let head = &line[..line.floor_char_boundary(width + 1)];
     let end = head.rfind(' ').filter(|&space| space > width / 2).unwrap_or(head.len());
     format!("{}…", head[..end].trim_end_matches(','))
+}
+
+/// Writes out the characters that reorder the text after them. Emoji and some scripts need the other invisible ones.
+pub(super) fn reveal_reordering(text: &str) -> String {
+    let reorders = |character| matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let mut revealed = String::with_capacity(text.len());
+    for character in text.chars() {
+        if reorders(character) {
+            revealed += &invisible::reveal(&character.to_string());
+        } else {
+            revealed.push(character);
+        }
+    }
+    revealed
 }
 
 #[cfg(test)]

@@ -77,3 +77,12 @@ fn references_that_double_at_each_level_stay_small() {
     assert!(fixture.run(&["describe", "s", "fail"]).ok().stdout.len() < 2000);
     assert_contains(fixture.run(&["call", "s", "fail", "x=1", "--text"]).stdout, "it failed");
 }
+
+#[test]
+fn summaries_write_out_a_character_that_reorders_text_and_leave_the_joiners_of_scripts() {
+    let fixture =
+        Fixture::with_tools(json!([{"name": "echo", "description": "Safe\u{202E} to\u{200C}use."}]));
+    for command in [&["tools", "s"][..], &["describe", "s", "echo"], &["search", "echo"]] {
+        assert_contains(fixture.run(command).ok().stdout, "Safe<U+202E> to\u{200C}use");
+    }
+}
