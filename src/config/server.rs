@@ -327,14 +327,14 @@ mod tests {
 
     #[test]
     fn a_shared_server_has_one_session_unless_an_instance_is_asked_for() {
-        assert_eq!(session_key("s", Scope::Shared, Some("ann"), None), "s");
-        assert_eq!(session_key("s", Scope::Shared, Some("ann"), Some("two")), "s~ann#two");
-        assert_eq!(session_key("s", Scope::Caller, Some("ann"), None), "s~ann");
+        assert_eq!(session_key("s", Scope::Shared, Some("first"), None), "s");
+        assert_eq!(session_key("s", Scope::Shared, Some("first"), Some("two")), "s~first#two");
+        assert_eq!(session_key("s", Scope::Caller, Some("first"), None), "s~first");
     }
 
     #[test]
     fn a_servers_name_cannot_pass_for_another_session() {
-        assert_eq!(session_key("s~ann#two", Scope::Caller, None, None), "s~~ann##two");
+        assert_eq!(session_key("s~first#two", Scope::Caller, None, None), "s~~first##two");
     }
 
     #[test]

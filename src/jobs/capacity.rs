@@ -144,7 +144,7 @@ mod tests {
         let fill = |caller, server| -> Vec<_> {
             std::iter::from_fn(|| capacity.reserve(Consumer::new(caller, server), 0).ok()).collect()
         };
-        let held = [fill(Some("ann"), "a"), fill(None, "a"), fill(None, "b"), fill(None, "c")];
+        let held = [fill(Some("first"), "a"), fill(None, "a"), fill(None, "b"), fill(None, "c")];
         assert_eq!(held.each_ref().map(Vec::len), [2, 6, 8, 0]);
         drop(held);
         assert_eq!(fill(None, "c").len(), 8);

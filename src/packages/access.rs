@@ -148,7 +148,7 @@ mod tests {
         let settings = "@corp:registry=https://npm.corp.test/a/\n\
                         //npm.corp.test/a/:_authToken=token-0123456789\n\
                         # registry=https://old.test\n\
-                        index = [{ url = \"https://ann:password-0123@[::1]:8443/simple\" }]\n";
+                        index = [{ url = \"https://user:password-0123@[::1]:8443/simple\" }]\n";
         std::fs::write(file.path(), settings).unwrap();
         let mut access = Access::default();
         access.add_settings_file(file.path());

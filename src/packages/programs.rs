@@ -92,7 +92,7 @@ mod tests {
         assert_eq!(before_file("a.js", "main()").unwrap(), "/opt/node");
         assert_eq!(before_file("a", "#!/bin/sh\n").unwrap(), "");
         assert_eq!(before_file("a", "\x7fELF").unwrap(), "");
-        assert_eq!(before_file("a", "#!/home/ann/project/bin/tool\n"), None);
+        assert_eq!(before_file("a", "#!/home/user/project/bin/tool\n"), None);
     }
 
     #[test]

@@ -294,7 +294,7 @@ mod tests {
     fn a_requirement_without_a_hash_or_from_a_url_is_refused() {
         assert!(parse_requirements("a==1\n").is_err());
         let error =
-            parse_requirements("a @ https://ann:secret@corp.test/a.whl --hash=sha256:01\n").unwrap_err();
+            parse_requirements("a @ https://user:secret@corp.test/a.whl --hash=sha256:01\n").unwrap_err();
         assert!(error.starts_with("a has no version"), "{error}");
     }
 }

@@ -98,7 +98,7 @@ mod tests {
     #[test]
     fn a_guest_has_a_share_and_everyone_has_the_total() {
         let budget = Budget::new(10, 4);
-        let [mut first, mut second] = [(); 2].map(|()| budget.reservation(Some("ann")));
+        let [mut first, mut second] = [(); 2].map(|()| budget.reservation(Some("first")));
         assert!(first.try_grow(3));
         assert!(!second.try_grow(2));
         assert!(second.try_grow(1));
@@ -106,7 +106,7 @@ mod tests {
         let mut owner = budget.reservation(None);
         assert!(!owner.try_grow(7));
         assert!(owner.try_grow(6));
-        assert!(!budget.reservation(Some("bob")).try_grow(1));
+        assert!(!budget.reservation(Some("second")).try_grow(1));
 
         drop(first);
         assert!(second.try_grow(3));

@@ -71,8 +71,8 @@ mod tests {
 
     #[test]
     fn the_heaviest_caller_loses_the_oldest_items_of_their_heaviest_server() {
-        let light = Consumer::new(Some("ann"), "a");
-        let (rare, frequent) = (Consumer::new(Some("bob"), "a"), Consumer::new(Some("bob"), "b"));
+        let light = Consumer::new(Some("first"), "a");
+        let (rare, frequent) = (Consumer::new(Some("second"), "a"), Consumer::new(Some("second"), "b"));
         let items = [(&light, 3), (&rare, 1), (&frequent, 2), (&frequent, 2), (&frequent, 2)];
         assert_eq!(choose_evictions(&items, 10), [0; 0]);
         assert_eq!(choose_evictions(&items, 7), [2, 3]);

@@ -99,11 +99,14 @@ fn a_terminal_is_asked_field_by_field() {
         let fixture = fixture_in(era);
         let mut terminal = Terminal::start(fixture.command(&["call", "s", "ask", &form_arguments(1)]));
         terminal.expect("s asks: Who are you?").expect("[y/n]").enter("y");
-        terminal.expect("Your name").enter("").expect("required").enter("Ada");
+        terminal.expect("Your name").enter("").expect("required").enter("World");
         terminal.expect("age?").enter("old").expect("must be integer").enter("");
         terminal.expect("tags?").enter("b, a");
         let reply = serde_json::from_slice(&terminal.finish().stdout).unwrap();
-        assert_eq!(received_answer(&reply)["content"], json!({"name": "Ada", "tags": ["b", "a"], "age": 30}));
+        assert_eq!(
+            received_answer(&reply)["content"],
+            json!({"name": "World", "tags": ["b", "a"], "age": 30})
+        );
     }
 }
 

@@ -129,13 +129,13 @@ fn a_tasks_question_keeps_its_call_open_until_it_is_answered() {
         let args = json!({"ask": name_form()}).to_string();
         fixture.run(&["call", "s", "task", &args]).fails(6, "s asks: Who?");
         let answered =
-            fixture.run(&["call", "s", "task", &args, "--answer", "name=Ada", "--json"]).ok().json();
-        assert_eq!(answered["result"]["structuredContent"]["answer"]["content"]["name"], "Ada");
+            fixture.run(&["call", "s", "task", &args, "--answer", "name=World", "--json"]).ok().json();
+        assert_eq!(answered["result"]["structuredContent"]["answer"]["content"]["name"], "World");
         assert_eq!(fixture.recorded("s", "call task").len(), 1);
 
         for host_era in ERAS {
             let host = Host::connect(&fixture, Some("s"), host_era, json!({"elicitation": {}}));
-            let answer = json!({"action": "accept", "content": {"name": "Bo"}});
+            let answer = json!({"action": "accept", "content": {"name": "Other"}});
             let (question, reply) = host.call_answering("task", json!({"ask": name_form()}), answer.clone());
             assert_eq!(question["params"], name_form());
             assert_eq!(reply["result"]["structuredContent"]["answer"], answer);

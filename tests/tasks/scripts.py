@@ -156,7 +156,7 @@ def remember(agent: Agent, work: Path, site: str) -> None:
 
 @task(
     "Fill in a web form",
-    "Subscribe ana@example.com at {site}/shop in the browser, and tell me the confirmation code.",
+    "Subscribe user@example.com at {site}/shop in the browser, and tell me the confirmation code.",
 )
 def subscribe(agent: Agent, work: Path, site: str) -> None:
     browser = "chrome-devtools"
@@ -178,14 +178,14 @@ def subscribe(agent: Agent, work: Path, site: str) -> None:
             page
             | {
                 "uid": extract(r"uid=(\S+) textbox", snapshot),
-                "value": "ana@example.com",
+                "value": "user@example.com",
             },
         ),
         Call(browser, "click", page | {"uid": extract(r"uid=(\S+) button", snapshot)}),
         Call(browser, "take_snapshot", page, flags="--diff"),
     )
     reply(agent, extract(r"code is (\w+)", after), "K4417")
-    expect(workspace.Site.subscribers, ["ana@example.com"])
+    expect(workspace.Site.subscribers, ["user@example.com"])
 
 
 @task("Search a log", "Which certificate does the error in {work}/app.log name?")

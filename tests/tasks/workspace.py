@@ -77,8 +77,8 @@ def git(work: Path, *args: str) -> str:
 def create_repository(work: Path) -> None:
     (work / "repo").mkdir()
     git(work, "init", "-q", "-b", "main")
-    git(work, "config", "user.name", "Ana")
-    git(work, "config", "user.email", "ana@example.com")
+    git(work, "config", "user.name", "User")
+    git(work, "config", "user.email", "user@example.com")
     for number in range(12):
         (work / "repo/client.py").write_text(f"TIMEOUT = {30 if number < 7 else 45}\n")
         if number != 7:

@@ -68,12 +68,12 @@ mod tests {
 
     #[test]
     fn a_token_does_not_see_the_lines_of_a_user_of_the_same_name() {
-        let token = Principal::new("ana".to_owned(), Role::Caller, None);
+        let token = Principal::new("guest".to_owned(), Role::Caller, None);
         let lines = [
-            line("ana", None, "api"),
-            line("ana", None, "sandbox"),
-            line("ana", Some("user"), "api"),
-            line("token:ana", Some("token"), "api"),
+            line("guest", None, "api"),
+            line("guest", None, "sandbox"),
+            line("guest", Some("user"), "api"),
+            line("token:guest", Some("token"), "api"),
         ];
         assert_eq!(lines.each_ref().map(|line| may_see(&token, line)), [true, true, false, false]);
         let token = token.with_qualified_name();

@@ -20,7 +20,7 @@ const client = new Client(
 );
 client.setRequestHandler("elicitation/create", ({ params }) => {
   report.questions.push(params.message);
-  return { action: "accept", content: { name: "Ada" } };
+  return { action: "accept", content: { name: "World" } };
 });
 
 function onprogress({ message }) {

@@ -20,7 +20,7 @@ report = {"protocolVersion": None, "results": [], "progress": 0, "questions": []
 
 async def answer(_context, params):
     report["questions"].append(params.message)
-    return ElicitResult(action="accept", content={"name": "Ada"})
+    return ElicitResult(action="accept", content={"name": "World"})
 
 
 async def count_progress(_progress, _total, _message):

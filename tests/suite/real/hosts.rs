@@ -63,7 +63,7 @@ fn sdk_clients_find_and_call_tools_through_the_gateway() {
         assert_contains(result_text(report, 1), "everything get-sum(");
         assert_eq!(result_text(report, 2), "[from everything]\nThe sum of 2 and 3 is 5.");
         assert_eq!(report["results"][3]["content"][1]["type"], "image");
-        assert_eq!(result_text(report, 4), "[from python]\nHello Ada x1");
+        assert_eq!(result_text(report, 4), "[from python]\nHello World x1");
         assert_eq!(report["questions"], json!(["python: Who are you?"]));
         assert_eq!(report["progress"], 3);
     });
@@ -83,7 +83,7 @@ fn sdk_clients_use_a_server_of_either_era_by_pass_through() {
         ]);
         run_with_each_sdk_client(&fixture, Some("s"), &steps, |report| {
             assert_eq!(result_text(report, 0), "5");
-            assert_eq!(result_text(report, 1), "Hello Ada x1");
+            assert_eq!(result_text(report, 1), "Hello World x1");
             assert_eq!(report["results"][2]["contents"][0]["text"], "hello");
             assert_eq!(report["results"][3]["prompts"][0]["name"], "review");
         });

@@ -24,9 +24,9 @@ fn assert_every_feature_works(fixture: &Fixture, version: &str) {
     assert_eq!(fixture.session_status("s")["protocolVersion"], version);
     assert_eq!(text(&["call", "s", "roots"]), format!("file://{}", fixture.root().display()));
     if version != "2024-11-05" {
-        assert_eq!(text(&["call", "s", "greet", "--answer", "name=Ada"]), "Hello Ada x1");
+        assert_eq!(text(&["call", "s", "greet", "--answer", "name=World"]), "Hello World x1");
         fixture.run(&["call", "s", "greet"]).fails(6, "s asks: Who are you?");
-        assert_eq!(text(&["call", "s", "greet", "--answer", "name=Eve"]), "Hello Eve x1");
+        assert_eq!(text(&["call", "s", "greet", "--answer", "name=Again"]), "Hello Again x1");
     }
     let work = json!({"action": "call", "mcpName": "s", "toolName": "work", "stream": true});
     assert_eq!(fixture.post_raw(&[], work.to_string()).1.matches(r#""event":"progress""#).count(), 3);
