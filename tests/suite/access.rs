@@ -49,7 +49,7 @@ fn the_owners_token_is_private_checked_and_kept() {
     for name in ["token", "manager.sock"] {
         assert_eq!(fixture.home.join(name).metadata().unwrap().permissions().mode() & 0o077, 0, "{name}");
     }
-    let bearer = format!("Bearer {}", std::fs::read_to_string(fixture.home.join("token")).unwrap());
+    let bearer = format!("Bearer {}", fixture.read_state("token"));
     fixture.run(&["shutdown"]).ok();
 
     assert_eq!(fixture.post_raw(&[("authorization", &bearer)], LIST).0, 200);

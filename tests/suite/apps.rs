@@ -61,7 +61,7 @@ fn a_tool_for_apps_only_is_kept_from_every_model() {
     assert!(offered.contains("meta") && !offered.contains("echo"), "{offered}");
     for reply in [plain.call("echo", json!({})), gateway.call("call", json!({"server": "s", "tool": "echo"}))]
     {
-        assert_eq!(reply["result"]["_meta"]["mcp-on-demand/code"], "denied", "{reply}");
+        assert_eq!(tool_error_code(&reply), "denied", "{reply}");
     }
     assert!(fixture.recorded("s", "call echo").is_empty());
 }

@@ -4,11 +4,7 @@ use crate::support::*;
 
 /// Waits until the audit log has at least `count` lines, and returns all of them.
 fn wait_for_audit_lines(fixture: &Fixture, count: usize) -> Vec<Value> {
-    wait_for("the audit lines", || {
-        let text = std::fs::read_to_string(fixture.home.join("audit.jsonl")).ok()?;
-        (text.matches('\n').count() >= count)
-            .then(|| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
-    })
+    wait_for("the audit lines", || Some(fixture.audit_lines()).filter(|lines| lines.len() >= count))
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn kill_daemon(fixture: &Fixture) {
 
 #[test]
 fn a_step_runs_for_each_item_whose_condition_holds() {
-    let fixture = Fixture::with_server(json!({}), json!({}));
+    let fixture = Fixture::plain();
     let steps = json!([
         {"tool": "echo", "args": {"names": ["a", "b", "c"]}},
         {"tool": "echo", "forEach": ".results[0].result.structuredContent.names", "if": ".item != \"b\"",
@@ -103,7 +103,7 @@ fn concurrent_calls_are_bounded_and_their_results_keep_the_order_of_the_items() 
 fn a_kill_at_any_call_and_a_resume_repeat_nothing() {
     let tags = ["a", "b", "c", "d"];
     for killed_at in tags {
-        let fixture = Fixture::with_server(json!({}), json!({}));
+        let fixture = Fixture::plain();
         tags.iter().filter(|tag| **tag != killed_at).for_each(|tag| fixture.release(tag));
         let items = json!([held(&fixture, "b")["args"], held(&fixture, "c")["args"]]).to_string();
         let steps = json!([
@@ -134,13 +134,13 @@ fn a_kill_at_any_call_and_a_resume_repeat_nothing() {
 
 #[test]
 fn a_workflow_is_resumed_with_its_parameters_and_its_output() {
-    let fixture = Fixture::with_server(json!({}), json!({}));
+    let fixture = Fixture::plain();
     let workflow = json!({
         "description": "Waits.", "mcpName": "s", "parameters": {"name": "string"},
         "toolCalls": [echo("first"), held(&fixture, "second")],
         "output": "\"\\(.params.name) \\(.results[1].result.structuredContent.tag)\"",
     });
-    fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    fixture.write_workflow("w", &workflow);
     let running = fixture.spawn(&["run", "w", "name=the"]);
     fixture.wait_for_record("s", "call wait second");
     assert_eq!(fixture.run(&["run", "--resume", "last", "--rerun", "--json"]).json()["code"], "busy");
@@ -160,7 +160,7 @@ fn a_workflow_is_resumed_with_its_parameters_and_its_output() {
 
 #[test]
 fn last_does_not_reach_back_to_a_run_that_a_retry_has_replaced() {
-    let fixture = Fixture::with_server(json!({}), json!({}));
+    let fixture = Fixture::plain();
     let file = format!("file://{}", fixture.path("input").display());
     let steps = json!([{"tool": "echo", "args": {"tag": "once", "text": file}}]);
     assert_ne!(batch(&fixture, &steps, &[]).status, Some(0));
@@ -172,7 +172,7 @@ fn last_does_not_reach_back_to_a_run_that_a_retry_has_replaced() {
 
 #[test]
 fn a_resume_takes_stop_on_error() {
-    let fixture = Fixture::with_server(json!({}), json!({}));
+    let fixture = Fixture::plain();
     let steps = json!([echo("first"), {"tool": "reject"}, {"tool": "fail"}, echo("never")]);
     let id = resume_id(&batch(&fixture, &steps, &["--text"]).stderr);
     assert_eq!(fixture.run(&["batch", "--resume", &id, "--skip", "--stop-on-error"]).status, Some(1));
@@ -181,7 +181,7 @@ fn a_resume_takes_stop_on_error() {
 
 #[test]
 fn a_host_runs_a_batch_and_resumes_it_after_a_failure() {
-    let fixture = Fixture::with_server(json!({}), json!({}));
+    let fixture = Fixture::plain();
     let secret = format!("file://{}", fixture.write("secret", "hidden").display());
     let host = Host::connect(&fixture, None, "2025-11-25", json!({}));
     let steps = json!([

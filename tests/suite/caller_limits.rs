@@ -1,12 +1,10 @@
 //! The tool limits of single callers, and what tells one caller from another.
 
-use sha2::{Digest, Sha256};
-
 use crate::support::*;
 
 /// Returns the `[[callers]]` entry of a caller whose name is also their token.
 fn entry(name: &str, keys: &str) -> String {
-    let hash = hex::encode(Sha256::digest(name));
+    let hash = token_hash(name);
     format!("[[callers]]\nname = '{name}'\ntoken_sha256 = '{hash}'\nrole = 'caller'\n{keys}\n")
 }
 
@@ -27,9 +25,9 @@ fn team_with(callers: &str, on_tool_change: &str) -> Team {
     fixture.configure(json!({"s": fixture.scripted("s", json!({"catalog": catalog}), keys)}));
     for (name, tool) in [("looking", "info"), ("repeating", "echo")] {
         let workflow = json!({"description": "Uses a gadget", "mcpName": "s", "toolCalls": [{"tool": tool}]});
-        fixture.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
+        fixture.write_workflow(name, &workflow);
     }
-    Team::with_sandbox(fixture, callers)
+    Team::in_fixture(fixture, callers)
 }
 
 fn create_token(team: &Team, args: &[&str]) -> String {
@@ -190,7 +188,7 @@ fn a_limited_token_is_listed_cannot_make_another_and_is_kept_from_older_releases
 fn a_reload_applies_new_limits_and_warns_of_a_shadowed_entry() {
     let team = team_with(&entry("ci", ""), "notify");
     assert_eq!(team.call("ci", "s", "echo", json!({}))["success"], true);
-    let settings = std::fs::read_to_string(team.fixture.home.join("settings.toml")).unwrap();
+    let settings = team.fixture.read_state("settings.toml");
     let limited = entry("ci", "deny_tools = ['s:echo', 'gone:*']") + &entry("ci", "");
     team.fixture.write_state("settings.toml", settings.replace(&entry("ci", ""), &limited));
 
@@ -208,11 +206,11 @@ fn a_reload_applies_new_limits_and_warns_of_a_shadowed_entry() {
 fn a_workflow_that_was_denied_after_its_run_stopped_cannot_be_resumed() {
     let team = Team::with(&entry("ci", ""));
     let workflow = json!({"description": "Deploys", "mcpName": "s", "toolCalls": [{"tool": "reject"}, {"tool": "echo"}]});
-    team.fixture.write(".mcp-on-demand/workflows/deploy.json", workflow.to_string());
+    team.fixture.write_workflow("deploy", &workflow);
     let stopped = team.post("ci", json!({"action": "run", "name": "deploy", "runId": "stopped"}));
     assert_eq!(stopped["code"], "server_error", "{stopped}");
 
-    let settings = std::fs::read_to_string(team.fixture.home.join("settings.toml")).unwrap();
+    let settings = team.fixture.read_state("settings.toml");
     let resume_with_denied = |pattern: &str| {
         let narrowed = entry("ci", &format!("deny_tools = ['{pattern}']"));
         team.fixture.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
@@ -236,7 +234,7 @@ fn a_caller_who_has_lost_a_shared_server_cannot_continue_its_open_call() {
     let deputy = create_token(&team, &["deputy", "--role", "admin", "--deny-tools", "ask"]);
     assert_eq!(questions_for(&deputy), json!([]));
 
-    let settings = std::fs::read_to_string(team.fixture.home.join("settings.toml")).unwrap();
+    let settings = team.fixture.read_state("settings.toml");
     let answer_with_servers = |servers: &str| {
         let narrowed = entry("ci", &format!("servers = ['{servers}']"));
         team.fixture.write_state("settings.toml", settings.replace(&entry("ci", ""), &narrowed));
@@ -257,7 +255,7 @@ fn a_token_reaches_what_a_release_stored_under_its_name_unless_a_user_holds_that
         fixture.write(&format!(".mcp-on-demand/results/{id}.result"), result.to_string());
     }
     fixture.write_state("caller-names.json", r#"{"version":1,"names":{"second":"user"}}"#);
-    let team = Team::with_sandbox(fixture, &entry("owner", ""));
+    let team = Team::in_fixture(fixture, &entry("owner", ""));
     assert_eq!(team.member("first").run(&["result", "1"]).ok().stdout.trim(), "kept");
     assert_eq!(team.post("second", json!({"action": "result", "id": "2"}))["text"], Value::Null);
 

@@ -172,7 +172,7 @@ fn each_caller_has_their_own_secret_and_nobody_is_shown_it() {
         "file": reads_file,
         "loud": {"command": "sh", "args": ["-c", "echo refused $0 >&2; exit 1", "${secret:KEY}"]},
     }));
-    let team = Team::with_sandbox(fixture, "audit_arguments = true");
+    let team = Team::in_fixture(fixture, "audit_arguments = true");
     let [first, second, admin] = ["first", "second", "admin"].map(|name| team.member(name));
 
     set(&first, "KEY", "hidden-of-first").ok();
@@ -300,7 +300,7 @@ fn a_project_gets_secrets_only_after_trust_has_named_them() {
     let fixture = Fixture::new();
     let servers = json!({"mcpServers": {"local": server_with_key(&fixture, "local", "caller")}});
     fixture.write("project/.mcp.json", servers.to_string());
-    let run = |args: &[&str]| fixture.run_with(args, |command| command.current_dir(fixture.path("project")));
+    let run = |args: &[&str]| fixture.run_in("project", args);
     set(&fixture, "KEY", "of-the-owner").ok();
 
     run(&["call", "local", "info"]).fails(6, "is not trusted");
@@ -312,9 +312,6 @@ fn a_project_gets_secrets_only_after_trust_has_named_them() {
     run(&["trust"]).ok();
     for value in ["of-the-owner", "changed"] {
         set(&fixture, "KEY", value).ok();
-        assert_eq!(
-            run(&["call", "local", "info"]).ok().json()["result"]["structuredContent"]["env"]["PLAIN"],
-            value
-        );
+        assert_eq!(run(&["call", "local", "info"]).structured()["env"]["PLAIN"], value);
     }
 }

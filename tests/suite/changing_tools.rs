@@ -37,19 +37,12 @@ fn tools(names: &[&str]) -> Value {
     json!({"tools": tools})
 }
 
-fn fixture_for(server: &MockHttpServer, mut keys: Value) -> Fixture {
-    let fixture = Fixture::new();
-    keys["url"] = json!(server.url());
-    fixture.configure(json!({"s": keys}));
-    fixture
-}
-
 /// Starts a session with a server that lists whatever the returned value holds, and announces no change.
 fn with_changeable_list(result: Value) -> (Fixture, MockHttpServer, Arc<Mutex<Value>>) {
     let result = Arc::new(Mutex::new(result));
     let listed = result.clone();
     let server = serve(move |_| (None, listed.lock().unwrap().clone()));
-    let fixture = fixture_for(&server, json!({}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({}));
     fixture.run(&["start", "s"]).ok();
     (fixture, server, result)
 }
@@ -68,7 +61,7 @@ fn roots_before_the_call(server: &MockHttpServer) -> Value {
 #[test]
 fn an_empty_first_list_is_not_taken_for_the_servers_tools() {
     let server = serve(|earlier| (None, tools(if earlier == 0 { &[] } else { &["late"] })));
-    let fixture = fixture_for(&server, json!({}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({}));
     assert_contains(fixture.run(&["search", "late"]).ok().stdout, "s late");
     assert_contains(fixture.run(&["doctor", "s"]).stdout, "needed late_tools");
     fixture.run(&["call", "s", "late"]).ok();
@@ -80,7 +73,10 @@ fn a_server_that_only_runs_to_be_listed_is_heard_when_it_announces_more_tools() 
         0 => (Some(LIST_CHANGED), tools(&["early"])),
         _ => (None, tools(&["early", "late"])),
     });
-    assert_contains(fixture_for(&server, json!({})).run(&["tools", "s"]).ok().stdout, "late");
+    assert_contains(
+        Fixture::with_remote("s", &server.url(), json!({})).run(&["tools", "s"]).ok().stdout,
+        "late",
+    );
 }
 
 #[test]
@@ -94,7 +90,7 @@ fn a_cold_call_waits_for_a_tool_that_the_server_had_last_time() {
             (None, tools(&["early", "late"]))
         }
     });
-    let fixture = fixture_for(&server, json!({}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({}));
     assert_contains(fixture.run(&["tools", "s"]).ok().stdout, "late");
     // The start, the runner and the call each list the tools once without finding it.
     *needed_listings.lock().unwrap() = 3;
@@ -167,7 +163,9 @@ fn a_refused_argument_costs_one_listing_even_if_each_list_differs() {
             json!({"tools": [{"name": "echo", "description": earlier.to_string(), "inputSchema": schema}]}),
         )
     });
-    fixture_for(&server, json!({})).run(&["call", "s", "echo", "cuont=1"]).fails(2, "Did you mean count?");
+    Fixture::with_remote("s", &server.url(), json!({}))
+        .run(&["call", "s", "echo", "cuont=1"])
+        .fails(2, "Did you mean count?");
     assert_eq!(server.requests("tools/list").len(), 2);
 }
 
@@ -215,7 +213,7 @@ fn misspelt_calls_cause_a_bounded_number_of_listings() {
 #[test]
 fn the_first_call_follows_the_answer_to_a_request_for_roots() {
     let server = asks_for_roots();
-    let fixture = fixture_for(&server, json!({}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({}));
     fixture.run(&["call", "s", "echo"]).ok();
     assert_eq!(roots_before_the_call(&server).as_array().unwrap().len(), 1);
     assert_eq!(server.requests("tools/list").len(), 2);
@@ -225,14 +223,14 @@ fn the_first_call_follows_the_answer_to_a_request_for_roots() {
 #[test]
 fn a_server_that_asks_for_no_roots_is_listed_once() {
     let server = serve(|_| (None, tools(&["echo"])));
-    fixture_for(&server, json!({})).run(&["call", "s", "echo"]).ok();
+    Fixture::with_remote("s", &server.url(), json!({})).run(&["call", "s", "echo"]).ok();
     assert_eq!(server.requests("tools/list").len(), 1);
 }
 
 #[test]
 fn a_starting_server_gets_the_roots_of_the_host_whose_call_started_it() {
     let server = asks_for_roots();
-    let fixture = fixture_for(&server, json!({}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({}));
     let host = Host::connect(&fixture, Some("s"), ERAS[0], json!({"roots": {}}));
     let roots = json!([{"uri": "file:///first"}, {"uri": "file:///second"}]);
     let (request, reply) = host.call_answering("echo", json!({}), json!({"roots": roots}));
@@ -243,7 +241,7 @@ fn a_starting_server_gets_the_roots_of_the_host_whose_call_started_it() {
 #[test]
 fn a_host_is_not_asked_for_roots_that_the_entry_sets() {
     let server = asks_for_roots();
-    let fixture = fixture_for(&server, json!({"roots": false}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({"roots": false}));
     let host = Host::connect(&fixture, Some("s"), ERAS[0], json!({"roots": {}}));
     host.call("echo", json!({}));
     assert_eq!(roots_before_the_call(&server), json!([]));
@@ -253,7 +251,7 @@ fn a_host_is_not_asked_for_roots_that_the_entry_sets() {
 #[test]
 fn a_process_that_all_callers_share_does_not_start_with_the_roots_of_a_host() {
     let server = asks_for_roots();
-    let fixture = fixture_for(&server, json!({"scope": "shared"}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({"scope": "shared"}));
     let host = Host::connect(&fixture, Some("s"), ERAS[0], json!({"roots": {}}));
     host.call("echo", json!({}));
     assert!(host.received("roots/list").is_empty());

@@ -2,11 +2,6 @@
 
 use crate::support::*;
 
-/// Returns what a call of the scripted server's `info` tool reported.
-fn info(outcome: CommandOutput) -> Value {
-    outcome.ok().json()["result"]["structuredContent"].clone()
-}
-
 #[test]
 fn servers_may_be_listed_in_a_wrapper_and_a_configured_demo_replaces_the_built_in_one() {
     let fixture = Fixture::new();
@@ -69,7 +64,7 @@ fn a_server_inherits_the_usual_variables_and_no_others() {
     let call = fixture.run_with(&["call", "s", "info"], |command| {
         command.envs(usual.map(|name| (name, "kept"))).env("LANG", "theirs").env("GITHUB_TOKEN", "secret")
     });
-    let env = &info(call)["env"];
+    let env = &call.structured()["env"];
     assert!(usual.iter().all(|name| env[name] == "kept"), "{env}");
     assert_eq!((&env["OWN"], &env["LANG"], env.get("GITHUB_TOKEN")), (&json!("1"), &json!("own"), None));
 }
@@ -77,7 +72,7 @@ fn a_server_inherits_the_usual_variables_and_no_others() {
 #[test]
 fn a_restart_takes_the_owners_current_environment() {
     let fixture = Fixture::with_server(json!({}), json!({"inheritEnv": ["API_*"]}));
-    assert_eq!(info(fixture.run(&["call", "s", "info"]))["env"].get("API_TOKEN"), None);
+    assert_eq!(fixture.run(&["call", "s", "info"]).structured()["env"].get("API_TOKEN"), None);
     fixture.run_with(&["restart", "s"], |command| command.env("API_TOKEN", "new").env("OTHER", "x")).ok();
     let env = &fixture.call("s", "info", json!({}))["result"]["structuredContent"]["env"];
     assert_eq!((&env["API_TOKEN"], env.get("OTHER")), (&json!("new"), None));
@@ -99,14 +94,15 @@ fn a_server_runs_where_it_was_first_called_unless_it_has_a_cwd() {
     let project = fixture.write("project/file", "").parent().unwrap().to_owned();
     let entry = |keys| fixture.scripted("s", json!({}), keys);
     fixture.configure(json!({"s": entry(json!({})), "fixed": entry(json!({"cwd": project})), "lost": entry(json!({"cwd": "/no/such"}))}));
-    assert_eq!(info(fixture.run(&["call", "fixed", "info"]))["cwd"], json!(project));
+    assert_eq!(fixture.run(&["call", "fixed", "info"]).structured()["cwd"], json!(project));
     fixture.run(&["start", "lost"]).fails(3, "its directory /no/such does not exist");
 
-    let first = info(fixture.run_with(&["call", "s", "info"], |command| command.current_dir(&project)));
+    let first =
+        fixture.run_with(&["call", "s", "info"], |command| command.current_dir(&project)).structured();
     assert_eq!(first["cwd"], json!(project));
     fixture.run(&["call", "s", "crash"]).fails(5, "status 7");
     assert_eq!(
-        info(fixture.run(&["call", "s", "info"]))["cwd"],
+        fixture.run(&["call", "s", "info"]).structured()["cwd"],
         json!(project),
         "a crash keeps the directory"
     );

@@ -20,10 +20,6 @@ fn deny_echo(fixture: &Fixture) {
     fixture.write(CLAUDE_SETTINGS, json!({"permissions": {"deny": ["mcp__gh__echo"]}}).to_string());
 }
 
-fn ours(fixture: &Fixture) -> Value {
-    read_config(&fixture.home.join("mcp-configs.json"))
-}
-
 fn is_echo_denied(fixture: &Fixture, server: &str) -> bool {
     let host = Host::connect(fixture, None, ERAS[0], json!({}));
     let reply = host.call("call", json!({"server": server, "tool": "echo"}));
@@ -56,7 +52,7 @@ fn connecting_again_from_a_project_applies_its_rules_there() {
     let project = fixture.path("p");
     fixture.run_with(&["connect", "opencode"], |command| command.current_dir(&project)).ok();
     assert_eq!(
-        ours(&fixture)["one"]["inProjects"],
+        fixture.config()["one"]["inProjects"],
         json!({project.to_str().unwrap(): {"denyTools": ["echo"]}})
     );
 }
@@ -81,7 +77,7 @@ fn a_denied_tool_is_denied_in_every_copy_in_either_order() {
                 assert!(!output.contains("mcp-on-demand remove"), "{output}");
             }
             assert!(is_echo_denied(&fixture, copy), "{order:?}");
-            for (name, entry) in ours(&fixture).as_object().unwrap() {
+            for (name, entry) in fixture.config().as_object().unwrap() {
                 assert_eq!(entry["denyTools"], json!(["echo"]), "{name} after {order:?}");
             }
         }
@@ -126,14 +122,14 @@ fn a_host_that_disables_a_server_is_warned_and_leaves_it_to_the_others() {
     give(&fixture, &CURSOR, json!({"db": server(json!({"disabled": true}))}));
     fixture.write(CLAUDE_SETTINGS, json!({"deniedMcpServers": [{"serverName": "db"}]}).to_string());
     fixture.run(&["connect", "gemini"]).ok();
-    let before = ours(&fixture);
+    let before = fixture.config();
     for host in ["cursor", "claude-code"] {
         let output = fixture.run(&["connect", host]).ok().stdout;
         assert_contains(&output, &format!("{host} reaches db through the gateway, although"));
         assert_contains(&output, &format!("connect {host} --servers"));
         assert!(!fixture.run(&["connect", host, "--servers", "other"]).ok().stdout.contains("reaches db"));
     }
-    assert_eq!(ours(&fixture), before);
+    assert_eq!(fixture.config(), before);
     assert_eq!(CURSOR.names(&fixture), ["db", "mcp-on-demand"]);
 }
 
@@ -145,7 +141,7 @@ fn a_host_that_loses_a_tool_to_a_new_confirmation_is_named() {
     give(&fixture, &CLAUDE_CODE, json!({"gh": server(json!({}))}));
     fixture.write(CLAUDE_SETTINGS, json!({"permissions": {"ask": ["mcp__gh__echo"]}}).to_string());
     assert_contains(fixture.run(&["connect", "claude-code"]).ok().stdout, "cannot ask for in gemini");
-    assert_eq!(ours(&fixture)["gh"]["confirmTools"], json!(["echo"]));
+    assert_eq!(fixture.config()["gh"]["confirmTools"], json!(["echo"]));
     assert!(!fixture.run(&["connect", "claude-code"]).ok().stdout.contains("gemini"));
 }
 
@@ -175,5 +171,5 @@ fn an_older_entry_that_keeps_the_name_is_named_with_the_way_to_drop_it() {
     assert_contains(connect_with("third"), "mcp-on-demand remove NAME");
     fixture.run(&["remove", "gh"]).ok();
     connect_with("third");
-    assert_eq!(ours(&fixture)["gh"]["env"]["TOKEN"], "third");
+    assert_eq!(fixture.config()["gh"]["env"]["TOKEN"], "third");
 }

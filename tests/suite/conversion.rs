@@ -51,5 +51,5 @@ fn a_clients_launcher_entry_is_the_same_server_as_the_converted_one() {
     fixture.write("servers.json", json!({"mcpServers": {"s": theirs}}).to_string());
     let report = fixture.run(&["import", "servers.json", "--json"]).ok().json();
     assert_eq!(report["added"], 0, "{report}");
-    assert_contains(std::fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap(), "drop");
+    assert_contains(fixture.config_text(), "drop");
 }

@@ -7,7 +7,7 @@ fn with_schema(schema: Value) -> Fixture {
 }
 
 fn echoed(fixture: &Fixture, assignment: &str) -> Value {
-    fixture.run(&["call", "s", "echo", assignment]).ok().json()["result"]["structuredContent"].take()
+    fixture.run(&["call", "s", "echo", assignment]).structured()
 }
 
 #[test]

@@ -17,10 +17,8 @@ fn twenty_first_commands_start_one_daemon_despite_stale_files() {
     }
     fixture.write_state("session.json", "{\"port\":");
     let commands: Vec<_> = (0..20).map(|_| fixture.spawn(&["call", "s", "info"])).collect();
-    let pids: Vec<_> = commands
-        .into_iter()
-        .map(|command| command.finish().ok().json()["result"]["structuredContent"]["pid"].clone())
-        .collect();
+    let pids: Vec<_> =
+        commands.into_iter().map(|command| command.finish().structured()["pid"].clone()).collect();
     assert!(pids.iter().all(|pid| *pid == pids[0]));
     wait_until("one daemon and one server", || fixture.processes().len() == 2);
 }

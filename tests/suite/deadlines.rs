@@ -164,6 +164,6 @@ fn a_question_with_a_ready_answer_does_not_end_an_edited_server_early() {
     wait_until("the next call to wait", || fixture.session_status("s")["waiting"] == 1);
     os::signal(pid, os::Signal::CONT);
 
-    assert_eq!(answered.finish().ok().json()["result"]["structuredContent"]["result"]["action"], "accept");
+    assert_eq!(answered.finish().structured()["result"]["action"], "accept");
     next.finish().ok();
 }

@@ -6,14 +6,6 @@ fn step(server: &str, tool: &str) -> Value {
     json!({"mcpName": server, "tool": tool})
 }
 
-/// Configures a scripted server under each name.
-fn fixture_with(names: &[&str]) -> Fixture {
-    let fixture = Fixture::new();
-    fixture
-        .configure(names.iter().map(|name| (*name, fixture.scripted(name, json!({}), json!({})))).collect());
-    fixture
-}
-
 #[test]
 fn exit_status_3_means_that_no_step_ran() {
     let fixture = Fixture::new();
@@ -24,7 +16,7 @@ fn exit_status_3_means_that_no_step_ran() {
     let early = json!([step("bad", "x"), step("s", "echo")]);
     for (steps, status, delivery, calls) in [(early, 3, Value::Null, 0), (late, 1, json!("ran"), 3)] {
         let workflow = json!({"description": "d", "toolCalls": steps});
-        fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+        fixture.write_workflow("w", &workflow);
         let job = fixture.post(json!({"action": "run", "name": "w", "detach": true}));
         for command in [
             &["batch", &steps.to_string()][..],
@@ -87,7 +79,7 @@ fn detach_refuses_a_tool_that_is_known_not_to_exist() {
 
 #[test]
 fn a_batch_evicts_only_servers_that_it_no_longer_needs() {
-    let fixture = fixture_with(&["a", "b", "c", "d"]).set("MCP_ON_DEMAND_MAX_SESSIONS", 2);
+    let fixture = Fixture::with_servers(&["a", "b", "c", "d"]).set("MCP_ON_DEMAND_MAX_SESSIONS", 2);
     let starts = |name| fixture.recorded(name, "start").len();
     let run = |names: &[&str]| {
         let steps: Value = names.iter().map(|name| step(name, "echo")).collect();

@@ -84,10 +84,6 @@ fn fixture_with_samples() -> Fixture {
     fixture
 }
 
-fn our_config(fixture: &Fixture) -> Value {
-    serde_json::from_slice(&fs::read(fixture.home.join("mcp-configs.json")).unwrap()).unwrap()
-}
-
 #[test]
 fn a_sample_of_each_client_imports_and_its_server_answers() {
     let fixture = fixture_with_samples();
@@ -112,7 +108,7 @@ fn a_sample_of_each_client_imports_and_its_server_answers() {
             content.replace("SERVER", SCRIPTED_SERVER)
         );
     }
-    let config = our_config(&fixture);
+    let config = fixture.config();
     let timeouts = ["codex", "zed", "trae"].map(|name| config[name]["callTimeout"].as_str().unwrap());
     assert_eq!((timeouts, &config["codex"]["startTimeout"]), (["7s", "8s", "6000"], &json!("20.5s")));
     assert_eq!(config["codex"]["denyTools"], json!(["crash"]));
@@ -121,7 +117,7 @@ fn a_sample_of_each_client_imports_and_its_server_answers() {
     assert_eq!(fixture.run(&["tools", "gemini"]).ok().stdout, "info() Does info\n");
 
     assert_contains(fixture.run(&["import"]).ok().stdout, "Nothing to add.");
-    assert_eq!(our_config(&fixture), config);
+    assert_eq!(fixture.config(), config);
 }
 
 #[test]
@@ -165,7 +161,7 @@ fn a_taken_name_gets_a_suffix_and_our_own_entry_is_skipped() {
         assert_contains(&report, part);
     }
     assert_eq!(
-        our_config(&fixture),
+        fixture.config(),
         json!({"same": {"command": "a"}, "taken": {"command": "mine"}, "taken-cursor": {"command": "theirs"}})
     );
 

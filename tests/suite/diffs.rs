@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::results::{lean, text};
-use crate::selection::{id_for_host, log, result_of, through_gateway};
+use crate::selection::{log, result_of, through_gateway};
 use crate::support::*;
 
 const CHANGE: &str = "@@ line 699\n all is well 699\n-error 700\n+fixed\n all is well 701\n";
@@ -60,7 +60,7 @@ fn each_project_and_instance_has_its_own_last_result() {
         fixture.run(&[&diff[..], &["--instance", "b"]].concat()).ok().stderr,
         "No earlier result",
     );
-    let elsewhere = fixture.run_with(&diff, |command| command.current_dir(fixture.path("other")));
+    let elsewhere = fixture.run_in("other", &diff);
     assert_contains(elsewhere.ok().stderr, "No earlier result");
     assert_contains(fixture.run(&diff).ok().stdout, "Nothing has changed");
 }

@@ -95,7 +95,7 @@ fn a_policy_or_a_timeout_that_cannot_be_meant_is_named() {
     let keys = json!({"denyTools": ["ecoh", "future_*", "fail"], "timeout": 900, "callTimeout": "1m"});
     fixture.configure(json!({"s": fixture.scripted("s", json!({}), keys)}));
     let workflow = json!({"description": "Fails.", "toolCalls": [{"mcpName": "s", "tool": "fail"}]});
-    fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    fixture.write_workflow("w", &workflow);
     let report = fixture.run(&["doctor"]).stdout;
     assert_contains(&report, "warn s: Its tool policy names ecoh, which it does not have. Did you mean echo");
     assert_eq!(report.matches("tool policy names").count(), 1);

@@ -4,10 +4,6 @@ use std::fs;
 
 use crate::support::*;
 
-fn config_text(fixture: &Fixture) -> String {
-    fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap()
-}
-
 #[test]
 fn add_and_remove_keep_comments_and_order() {
     let fixture = Fixture::new();
@@ -15,14 +11,14 @@ fn add_and_remove_keep_comments_and_order() {
     fixture.write_state("mcp-configs.json", original);
     fixture.run(&["add", "new \"one\"", "-e", "K=a=b", "--", SCRIPTED_SERVER, "{}", "-y", "c:\\x\n"]).ok();
     assert!(
-        config_text(&fixture).starts_with(original.strip_suffix("  },\n}\n").unwrap()),
+        fixture.config_text().starts_with(original.strip_suffix("  },\n}\n").unwrap()),
         "{}",
-        config_text(&fixture)
+        fixture.config_text()
     );
     let info = fixture.info("new \"one\"");
     assert_eq!((&info["args"], &info["env"]["K"]), (&json!(["-y", "c:\\x\n"]), &json!("a=b")));
     fixture.run(&["remove", "new \"one\""]).ok();
-    assert_eq!(config_text(&fixture), original);
+    assert_eq!(fixture.config_text(), original);
 }
 
 #[test]
@@ -37,13 +33,13 @@ fn add_takes_a_readme_snippet_and_refuses_a_taken_name_a_bad_entry_or_a_broken_f
     fixture.run(&["remove", "t"]).fails(1, "Unknown MCP: t");
     fixture.run(&["add", "--force", "s", "other"]).ok();
     assert_eq!(
-        serde_json::from_str::<Value>(&config_text(&fixture)).unwrap(),
+        serde_json::from_str::<Value>(&fixture.config_text()).unwrap(),
         json!({"s": {"command": "other"}})
     );
 
     fixture.write_state("mcp-configs.json", "{\"half\": ");
     fixture.run(&["add", "t", "x"]).fails(1, "Fix the file first");
-    assert_eq!(config_text(&fixture), "{\"half\": ");
+    assert_eq!(fixture.config_text(), "{\"half\": ");
 }
 
 #[test]

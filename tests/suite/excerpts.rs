@@ -11,10 +11,7 @@ fn every_command_that_cuts_its_output_says_so_on_stderr() {
     let fixture = Fixture::plain();
     let args = json!({"result": result_of(&log())});
     let steps = json!([{"mcpName": "s", "tool": "result", "args": args}]);
-    fixture.write(
-        ".mcp-on-demand/workflows/w.json",
-        json!({"description": "Logs.", "toolCalls": steps}).to_string(),
-    );
+    fixture.write_workflow("w", &json!({"description": "Logs.", "toolCalls": steps}));
     let job = fixture.run(&["run", "w", "--detach"]).ok().stdout;
     for command in [
         &["call", "s", "result", &args.to_string(), "--text"][..],
@@ -97,7 +94,7 @@ fn the_gateway_refuses_its_own_excerpt_and_pass_through_sends_it() {
     let send =
         |flags| host.call("call", json!({"server": "s", "tool": "echo", "args": args, "flags": flags}));
     let refused = send("");
-    assert_eq!(refused["result"]["_meta"]["mcp-on-demand/code"], "bad_request");
+    assert_eq!(tool_error_code(&refused), "bad_request");
     assert_contains(text_of(&refused), "--allow-excerpt");
     assert_eq!(fixture.recorded("s", "call").len(), 1);
     assert_eq!(send("--allow-excerpt")["result"]["isError"], Value::Null);

@@ -2,28 +2,17 @@
 
 use std::path::Path;
 
+use crate::open_calls::form;
 use crate::results::lean;
 use crate::support::*;
-
-fn two_servers(fixture: Fixture) -> Fixture {
-    let entry = |name| (name, fixture.scripted(name, json!({}), json!({})));
-    fixture.configure(["s", "other"].map(entry).into_iter().collect());
-    fixture
-}
 
 fn detached(server: &str, tool: &str, args: Value) -> Value {
     json!({"action": "call", "mcpName": server, "toolName": tool, "args": args, "detach": true})
 }
 
-/// Returns the arguments that make the tool `ask` send a form.
-pub fn form(message: &str) -> Value {
-    let schema = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
-    json!({"method": "elicitation/create", "params": {"message": message, "requestedSchema": schema}})
-}
-
 #[test]
 fn concurrent_jobs_stop_at_their_servers_share_and_hold_up_no_other_call() {
-    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_MAX_JOBS", 6));
+    let fixture = Fixture::with_servers(&["s", "other"]).set("MCP_ON_DEMAND_MAX_JOBS", 6);
     fixture.pid_of("s");
     let held = detached("s", "wait", json!({"until": fixture.path("held")}));
     let replies: Vec<_> = std::thread::scope(|scope| {
@@ -86,7 +75,7 @@ fn a_caller_who_fills_the_stores_evicts_only_their_own_results_and_jobs() {
 
 #[test]
 fn a_result_larger_than_the_store_keeps_all_its_media_and_another_servers_result() {
-    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_RESULT_STORE_SIZE", "100KB"));
+    let fixture = Fixture::with_servers(&["s", "other"]).set("MCP_ON_DEMAND_RESULT_STORE_SIZE", "100KB");
     let other = fixture.run(&["call", "other", "big", "bytes=10000", "--text"]).ok().stdout;
     // The next daemon learns from the file which server the result belongs to.
     fixture.run(&["shutdown"]).ok();
@@ -99,7 +88,7 @@ fn a_result_larger_than_the_store_keeps_all_its_media_and_another_servers_result
 
 #[test]
 fn open_calls_stop_at_their_servers_share() {
-    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_MAX_OPEN_CALLS", 2));
+    let fixture = Fixture::with_servers(&["s", "other"]).set("MCP_ON_DEMAND_MAX_OPEN_CALLS", 2);
     assert_error(&fixture.call("s", "ask", form("One?")), "confirmation_required", "continues this call");
     let refused = fixture.call("s", "ask", form("Two?"));
     assert_error(&refused, "confirmation_required", "The question was cancelled");
@@ -109,7 +98,7 @@ fn open_calls_stop_at_their_servers_share() {
 
 #[test]
 fn an_open_call_keeps_its_session_and_counts_toward_the_cap() {
-    let fixture = two_servers(Fixture::new().set("MCP_ON_DEMAND_MAX_SESSIONS", 1));
+    let fixture = Fixture::with_servers(&["s", "other"]).set("MCP_ON_DEMAND_MAX_SESSIONS", 1);
     let arguments = form("Who?").to_string();
     fixture.run(&["call", "s", "ask", &arguments]).fails(6, "Who?");
     let refused = fixture.call("other", "echo", json!({}));
@@ -129,7 +118,7 @@ fn an_open_call_keeps_its_session_and_counts_toward_the_cap() {
 #[test]
 fn the_instances_of_one_server_evict_each_other_and_not_another_server() {
     for setting in [("MCP_ON_DEMAND_MAX_SESSIONS", 3), ("MCP_ON_DEMAND_MAX_SESSIONS_PER_SERVER", 2)] {
-        let fixture = two_servers(Fixture::new().set(setting.0, setting.1));
+        let fixture = Fixture::with_servers(&["s", "other"]).set(setting.0, setting.1);
         let other = fixture.pid_of("other");
         let pids = ["a", "b", "c"].map(|instance| {
             let info = fixture.run(&["call", "s", "info", "--instance", instance]).ok().json();
@@ -142,7 +131,7 @@ fn the_instances_of_one_server_evict_each_other_and_not_another_server() {
 
 #[test]
 fn the_session_of_a_removed_server_is_forgotten() {
-    let fixture = two_servers(Fixture::new());
+    let fixture = Fixture::with_servers(&["s", "other"]);
     fixture.pid_of("other");
     let config = std::fs::read(fixture.home.join("mcp-configs.json")).unwrap();
     fixture.run(&["remove", "other"]).ok();

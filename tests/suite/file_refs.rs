@@ -2,11 +2,6 @@
 
 use crate::support::*;
 
-/// Returns the arguments as the server received them, from a successful call of its `echo` tool.
-fn echoed_arguments(outcome: CommandOutput) -> Value {
-    outcome.ok().json()["result"]["structuredContent"].clone()
-}
-
 #[test]
 fn files_are_read_at_any_depth_from_the_callers_directory() {
     let fixture = Fixture::plain();
@@ -18,7 +13,7 @@ fn files_are_read_at_any_depth_from_the_callers_directory() {
         command.current_dir(fixture.path("project"))
     });
     let expected = json!({"a": "say(\"é\")\n", "deep": [{"b": "file://./not-again"}], "file://./key": "see file://./a.js"});
-    assert_eq!(echoed_arguments(outcome), expected);
+    assert_eq!(outcome.structured(), expected);
 }
 
 #[test]
@@ -39,10 +34,10 @@ fn url_arguments_are_never_expanded_and_no_file_refs_expands_nothing() {
     fixture.write("x", "text");
     let mut args = json!({"url": "file://x", "baseURI": "file://x", "image_urls": [["file://x"]], "uri": {"body": "file://x"}});
     let call = ["call", "s", "echo", &args.to_string(), "--no-file-refs"];
-    assert_eq!(echoed_arguments(fixture.run(&call)), args);
+    assert_eq!(fixture.run(&call).structured(), args);
     args["uri"]["body"] = json!("text");
     let without_the_flag = &call[..4];
-    assert_eq!(echoed_arguments(fixture.run(without_the_flag)), args);
+    assert_eq!(fixture.run(without_the_flag).structured(), args);
 }
 
 #[test]

@@ -148,7 +148,7 @@ fn a_host_is_told_that_the_outcome_is_unknown_and_nothing_is_sent_twice() {
 
         let reply = host.call("write", json!({}));
         assert_eq!(reply["result"]["isError"], true, "{reply}");
-        assert_eq!(reply["result"]["_meta"]["mcp-on-demand/code"], "outcome_unknown");
+        assert_eq!(tool_error_code(&reply), "outcome_unknown");
         assert_contains(text_of(&reply), description);
         assert_contains(text_of(&reply), "the outcome is unknown");
         let error = &host.request("resources/read", json!({"uri": "note://a"}))["error"];

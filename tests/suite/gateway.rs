@@ -12,11 +12,6 @@ fn call(host: &Host, tool: &str, args: Value) -> Value {
     host.call("call", json!({"server": "s", "tool": tool, "args": args}))
 }
 
-/// Extracts the id of the job or stored result that a reply tells the model to use.
-fn id_in(reply: &Value) -> &str {
-    text_of(reply).split("id \"").nth(1).unwrap_or_else(|| panic!("{reply}")).split('"').next().unwrap()
-}
-
 #[test]
 fn a_host_finds_describes_and_calls_a_tool_and_the_result_names_its_server() {
     for era in ERAS {
@@ -75,7 +70,7 @@ fn images_stay_images_and_a_large_result_can_be_searched_afterwards() {
     let reply = call(&host, "result", json!({"result": {"content": [{"type": "text", "text": log}, image]}}));
     assert_eq!(reply["result"]["content"][1], image);
     assert!(text_of(&reply).len() < 4000 && !text_of(&reply).contains("mcp-on-demand"));
-    let found = host.call("result", json!({"id": id_in(&reply), "grep": "^line 2500$"}));
+    let found = host.call("result", json!({"id": id_for_host(&reply), "grep": "^line 2500$"}));
     assert_eq!(text_of(&found), "[from s]\n2500:line 2500\n");
 }
 
@@ -161,7 +156,7 @@ fn a_slow_call_becomes_a_job_and_runs_once() {
     let host = connect(&fixture, ERAS[1]);
     let job_notice = call(&host, "wait", json!({"until": fixture.path("go"), "tag": "slow"}));
     assert_eq!(job_notice["result"]["isError"], Value::Null);
-    let job = json!({"id": id_in(&job_notice)});
+    let job = json!({"id": id_for_host(&job_notice)});
     assert_contains(text_of(&host.call("job", job.clone())), "Still running");
     assert_contains(text_of(&host.call("result", job.clone())), "is a job. Do not call it again");
     fixture.release("go");
@@ -174,7 +169,7 @@ fn a_slow_call_becomes_a_job_and_runs_once() {
     let job_notice = call(&host, "wait", json!({"tag": "endless"}));
     fixture.wait_for_record("s", "call wait endless");
     assert_contains(
-        text_of(&host.call("job", json!({"id": id_in(&job_notice), "cancel": "true"}))),
+        text_of(&host.call("job", json!({"id": id_for_host(&job_notice), "cancel": "true"}))),
         "is cancelled",
     );
     fixture.wait_for_record("s", "notifications/cancelled");
@@ -271,7 +266,7 @@ fn a_question_from_a_job_goes_to_the_host_that_waits_for_the_job() {
         fixture.remove("hold");
         fixture.wait_for_record("s", "call ask");
         let (question, reply) =
-            host.call_answering("job", json!({"id": id_in(&job_notice)}), json!({"action": "accept"}));
+            host.call_answering("job", json!({"id": id_for_host(&job_notice)}), json!({"action": "accept"}));
         assert_eq!(question["params"]["message"], "s: Now?");
         assert_contains(text_of(&reply), r#""action":"accept""#);
     }

@@ -14,10 +14,6 @@ fn listed_tools(host: &Host) -> Vec<Value> {
     host.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone()
 }
 
-fn code(reply: &Value) -> &Value {
-    &reply["result"]["_meta"]["mcp-on-demand/code"]
-}
-
 /// The tool `info` is marked as read-only, and `echo` is not.
 fn marked_tools() -> Value {
     let schema = json!({"type": "object"});
@@ -80,13 +76,13 @@ fn call_readonly_calls_only_tools_that_are_marked_read_only() {
     for (name, last) in [("reads", "info"), ("writes", "echo")] {
         let workflow =
             json!({"description": "d", "mcpName": "s", "toolCalls": [{"tool": "info"}, {"tool": last}]});
-        fixture.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
+        fixture.write_workflow(name, &workflow);
     }
     let host = connect(&fixture, ERAS[0]);
     let call = |server, tool| host.call("call_readonly", json!({"server": server, "tool": tool}));
     // The first call is judged only once the server has listed its tools, and the second from the cache.
     for (server, tool) in [("s", "echo"), ("s", "echo"), ("workflows", "writes")] {
-        assert_eq!(code(&call(server, tool)), "denied");
+        assert_eq!(tool_error_code(&call(server, tool)), "denied");
     }
     assert_eq!(fixture.recorded("s", "call").len(), 0);
     for (server, tool) in [("s", "info"), ("workflows", "reads")] {
@@ -107,7 +103,7 @@ fn call_readonly_calls_only_tools_that_are_marked_read_only() {
 fn call_refuses_a_field_that_it_does_not_declare() {
     let fixture = Fixture::plain();
     let reply = connect(&fixture, ERAS[0]).call("call", json!({"server": "s", "tool": "echo", "limit": 1}));
-    assert_eq!((code(&reply), fixture.recorded("s", "call").len()), (&json!("bad_request"), 0));
+    assert_eq!((tool_error_code(&reply), fixture.recorded("s", "call").len()), (&json!("bad_request"), 0));
 }
 
 #[test]
@@ -145,7 +141,7 @@ fn servers_narrows_all_that_a_host_sees_and_calls() {
     let entry = |name| fixture.scripted(name, json!({}), json!({"directTools": ["echo"]}));
     fixture.configure(json!({"docs-a": entry("docs-a"), "wiki": entry("wiki"), "secret": entry("secret")}));
     let workflow = json!({"description": "secret", "mcpName": "secret", "toolCalls": [{"tool": "echo"}]});
-    fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    fixture.write_workflow("w", &workflow);
     for era in ERAS {
         let host = Host::over(fixture.spawn(&["mcp", "--servers", "docs-*,wiki"]), era, json!({}));
         let shown = [
@@ -165,7 +161,10 @@ fn servers_narrows_all_that_a_host_sees_and_calls() {
             ("workflows", "w", json!("unknown_tool")),
             ("wiki", "echo", Value::Null),
         ] {
-            assert_eq!(*code(&host.call("call", json!({"server": server, "tool": tool}))), expected);
+            assert_eq!(
+                *tool_error_code(&host.call("call", json!({"server": server, "tool": tool}))),
+                expected
+            );
         }
     }
     assert_eq!(fixture.recorded("secret", "start").len(), 0);

@@ -50,8 +50,7 @@ fn remote(
             web::with_session(request, responder);
         }
     });
-    let fixture = Fixture::new();
-    fixture.configure(json!({"r": {"url": mock.url()}}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({}));
     (mock, fixture)
 }
 

@@ -72,8 +72,7 @@ fn a_tool_without_tasks_is_called_plainly_and_its_host_still_gets_a_task() {
         let result = json!({"protocolVersion": ERAS[0], "capabilities": capabilities});
         responder.reply(200, "mcp-session-id: one\r\n", request.result(result));
     });
-    let fixture = Fixture::new();
-    fixture.configure(json!({"s": {"url": server.url()}}));
+    let fixture = Fixture::with_remote("s", &server.url(), json!({}));
     let host = connect(&fixture, ERAS[0]);
     let reply = host.request("tools/call", json!({"name": "echo", "arguments": {"n": 1}, "task": {}}));
     let task = json!({"taskId": reply["result"]["task"]["taskId"]});
@@ -93,8 +92,7 @@ fn a_task_outlasts_its_request_keeps_its_server_running_and_is_audited() {
         fixture.release("go");
         assert_eq!(text_of(&outcome(&host, &task, "completed")), "brewing");
         wait_until("the audit line", || {
-            let audit = std::fs::read_to_string(fixture.home.join("audit.jsonl")).unwrap_or_default();
-            audit.lines().any(|line| line.contains(r#""tool":"task""#) && line.contains(r#""outcome":"ok""#))
+            fixture.audit_lines().iter().any(|line| line["tool"] == "task" && line["outcome"] == "ok")
         });
 
         let failing = start(&host, json!({"end": "failed"}));
@@ -131,7 +129,7 @@ fn only_its_own_host_can_list_read_or_cancel_a_task() {
     for (server_era, host_era) in pairs() {
         let fixture = Fixture::new();
         fixture.configure(json!({"s": task_entry(&fixture, server_era, json!({"scope": "shared"}))}));
-        let team = Team::with_sandbox(fixture, "");
+        let team = Team::in_fixture(fixture, "");
         let members = ["first", "first", "admin"].map(|token| team.member(token));
         let [own, others @ ..] = members.each_ref().map(|member| connect(member, host_era));
         let task = start(&own, json!({"until": team.fixture.path("never")}));

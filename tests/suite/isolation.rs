@@ -11,9 +11,8 @@ fn scope_and_instance_choose_the_process() {
         fixture.write(folder, "");
     }
     let pid = |folder: &str, args: &[&str]| {
-        let outcome = fixture
-            .run_with(&[&["call"], args].concat(), |command| command.current_dir(fixture.path(folder)));
-        outcome.ok().json()["result"]["structuredContent"]["pid"].as_u64().unwrap() as u32
+        let outcome = fixture.run_in(folder, &[&["call"], args].concat());
+        outcome.structured()["pid"].as_u64().unwrap() as u32
     };
     let (common, private) = (pid("a", &["s", "info"]), pid("a", &["s", "info", "--instance", "mine"]));
     assert_eq!((pid("b", &["s", "info"]), pid("b", &["s", "info", "--instance", "mine"])), (common, private));
@@ -183,7 +182,7 @@ fn a_server_name_cannot_collide_with_the_session_key_of_another_server() {
         )
     };
     fixture.configure(["s", "s~first", "s~first#a"].into_iter().map(entry).collect());
-    let team = Team::with_sandbox(fixture, "");
+    let team = Team::in_fixture(fixture, "");
     team.pid("first", "s~first");
     team.pid("first", "s~first#a");
     team.pid("first", "s");
@@ -196,11 +195,8 @@ fn a_confirmation_shows_no_file_that_a_workflow_reads() {
     let fixture = Fixture::with_server(json!({}), json!({"confirmTools": ["echo"]}));
     fixture.write(".mcp-on-demand/workflows/key", "the key's text");
     let step = json!({"tool": "echo", "args": {"key": "file://./key", "n": {"$jq": "1 + 1"}}});
-    fixture.write(
-        ".mcp-on-demand/workflows/w.json",
-        json!({"description": "d", "mcpName": "s", "toolCalls": [step]}).to_string(),
-    );
-    let team = Team::with_sandbox(fixture, "");
+    fixture.write_workflow("w", &json!({"description": "d", "mcpName": "s", "toolCalls": [step]}));
+    let team = Team::in_fixture(fixture, "");
     let member = team.member("first");
     let host = Host::connect(&member, None, ERAS[0], json!({"elicitation": {}}));
     let (question, reply) = host.call_answering(

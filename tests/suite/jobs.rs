@@ -41,10 +41,7 @@ fn a_job_shows_progress_prevents_idle_shutdown_and_keeps_its_result() {
     fixture.release("one");
     assert_eq!(terminal.finish().stdout, b"one\n");
     fixture.run(&["shutdown", "--force"]).ok();
-    assert_eq!(
-        fixture.run(&["job", "result", &id, "--json"]).ok().json()["result"]["structuredContent"]["tag"],
-        "one"
-    );
+    assert_eq!(fixture.run(&["job", "result", &id, "--json"]).structured()["tag"], "one");
     assert_eq!((job_state(&fixture, &id), fixture.recorded("s", "start").len()), (json!("done"), 1));
 }
 
@@ -129,10 +126,8 @@ fn a_job_saves_its_result_once_when_it_ends() {
 fn a_cancelled_workflow_keeps_the_steps_that_ran() {
     let fixture = Fixture::plain();
     let steps = json!([{"tool": "echo", "args": {"first": 1}}, {"tool": "wait"}]);
-    fixture.write(
-        ".mcp-on-demand/workflows/w.json",
-        json!({"version": 1, "description": "d", "mcpName": "s", "toolCalls": steps}).to_string(),
-    );
+    fixture
+        .write_workflow("w", &json!({"version": 1, "description": "d", "mcpName": "s", "toolCalls": steps}));
     let id = fixture.run(&["run", "w", "--detach"]).ok().stdout.trim().to_owned();
     fixture.wait_for_record("s", "call wait");
     fixture.run(&["job", "cancel", &id]).ok();

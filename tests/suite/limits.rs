@@ -99,10 +99,7 @@ fn an_endless_line_is_cut_off_and_the_server_replaced() {
 
 /// Makes a fixture with the servers `a`, `b` and `c`, of which two may run at a time.
 fn three_servers_in_room_for_two() -> Fixture {
-    let fixture = Fixture::new().set("MCP_ON_DEMAND_MAX_SESSIONS", 2);
-    let entry = |name| (name, fixture.scripted(name, json!({}), json!({})));
-    fixture.configure(["a", "b", "c"].map(entry).into_iter().collect());
-    fixture
+    Fixture::with_servers(&["a", "b", "c"]).set("MCP_ON_DEMAND_MAX_SESSIONS", 2)
 }
 
 /// Runs a batch with one step on each of `servers`, and returns the pid that served each step.

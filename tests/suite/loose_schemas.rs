@@ -64,7 +64,7 @@ fn a_workflow_takes_quoted_parameters_at_the_gateway() {
     let fixture = Fixture::plain();
     let step = json!({"mcpName": "s", "tool": "echo", "args": {"n": {"$jq": ".params.count"}}});
     let workflow = json!({"description": "Echoes.", "parameters": {"count": "integer"}, "toolCalls": [step]});
-    fixture.write(".mcp-on-demand/workflows/echo.json", workflow.to_string());
+    fixture.write_workflow("echo", &workflow);
     let gateway = Host::connect(&fixture, None, ERAS[0], json!({}));
     let reply = gateway.call("call", json!({"server": "workflows", "tool": "echo", "args": {"count": "4"}}));
     assert_contains(text_of(&reply), "{\"n\":4}\nNotice: The schema allows no string for count,");

@@ -8,17 +8,13 @@ use crate::support::*;
 const CODEX: &str = ".codex/config.toml";
 const OPENCODE: &str = ".config/opencode/opencode.json";
 
-fn our_config(fixture: &Fixture) -> Value {
-    read_config(&fixture.home.join("mcp-configs.json"))
-}
-
 fn run_in(fixture: &Fixture, project: &str, args: &[&str]) -> CommandOutput {
     fs::create_dir_all(fixture.path(project).join(".git")).unwrap();
-    fixture.run_with(args, |command| command.current_dir(fixture.path(project)))
+    fixture.run_in(project, args)
 }
 
 fn info_in(fixture: &Fixture, project: &str, server: &str) -> Value {
-    run_in(fixture, project, &["call", server, "info"]).ok().json()["result"]["structuredContent"].clone()
+    run_in(fixture, project, &["call", server, "info"]).structured()
 }
 
 fn write_claude(fixture: &Fixture, servers: Value) {
@@ -58,7 +54,7 @@ fn every_restriction_in_a_codex_projects_table_is_imported_for_that_project() {
         let reply = fixture.run(&["import", "--json"]).ok().json();
         assert_eq!(reply["sources"][0]["servers"][0]["notCarriedOver"], lost, "{table}");
         let project = fixture.path("p").display().to_string();
-        assert_eq!(our_config(&fixture)["s"]["inProjects"], json!({project: expected}), "{table}");
+        assert_eq!(fixture.config()["s"]["inProjects"], json!({project: expected}), "{table}");
     }
 }
 
@@ -110,7 +106,7 @@ fn each_hosts_servers_get_the_keys_that_match_how_it_starts_them() {
         let fixture = Fixture::new();
         fixture.write(file.path, file.sample());
         fixture.run(&["connect", file.host]).ok();
-        let entry = &our_config(&fixture)["one"];
+        let entry = &fixture.config()["one"];
         let inherits = ["claude-code", "opencode", "vscode", "zed"].contains(&file.host);
         assert_eq!(entry["inheritEnv"], json!(inherits.then_some(true)), "{}", file.host);
         assert_eq!(entry["scope"], json!((file.host != "claude-desktop").then_some("project")));
@@ -125,7 +121,7 @@ fn what_the_user_chose_in_our_entry_is_kept() {
     fixture.configure(ours.clone());
     write_claude(&fixture, json!({"s": server()}));
     assert_contains(fixture.run(&["connect", "claude-code"]).ok().stdout, "only the usual variables");
-    assert_eq!(our_config(&fixture), ours);
+    assert_eq!(fixture.config(), ours);
 }
 
 #[test]
@@ -156,13 +152,13 @@ fn two_hosts_share_one_entry_in_either_order_and_each_keeps_its_variables() {
         for host in hosts {
             fixture.run(&["connect", host]).ok();
         }
-        let merged = our_config(&fixture);
+        let merged = fixture.config();
         assert_eq!(merged.as_object().unwrap().keys().collect::<Vec<_>>(), ["s"]);
         assert_eq!(fixture.info("s")["env"]["AWS_PROFILE"], "work");
 
         for _ in 0..2 {
             fixture.run(&["connect", "claude-code", "codex"]).ok();
-            assert_eq!(our_config(&fixture), merged);
+            assert_eq!(fixture.config(), merged);
             let gateway = &read_config(&fixture.path(CODEX))["mcp_servers"]["mcp-on-demand"];
             assert_eq!(gateway["env_vars"], json!(["TOKEN", "MCP_ON_DEMAND_PORT"]));
             fixture.run(&["disconnect"]).ok();

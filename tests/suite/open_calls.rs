@@ -7,7 +7,7 @@ fn fixture_in(era: &str, keys: Value) -> Fixture {
 }
 
 /// Returns the arguments that make the tool `ask` send a form with the field `name`.
-fn form(message: &str) -> Value {
+pub fn form(message: &str) -> Value {
     let schema = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
     json!({"method": "elicitation/create", "params": {"message": message, "requestedSchema": schema}})
 }
@@ -76,7 +76,7 @@ fn a_batch_a_workflow_and_a_job_continue_without_repeating_earlier_steps() {
         let fixture = fixture_in(era, json!({}));
         let steps = json!([{"tool": "echo"}, {"tool": "ask", "args": form("Who?")}, {"tool": "info"}]);
         let workflow = json!({"description": "d", "mcpName": "s", "toolCalls": steps});
-        fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+        fixture.write_workflow("w", &workflow);
         let outcome = |request: &Value| match fixture.post(request.clone()) {
             job if job["jobId"].is_string() => {
                 fixture.post(json!({"action": "job", "command": "wait", "id": job["jobId"]}))
@@ -248,7 +248,7 @@ fn an_edited_workflow_is_still_the_same_call() {
     let write = |last: &str| {
         let steps = json!([{"tool": "ask", "args": form("Who?")}, {"tool": last}]);
         let workflow = json!({"description": "d", "mcpName": "s", "toolCalls": steps});
-        fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+        fixture.write_workflow("w", &workflow);
     };
     write("echo");
     fixture.run(&["run", "w"]).fails(6, "s asks: Who?");

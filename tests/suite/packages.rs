@@ -39,7 +39,7 @@ impl Installation {
     fn other_machine(&self) -> Fixture {
         let other = new_user(&self.registry, self.kind);
         for file in ["mcp-configs.json", "mcp-lock.json"] {
-            other.write_state(file, read_state(&self.user, file));
+            other.write_state(file, self.user.read_state(file));
         }
         other
     }
@@ -47,10 +47,6 @@ impl Installation {
 
 fn new_user(registry: &Registry, kind: &str) -> Fixture {
     if kind == "npm" { registry.fixture() } else { registry.fixture().with_uv() }
-}
-
-fn read_state(user: &Fixture, file: &str) -> String {
-    fs::read_to_string(user.home.join(file)).unwrap()
 }
 
 /// Returns the names of the folders in the store, sorted. An installation's begins with its version.
@@ -87,7 +83,7 @@ pub fn two_files_install_the_same_bytes_elsewhere(installation: &Installation) {
     let npmrc = format!("path={}", installation.user.path(".npmrc").display());
     assert_eq!(installation.user.run(&["call", "s", "read", &npmrc]).status, Some(1));
     for file in ["mcp-configs.json", "mcp-lock.json"] {
-        let text = read_state(&installation.user, file);
+        let text = installation.user.read_state(file);
         for local in [TOKEN, "127.0.0.1", installation.user.root().to_str().unwrap()] {
             assert!(!text.contains(local), "{text}");
         }
@@ -104,7 +100,7 @@ pub fn two_files_install_the_same_bytes_elsewhere(installation: &Installation) {
     other.run(&["install"]).ok();
     let info = other.info("s");
     assert_eq!([&info["version"], &info["dependency"]], ["1.0.0", "1.0.0"]);
-    assert_eq!(read_state(&other, "mcp-lock.json"), read_state(&installation.user, "mcp-lock.json"));
+    assert_eq!(other.read_state("mcp-lock.json"), installation.user.read_state("mcp-lock.json"));
 }
 
 pub fn update_and_rollback_hold_no_tool(installation: Installation) {
@@ -145,7 +141,7 @@ pub fn update_and_rollback_hold_no_tool(installation: Installation) {
     assert_eq!(summaries[summaries.len() - 3..], ["update - 2.0.0", "rollback - 1.0.0", "rollback - 2.0.0"]);
     user.run(&["remove", "s"]).ok();
     assert!(folders(&user).is_empty());
-    assert!(!read_state(&user, "mcp-lock.json").contains("tiny"));
+    assert!(!user.read_state("mcp-lock.json").contains("tiny"));
 }
 
 #[test]
@@ -175,7 +171,7 @@ fn a_call_in_flight_finishes_on_the_old_version_whose_files_stay_until_then() {
     }
     assert_eq!(folders(user), ["v1.0.0", "v2.0.0", "v3.0.0"]);
     user.write("shared/go", "");
-    let result = &call.finish().ok().json()["result"]["structuredContent"];
+    let result = &call.finish().structured();
     assert_eq!([&result["version"], &result["isStillInstalled"]], [&json!("1.0.0"), &json!(true)]);
     assert_eq!(user.info("s")["version"], "3.0.0");
     user.run(&["install"]).ok();
@@ -253,7 +249,7 @@ fn an_edit_that_parts_the_entry_from_its_record_is_named() {
     installation.install(&[]).fails(1, "--force");
     user.run(&["rollback", "s"]).fails(1, "no previous version");
 
-    let lock = read_state(user, "mcp-lock.json");
+    let lock = user.read_state("mcp-lock.json");
     user.write_state("mcp-lock.json", lock.replace("sha512-", "sha512-A"));
     user.run(&["install", "s"]).fails(1, "no longer matches its pin");
     assert_contains(user.run(&["doctor", "s"]).stdout, "no longer matches its pin");
@@ -261,10 +257,7 @@ fn an_edit_that_parts_the_entry_from_its_record_is_named() {
     user.run(&["install", "s"]).fails(1, "format 2");
     user.write_state("mcp-lock.json", lock);
 
-    user.write_state(
-        "mcp-configs.json",
-        read_state(user, "mcp-configs.json").replace("npm:tiny", "npm:tiny@^1"),
-    );
+    user.write_state("mcp-configs.json", user.config_text().replace("npm:tiny", "npm:tiny@^1"));
     user.run(&["install", "s"]).fails(1, "its pin is for npm:tiny");
     user.run(&["call", "s", "info"]).fails(3, "mcp-on-demand update s");
     installation.publish(&Package::new("tiny", "2.0.0"));
@@ -295,7 +288,7 @@ fn without_user_namespaces_landlock_confines_an_installation_or_the_user_must_op
     installation.publish(&Package { install_script: Some(script), ..Package::new("tiny", "1.0.0") });
     assert_fails(run(Some(2), &["install", "open", "npm:tiny"]), 6, "--no-sandbox");
     run(Some(2), &["install", "open", "npm:tiny", "--no-sandbox"]).ok();
-    assert_contains(read_state(&installation.user, "mcp-configs.json"), "\"sandbox\": false");
+    assert_contains(installation.user.read_state("mcp-configs.json"), "\"sandbox\": false");
 
     run(None, &["install", "s", "npm:tiny", "--allow-scripts"]).ok();
     assert!(!outside.exists());

@@ -6,7 +6,7 @@ fn fixture_with(keys: Value) -> Fixture {
     let fixture = Fixture::with_server(json!({}), keys);
     let workflow =
         json!({"description": "d", "mcpName": "s", "toolCalls": [{"tool": "info"}, {"tool": "echo"}]});
-    fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    fixture.write_workflow("w", &workflow);
     fixture
 }
 
@@ -115,7 +115,7 @@ fn a_host_that_accepts_unasked_or_cancels_confirms_nothing_and_declines_nothing(
         for answer in [json!({"action": "accept", "content": {}}), json!({"action": "cancel"})] {
             let (question, reply) = host.call_answering(tool, args.clone(), answer);
             assert_eq!(question["params"]["requestedSchema"]["required"], json!(["confirm"]));
-            assert_eq!(reply["result"]["_meta"]["mcp-on-demand/code"], "confirmation_required");
+            assert_eq!(tool_error_code(&reply), "confirmation_required");
             assert_contains(text_of(&reply), "Nobody answered");
         }
     }

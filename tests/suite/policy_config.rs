@@ -195,7 +195,7 @@ fn the_strictest_of_two_statements_wins_and_doctor_mentions_it() {
 fn each_file_of_a_project_restricts_the_server_even_when_it_breaks() {
     let fixture = Fixture::new();
     let config = |keys| json!({"mcpServers": {"s": entry(&fixture, "s", keys)}}).to_string();
-    let run = |args: &[&str]| fixture.run_with(args, |command| command.current_dir(fixture.path("project")));
+    let run = |args: &[&str]| fixture.run_in("project", args);
     let restricted = config(json!({"disabledTools": ["echo"]}));
     fixture.write("project/.mcp.json", config(json!({})));
     fixture.write("project/.cursor/mcp.json", &restricted);

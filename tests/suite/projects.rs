@@ -11,11 +11,11 @@ fn write_project(fixture: &Fixture, project: &str, who: &str) {
 
 /// Runs a command in a folder deep inside the project.
 fn run_in(fixture: &Fixture, project: &str, args: &[&str]) -> CommandOutput {
-    fixture.run_with(args, |command| command.current_dir(fixture.path(project).join("src/deep")))
+    fixture.run_in(format!("{project}/src/deep"), args)
 }
 
 fn info_in(fixture: &Fixture, project: &str) -> Value {
-    run_in(fixture, project, &["call", "local", "info"]).ok().json()["result"]["structuredContent"].clone()
+    run_in(fixture, project, &["call", "local", "info"]).structured()
 }
 
 #[test]

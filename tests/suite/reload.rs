@@ -41,7 +41,7 @@ fn an_edited_server_restarts_after_its_calls_finish_and_new_calls_wait_for_that(
     wait_until("the call to wait", || fixture.session_status("a")["waiting"] == 1);
     fixture.release("held");
     held.finish().ok();
-    assert_eq!(next.finish().ok().json()["result"]["structuredContent"]["env"]["V"], "new");
+    assert_eq!(next.finish().structured()["env"]["V"], "new");
 }
 
 #[test]

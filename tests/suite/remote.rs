@@ -7,13 +7,6 @@ use std::time::{Duration, Instant};
 use crate::support::web::{self, HttpRequest, MockHttpServer, Responder};
 use crate::support::*;
 
-fn fixture_for(url: &str, mut keys: Value) -> Fixture {
-    let fixture = Fixture::new();
-    keys["url"] = json!(url);
-    fixture.configure(json!({"r": keys}));
-    fixture
-}
-
 /// Starts a server on which `odd` handles the calls of the tool `odd`, and `usual` handles all else.
 fn with_odd_tool(
     usual: fn(&HttpRequest, Responder),
@@ -26,7 +19,7 @@ fn with_odd_tool(
             usual(request, responder)
         }
     });
-    let fixture = fixture_for(&mock.url(), json!({}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({}));
     (mock, fixture)
 }
 
@@ -38,8 +31,8 @@ fn a_bare_url_finds_each_transport_and_results_pass_unchanged() {
         (MockHttpServer::start(web::with_session), "2025-11-25"),
         (MockHttpServer::start(web::legacy("/post?session=1".into())), "2024-11-05"),
     ] {
-        let fixture =
-            fixture_for(&mock.url(), json!({"headers": {"X-Key": "${KEY}"}})).set("KEY", "open sesame");
+        let fixture = Fixture::with_remote("r", &mock.url(), json!({"headers": {"X-Key": "${KEY}"}}))
+            .set("KEY", "open sesame");
         assert_contains(fixture.run(&["call", "r", "echo", arguments]).ok().stdout, arguments);
         let detail = fixture.session_status("r");
         assert_eq!((&detail["protocolVersion"], &detail["state"]), (&json!(version), &json!("ready")));
@@ -55,14 +48,14 @@ fn a_bare_url_finds_each_transport_and_results_pass_unchanged() {
 #[test]
 fn a_wrong_transport_type_costs_only_one_extra_request() {
     let mock = MockHttpServer::start(web::with_session);
-    fixture_for(&mock.url(), json!({"type": "sse"})).run(&["call", "r", "echo"]).ok();
+    Fixture::with_remote("r", &mock.url(), json!({"type": "sse"})).run(&["call", "r", "echo"]).ok();
     assert_eq!(mock.requests("")[0].label(), "GET /mcp");
 }
 
 #[test]
 fn an_idle_session_is_ended_at_the_server() {
     let mock = MockHttpServer::start(web::with_session);
-    let fixture = fixture_for(&mock.url(), json!({"idleTimeout": "100ms"}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({"idleTimeout": "100ms"}));
     fixture.run(&["call", "r", "echo"]).ok();
     assert_eq!(wait_for("the DELETE", || mock.requests("DELETE").pop()).header("mcp-session-id"), "one");
     assert_contains(
@@ -84,7 +77,7 @@ fn a_session_that_the_server_forgot_is_replaced_and_the_call_runs_once() {
             ran.fetch_add(usize::from(request.label() == "tools/call"), SeqCst);
             web::with_session(request, responder);
         });
-        let fixture = fixture_for(&mock.url(), json!({}));
+        let fixture = Fixture::with_remote("r", &mock.url(), json!({}));
         fixture.run(&["start", "r"]).ok();
         has_forgotten.store(true, SeqCst);
         let reply = fixture.run(&["call", "r", "echo"]).ok().json();
@@ -187,7 +180,7 @@ fn a_broken_stream_is_resumed_where_it_ended() {
             _ => web::with_session(request, responder),
         }
     });
-    let reply = fixture_for(&mock.url(), json!({})).call("r", "echo", json!({"n": 1}));
+    let reply = Fixture::with_remote("r", &mock.url(), json!({})).call("r", "echo", json!({"n": 1}));
     assert_eq!(
         (&reply["result"]["structuredContent"], mock.requests("tools/call").len()),
         (&json!({"n": 1}), 1)
@@ -238,7 +231,7 @@ fn retry_after_is_waited_out_or_passed_on() {
 #[test]
 fn a_start_that_is_told_to_wait_is_not_retried_early() {
     let mock = MockHttpServer::start(|_, responder| responder.reply(429, "retry-after: 600\r\n", ""));
-    let fixture = fixture_for(&mock.url(), json!({"restart": {"initial": "1ms"}}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({"restart": {"initial": "1ms"}}));
     assert_error(&fixture.call("r", "echo", json!({})), "busy", "asks to wait");
     fixture.wait_for_state("r", "failed");
     assert_error(&fixture.call("r", "echo", json!({})), "busy", "asks to wait");
@@ -249,7 +242,7 @@ fn a_start_that_is_told_to_wait_is_not_retried_early() {
 fn a_server_that_is_gone_is_retried_like_a_process_and_then_fails() {
     let mock = MockHttpServer::start(web::modern);
     let (address, url) = (mock.address, mock.url() + "?api_key=hunter2-hunter2");
-    let fixture = fixture_for(&url, json!({"restart": {"initial": "1ms", "attempts": 3}}));
+    let fixture = Fixture::with_remote("r", &url, json!({"restart": {"initial": "1ms", "attempts": 3}}));
     fixture.run(&["start", "r"]).ok();
     drop(mock);
     wait_until("the port to close", || std::net::TcpStream::connect(address).is_err());
@@ -263,7 +256,7 @@ fn a_server_that_is_gone_is_retried_like_a_process_and_then_fails() {
 #[test]
 fn a_session_that_is_lost_while_idle_waits_for_the_next_call() {
     let mock = MockHttpServer::start(web::legacy("/post".into()));
-    let fixture = fixture_for(&mock.url(), json!({"restart": {"attempts": 1}}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({"restart": {"attempts": 1}}));
     fixture.run(&["call", "r", "echo"]).ok();
     wait_until("the call to end", || fixture.session_status("r")["inFlight"] == 0);
     // The server keeps only one stream, so this request ends the daemon's.
@@ -285,7 +278,7 @@ fn the_optional_stream_is_reopened_after_errors_that_harm_no_call() {
             None => web::with_session(request, responder),
         }
     });
-    let fixture = fixture_for(&mock.url(), json!({}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({}));
     fixture.run(&["call", "r", "echo"]).ok();
     wait_until("a third try", || mock.requests("GET").len() >= 3);
 }
@@ -293,7 +286,8 @@ fn the_optional_stream_is_reopened_after_errors_that_harm_no_call() {
 #[test]
 fn a_refused_key_is_not_taken_for_a_missing_login() {
     let mock = MockHttpServer::start(|_, responder| responder.reply(401, "", "key expired"));
-    let outcome = fixture_for(&mock.url(), json!({"headers": {"X-Key": "old"}})).run(&["call", "r", "echo"]);
+    let outcome = Fixture::with_remote("r", &mock.url(), json!({"headers": {"X-Key": "old"}}))
+        .run(&["call", "r", "echo"]);
     outcome.fails(6, "(key expired). Check the headers in its entry");
 }
 
@@ -307,7 +301,7 @@ fn headers_never_leave_their_origin() {
         "/mcp/echoes" => responder.reply(400, "", format!("bad key {}", request.header("x-key"))),
         _ => responder.reply(307, &format!("location: {target}\r\n"), ""),
     });
-    let call = |url: String| fixture_for(&url, keys.clone()).run(&["call", "r", "echo"]);
+    let call = |url: String| Fixture::with_remote("r", &url, keys.clone()).run(&["call", "r", "echo"]);
     call(mock.url()).ok();
     call(mock.url() + "/moved")
         .fails(3, &format!("a redirect to {}, which is not followed", elsewhere.url()));

@@ -12,8 +12,7 @@ use crate::support::*;
 
 fn start(handle: impl Fn(&HttpRequest, Responder) + Send + Sync + 'static) -> (MockHttpServer, Fixture) {
     let mock = MockHttpServer::start(handle);
-    let fixture = Fixture::new();
-    fixture.configure(json!({"r": {"url": mock.url()}}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({}));
     (mock, fixture)
 }
 

@@ -14,8 +14,7 @@ fn a_list_is_requested_without_params_from_a_server_that_refuses_them() {
             web::with_session(request, responder);
         }
     });
-    let fixture = Fixture::new();
-    fixture.configure(json!({"r": {"url": mock.url()}}));
+    let fixture = Fixture::with_remote("r", &mock.url(), json!({}));
     assert_ne!(fixture.run(&["start", "r"]).ok().json()["toolCount"], 0);
     assert_eq!(accommodations(&fixture, "r"), ["list_without_params"]);
 }

@@ -25,7 +25,7 @@ fn expected_refusal(caller: &str, lowest_allowed: &str) -> Option<&'static str> 
 fn team_with_workflow() -> Team {
     let team = Team::with("");
     let workflow = json!({"description": "d", "mcpName": "s", "toolCalls": [{"tool": "echo"}]});
-    team.fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    team.fixture.write_workflow("w", &workflow);
     team
 }
 
@@ -217,7 +217,7 @@ fn tokens_are_stored_hashed_and_stop_working_when_expired_or_revoked() {
     admin.run(&["token", "create", "brief", "--expires", "30"]).fails(2, "as in 30d");
     let permanent = create(&["ci", "--servers", "demo"]);
     let short_lived = create(&["brief", "--expires", "100ms"]);
-    assert!(!std::fs::read_to_string(team.fixture.home.join("tokens.json")).unwrap().contains(&permanent));
+    assert!(!team.fixture.read_state("tokens.json").contains(&permanent));
     assert_eq!(team.call(&permanent, "s", "echo", json!({}))["code"], "denied");
     wait_until("the token to expire", || status(&short_lived) == 401);
     assert_contains(
@@ -261,7 +261,7 @@ fn the_cli_reaches_a_daemon_over_tls_only_if_it_trusts_the_certificate() {
         generated.cert.pem()
     };
     let first_certificate = write_new_certificate(&fixture);
-    let team = Team::with_sandbox(fixture, "tls_cert = 'tls.crt'\ntls_key = 'tls.key'");
+    let team = Team::in_fixture(fixture, "tls_cert = 'tls.crt'\ntls_key = 'tls.key'");
     let member = team.member("first").set("MCP_ON_DEMAND_URL", team.fixture.url().replace("http", "https"));
     let call = ["call", "demo", "echo", "message=hi"];
     member.run(&call).fails(3, "certificate");

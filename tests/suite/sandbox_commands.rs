@@ -5,10 +5,6 @@ use std::fs;
 use crate::support::host_files::*;
 use crate::support::*;
 
-fn config_text(fixture: &Fixture) -> String {
-    fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap()
-}
-
 fn entry_of(fixture: &Fixture, name: &str) -> Value {
     read_config(&fixture.home.join("mcp-configs.json"))[name].take()
 }
@@ -36,13 +32,13 @@ fn the_flags_of_add_imply_a_sandbox_with_absolute_paths() {
     assert_eq!(entry_of(&fixture, "s")["sandbox"], expected);
     assert_eq!(added.stderr.matches("does not exist").count(), 1, "{added:?}");
 
-    let before = config_text(&fixture);
+    let before = fixture.config_text();
     fixture.run(&["add", "x", "--allow-net", "two words", "--", "program"]).fails(2, "two words");
     fixture
         .run(&["add", "x", "--allow-read", ".mcp-on-demand/token", "--", "program"])
         .fails(2, "no grant opens it");
     fixture.run(&["add", "x", "--sandbox", "http://127.0.0.1:1/"]).fails(2, "a remote server runs elsewhere");
-    assert_eq!(config_text(&fixture), before);
+    assert_eq!(fixture.config_text(), before);
     let misplaced = fixture.run(&["add", "late", "program", "--sandbox"]).ok();
     assert_contains(misplaced.stderr, "--sandbox follows the command");
     assert_contains(fixture.run(&["add", "s", "--force", "--", "program"]).ok().stderr, "had a sandbox");
@@ -81,7 +77,7 @@ fn allow_keeps_comments_repeats_nothing_and_needs_a_sandbox() {
     let expected = json!({"read": ["/usr/share", "/usr/lib"], "write": ["/var"], "network": ["a.test"]});
     assert_eq!(entry_of(&fixture, "s")["sandbox"], expected);
     assert_eq!(entry_of(&fixture, "bare")["sandbox"], json!({"network": ["b.test"]}));
-    let text = config_text(&fixture);
+    let text = fixture.config_text();
     for comment in ["beside the command", "above the list", "in the list"] {
         assert_contains(&text, comment);
     }
@@ -95,7 +91,7 @@ fn allow_keeps_comments_repeats_nothing_and_needs_a_sandbox() {
     fixture.run(&["allow", "s", "net", "two words"]).fails(2, "two words");
     fixture.run(&["allow", "s", "read", "~/notes/*"]).fails(2, "is a pattern");
     fixture.run(&["allow", "s", "read", "/proc/cpuinfo"]).fails(2, "cannot be granted");
-    assert_eq!(config_text(&fixture), text);
+    assert_eq!(fixture.config_text(), text);
 
     fixture.write_state("settings.toml", "sandbox = true");
     fixture.run(&["allow", "open", "read", "/usr"]).ok();
@@ -163,9 +159,9 @@ fn import_carries_a_vscode_sandbox_over_and_narrows_what_a_deny_list_touches() {
     }
 
     fixture.run(&["allow", "s", "net", "c.test"]).ok();
-    let widened = config_text(&fixture);
+    let widened = fixture.config_text();
     assert_contains(fixture.run(&["import", "--from", "vscode"]).ok().stdout, "your entry grants more");
-    assert_eq!(config_text(&fixture), widened);
+    assert_eq!(fixture.config_text(), widened);
 }
 
 #[test]

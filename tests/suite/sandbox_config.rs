@@ -194,8 +194,7 @@ fn a_project_changes_no_sandbox_without_trust_and_has_homes_of_its_own() {
         "project/.mcp.json",
         json!({"mcpServers": {"s": entry(json!({"sandbox": false}))}}).to_string(),
     );
-    let in_project =
-        |args: &[&str]| fixture.run_with(args, |command| command.current_dir(fixture.path("project")));
+    let in_project = |args: &[&str]| fixture.run_in("project", args);
     let users_home = home_of(&fixture, in_project(&["call", "s", "info"]));
     assert!(users_home.1);
     assert_contains(in_project(&["trust", "--dry-run"]).ok().stdout, "(sandbox false)");
@@ -220,7 +219,7 @@ fn a_guest_chooses_no_grant() {
         "directory": entry(json!({"sandbox": {"read": ["${workspaceFolder}"]}})),
         "variable": entry(json!({"sandbox": {"read": ["${DATA}"]}})),
     }));
-    let team = Team::with_sandbox(fixture, "");
+    let team = Team::in_fixture(fixture, "");
     for (server, part) in [("directory", "belongs to no project"), ("variable", "DATA is empty or not set")] {
         let request = json!({"action": "call", "mcpName": server, "toolName": "info", "cwd": "/usr", "callerEnv": {"DATA": "/usr"}});
         assert_error(&team.post("first", request), "start_failed", part);
@@ -244,7 +243,7 @@ fn a_file_reference_is_read_only_where_the_server_may_read() {
     let echo = |server: &str, path: &str| {
         fixture.run(&["call", server, "echo", &json!({"text": format!("file://{path}")}).to_string()])
     };
-    let sent = |outcome: CommandOutput| outcome.ok().json()["result"]["structuredContent"]["text"].clone();
+    let sent = |outcome: CommandOutput| outcome.structured()["text"].clone();
     assert_eq!(sent(echo("s", "notes/a.txt")), "granted");
     fixture.write(".mcp-on-demand/homes/user/s/owner/own.txt", "its own");
     assert_eq!(sent(echo("s", ".mcp-on-demand/homes/user/s/owner/own.txt")), "its own");

@@ -47,9 +47,7 @@ impl UngrantedPort {
 }
 
 fn audited_denials(fixture: &Fixture) -> Vec<Value> {
-    let text = std::fs::read_to_string(fixture.home.join("audit.jsonl")).unwrap_or_default();
-    let lines = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    lines.filter(|line| line["door"] == "sandbox").collect()
+    fixture.audit_lines().into_iter().filter(|line| line["door"] == "sandbox").collect()
 }
 
 #[test]
@@ -179,7 +177,7 @@ fn a_guest_learns_of_a_refused_host_but_not_which_files_exist() {
     common["scope"] = json!("shared");
     fixture
         .configure(json!({"s": probing_server(json!({}), json!({"network": ["a.test"]})), "common": common}));
-    let team = Team::with_sandbox(fixture, "");
+    let team = Team::in_fixture(fixture, "");
     let notice = |token, tool, arguments| team.call(token, "s", tool, arguments)["notice"].to_string();
 
     assert_contains(notice("admin", "read", json!({"path": file})), "allow s read");

@@ -17,10 +17,6 @@ pub fn through_gateway(host: &Host, content: &str, mut fields: Value) -> Value {
     host.call("call", fields)
 }
 
-pub fn id_for_host(reply: &Value) -> &str {
-    text_of(reply).split("id \"").nth(1).unwrap_or_else(|| panic!("{reply}")).split('"').next().unwrap()
-}
-
 pub fn log() -> String {
     let line = |number| match number {
         1 | 4 | 5 | 9 | 700 => format!("error {number}\n"),
@@ -73,10 +69,7 @@ fn lines_are_chosen_after_the_filter_and_the_rest_stays_reachable() {
     assert_eq!(fixture.post(request)["text"], "2:Y\n3-z\n");
 
     let steps = json!([{"mcpName": "s", "tool": "result", "args": {"result": result_of(&log())}}]);
-    fixture.write(
-        ".mcp-on-demand/workflows/w.json",
-        json!({"description": "Logs.", "toolCalls": steps}).to_string(),
-    );
+    fixture.write_workflow("w", &json!({"description": "Logs.", "toolCalls": steps}));
     assert_eq!(fixture.run(&["run", "w", "--lines", "700"]).ok().stdout, "error 700\n");
     let job = fixture.run(&["run", "w", "--lines", "9", "--detach"]).ok().stdout;
     assert_eq!(fixture.run(&["job", "wait", job.trim()]).ok().stdout, "error 9\n");
@@ -96,7 +89,7 @@ fn a_bad_pattern_range_or_flag_sends_no_call() {
         let words: Vec<_> = flags.split(' ').collect();
         fixture.run(&[&["call", "s", "echo"], &words[..]].concat()).fails(2, part);
         let reply = through_gateway(&host, "a", json!({"flags": flags}));
-        assert_eq!(reply["result"]["_meta"]["mcp-on-demand/code"], "bad_request");
+        assert_eq!(tool_error_code(&reply), "bad_request");
         assert_contains(text_of(&reply), part);
     }
     assert_eq!(fixture.recorded("s", "call"), [""; 0]);

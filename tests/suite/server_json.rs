@@ -65,7 +65,7 @@ fn a_terminal_asks_and_a_secret_is_neither_shown_nor_written_to_the_config() {
     assert!(terminal.finish().status.success());
 
     assert_reached(&fixture, &server, "typed-${secret}");
-    assert!(!std::fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap().contains("typed-"));
+    assert!(!fixture.config_text().contains("typed-"));
     fixture.spawn(&["secret", "set", "s.mine"]).with_stdin("not typed at install").finish().ok();
     assert_eq!(fixture.run(&["secret", "list"]).ok().stdout, "s.mine: set\ns.token: set, for s\n");
     fixture.run(&["remove", "s"]).ok();

@@ -175,7 +175,7 @@ fn late_and_repeated_replies_reach_no_other_caller() {
     let twice = [1, 2].map(|n| format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{{"n":{n}}}}}"#)).join("\n");
     assert_eq!(raw(&fixture, &twice)["result"]["n"], 1);
     fixture.release("mine");
-    assert_eq!(waiting.finish().ok().json()["result"]["structuredContent"]["tag"], "mine");
+    assert_eq!(waiting.finish().structured()["tag"], "mine");
 }
 
 #[test]

@@ -8,13 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use sha2::{Digest, Sha256};
 
 use crate::support::*;
-
-fn read_settings(fixture: &Fixture) -> String {
-    std::fs::read_to_string(fixture.home.join("settings.toml")).unwrap()
-}
 
 fn wait_for_log(fixture: &Fixture, part: &str) {
     let path = fixture.home.join("logs/daemon.log");
@@ -24,7 +19,7 @@ fn wait_for_log(fixture: &Fixture, part: &str) {
 #[test]
 fn reloads_under_load_lose_no_call_and_restart_no_session() {
     let team = Team::with("");
-    let original = read_settings(&team.fixture);
+    let original = team.fixture.read_state("settings.toml");
     let routes = [("first", "s"), ("second", "s"), ("first", "common"), ("second", "common")];
     let pids = routes.map(|(caller, server)| team.pid(caller, server));
     let member = team.member("first");
@@ -98,10 +93,11 @@ fn a_removed_or_narrowed_caller_loses_access_on_what_is_already_open() {
     stream.read_exact(&mut status_line).unwrap();
     assert_eq!(&status_line, b"HTTP/1.1 200");
 
-    let hash = |token: &str| hex::encode(Sha256::digest(token));
-    let edited = read_settings(&team.fixture)
+    let edited = team
+        .fixture
+        .read_state("settings.toml")
         .replace("name = 'first'", "name = 'newcomer'")
-        .replace(&hash("first"), &hash("newcomer"))
+        .replace(&token_hash("first"), &token_hash("newcomer"))
         .replace("name = 'second'", "name = 'second'\nservers = ['common']");
     team.fixture.write_state("settings.toml", edited);
     assert_eq!(team.post("newcomer", json!({"action": "list"}))["code"], "auth_required");

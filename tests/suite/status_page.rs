@@ -98,8 +98,7 @@ fn a_session_is_chosen_by_its_id_only_by_those_who_may_operate_it() {
     assert_ne!(team.pid("first", "s"), pids[0]);
     assert_eq!(team.pid("second", "s"), pids[1]);
     let line = wait_for("the audit line", || {
-        let log = std::fs::read_to_string(team.fixture.home.join("audit.jsonl")).ok()?;
-        let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let mut lines = team.fixture.audit_lines().into_iter();
         lines.find(|line| line["action"] == "restart" && line["outcome"] == "ok")
     });
     assert_contains(line["for"].as_str().unwrap(), "first");

@@ -11,7 +11,7 @@ fn time_out(fixture: &Fixture, args: &Value) {
 
 #[test]
 fn a_timeout_cancels_the_call_and_leaves_the_same_process_serving() {
-    let fixture = Fixture::with_server(json!({}), json!({}));
+    let fixture = Fixture::plain();
     let pid = fixture.pid_of("s");
     fixture.run(&["call", "s", "wait", "--timeout", "100ms"]).fails(4, "silent for 100ms");
     fixture.wait_for_record("s", "notifications/cancelled");
@@ -31,7 +31,7 @@ fn calls_to_one_server_run_concurrently() {
     assert_eq!(fixture.session_status("s")["inFlight"], 2);
     for (call, tag) in [(second, "second"), (first, "first")] {
         fixture.release(tag);
-        assert_eq!(call.finish().ok().json()["result"]["structuredContent"]["tag"], tag);
+        assert_eq!(call.finish().structured()["tag"], tag);
     }
 }
 

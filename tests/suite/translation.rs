@@ -1,6 +1,5 @@
 //! What another client's entry means there, it also means after `import` and `trust`.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::support::web::{self, MockHttpServer};
@@ -10,21 +9,8 @@ fn write_json(fixture: &Fixture, file: &str, content: Value) {
     fixture.write(file, content.to_string());
 }
 
-fn run_in(fixture: &Fixture, folder: &str, args: &[&str]) -> CommandOutput {
-    fs::create_dir_all(fixture.path(folder)).unwrap();
-    fixture.run_with(args, |command| command.current_dir(fixture.path(folder)))
-}
-
 fn info_in(fixture: &Fixture, folder: &str, server: &str) -> Value {
-    run_in(fixture, folder, &["call", server, "info"]).ok().json()["result"]["structuredContent"].clone()
-}
-
-fn our_text(fixture: &Fixture) -> String {
-    fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap()
-}
-
-fn our_config(fixture: &Fixture) -> Value {
-    serde_json::from_str(&our_text(fixture)).unwrap()
+    fixture.run_in(folder, &["call", server, "info"]).structured()
 }
 
 /// Imports a single file's servers, and returns their outcomes.
@@ -157,7 +143,7 @@ fn each_clients_rules_become_restrictions_once() {
         expected["command"] = json!("c");
         for _ in 0..2 {
             let outcomes = import_outcomes(&fixture);
-            assert_eq!(our_config(&fixture), json!({"s": expected}), "{files:?}");
+            assert_eq!(fixture.config(), json!({"s": expected}), "{files:?}");
             assert_eq!(
                 (&outcomes[0]["ourName"], outcomes[0].get("staysInHost")),
                 (&json!("s"), None),
@@ -186,15 +172,15 @@ fn the_same_server_in_several_clients_gets_every_restriction_and_keeps_our_comme
     );
 
     fixture.run(&["import", "--dry-run"]).ok();
-    assert_eq!(our_text(&fixture), ours);
+    assert_eq!(fixture.config_text(), ours);
     assert_contains(fixture.run(&["import"]).ok().stdout, "~ s is already there; merged into s: denyTools");
     fixture.run(&["call", "s", "crash"]).fails(6, "forbids crash");
     fixture.run(&["call", "s", "echo"]).fails(6, "add --confirm");
     assert_eq!(fixture.info("s")["env"]["KEY"], "k");
-    let merged = our_text(&fixture);
+    let merged = fixture.config_text();
     assert_contains(&merged, "// why");
     assert_contains(fixture.run(&["import"]).ok().stdout, "Nothing to add.");
-    assert_eq!(our_text(&fixture), merged);
+    assert_eq!(fixture.config_text(), merged);
 }
 
 #[test]
@@ -213,23 +199,23 @@ fn a_rule_file_that_cannot_be_read_stops_the_servers_that_it_may_restrict() {
     let fixture = Fixture::new();
     write_json(&fixture, ".claude.json", json!({"mcpServers": {"files": server()}}));
     write_json(&fixture, "p/.mcp.json", json!({"files": server(), "other": server()}));
-    run_in(&fixture, "p", &["trust"]).ok();
+    fixture.run_in("p", &["trust"]).ok();
     fixture.write(".claude/settings.json", r#"{"permissions": {"deny": ["mcp__files__echo""#);
     assert_contains(
         fixture.run(&["import"]).fails(1, "could not be read").stdout,
         "settings.json may restrict it",
     );
     assert!(!fixture.home.join("mcp-configs.json").exists());
-    run_in(&fixture, "p", &["call", "files", "echo"]).fails(1, "settings.json may restrict it");
-    run_in(&fixture, "p", &["call", "other", "echo"]).ok();
+    fixture.run_in("p", &["call", "files", "echo"]).fails(1, "settings.json may restrict it");
+    fixture.run_in("p", &["call", "other", "echo"]).ok();
 }
 
 #[test]
 fn rules_in_further_files_restrict_a_trusted_project_without_new_trust() {
     let fixture = Fixture::new();
     write_json(&fixture, "p/.mcp.json", json!({"s": server()}));
-    run_in(&fixture, "p", &["trust"]).ok();
-    let call = |tool| run_in(&fixture, "p", &["call", "s", tool]);
+    fixture.run_in("p", &["trust"]).ok();
+    let call = |tool| fixture.run_in("p", &["call", "s", tool]);
     call("echo").ok();
     write_json(&fixture, "p/.claude/settings.local.json", json!({"permissions": {"deny": ["mcp__s__echo"]}}));
     call("echo").fails(6, "settings.local.json");
@@ -257,14 +243,14 @@ fn claude_codes_servers_and_rules_for_one_project_stay_with_it() {
         ".claude.json",
         json!({"mcpServers": {"everywhere": server()}, "projects": projects}),
     );
-    run_in(&fixture, "a", &["import"]).ok();
+    fixture.run_in("a", &["import"]).ok();
 
     let info = info_in(&fixture, "a/deep", "own");
     assert_eq!((&info["cwd"], &info["env"]["CLAUDE_PROJECT_DIR"]), (&json!(a), &json!(a)));
-    run_in(&fixture, "c", &["call", "own", "echo"]).fails(1, "Unknown MCP: own");
-    assert!(!run_in(&fixture, "c", &["servers"]).ok().stdout.contains("own"));
+    fixture.run_in("c", &["call", "own", "echo"]).fails(1, "Unknown MCP: own");
+    assert!(!fixture.run_in("c", &["servers"]).ok().stdout.contains("own"));
 
-    let echo_in = |folder| run_in(&fixture, folder, &["call", "everywhere", "echo"]);
+    let echo_in = |folder| fixture.run_in(folder, &["call", "everywhere", "echo"]);
     echo_in("c").ok();
     echo_in("a/deep").fails(6, "forbids echo");
     echo_in("b").fails(1, "is disabled in");
@@ -272,7 +258,7 @@ fn claude_codes_servers_and_rules_for_one_project_stay_with_it() {
 
     fixture.run(&["add", "unrelated", "x"]).ok();
     assert_eq!(info_in(&fixture, "a", "own")["pid"], info["pid"]);
-    assert_contains(run_in(&fixture, "a", &["import"]).ok().stdout, "Nothing to add.");
+    assert_contains(fixture.run_in("a", &["import"]).ok().stdout, "Nothing to add.");
 }
 
 #[test]
@@ -350,7 +336,7 @@ fn optional_variables_and_headers_may_be_unset() {
     let gemini = json!({"command": SCRIPTED_SERVER, "env": {"A": "$SET", "B": "$UNSET"}});
     write_json(&fixture, "p/.gemini/settings.json", json!({"mcpServers": {"g": gemini}}));
     fixture.run(&["import"]).ok();
-    run_in(&fixture, "p", &["trust"]).ok();
+    fixture.run_in("p", &["trust"]).ok();
 
     fixture.run(&["call", "r", "echo"]).ok();
     let request = &mock.requests("tools/call")[0];
@@ -371,7 +357,7 @@ fn scopes_and_redirect_addresses_are_those_of_the_client() {
     let opencode = json!({"url": "https://o.invalid", "oauth": {"clientId": "id"}});
     write_json(&fixture, ".config/opencode/opencode.json", json!({"mcp": {"o": opencode}}));
     assert!(!fixture.run(&["import"]).ok().stdout.contains("not carried over"));
-    let config = our_config(&fixture);
+    let config = fixture.config();
     assert_eq!(
         config["c"]["oauth"],
         json!({"client_id": "id", "scopes": ["read"], "redirectUri": "http://127.0.0.1:8123/back"})
@@ -390,7 +376,7 @@ fn import_and_trust_name_what_is_not_carried_over() {
     }});
     write_json(&fixture, ".claude.json", servers.clone());
     write_json(&fixture, "p/.mcp.json", servers);
-    let reports = [fixture.run(&["import", "--dry-run"]), run_in(&fixture, "p", &["trust", "--dry-run"])];
+    let reports = [fixture.run(&["import", "--dry-run"]), fixture.run_in("p", &["trust", "--dry-run"])];
     for report in reports.map(|report| report.ok().stdout) {
         for keys in ["oauth.tokenParamName, headersHelper", "${input:key}", "tools", "alwaysAllow"] {
             assert_contains(&report, &format!("    not carried over: {keys}\n"));

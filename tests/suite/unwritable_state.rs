@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use crate::fairness::form;
+use crate::open_calls::form;
 use crate::support::*;
 
 /// Makes a gateway call that becomes a job while `jobs/` cannot be written, and ends it. Returns the job's id.
@@ -54,7 +54,7 @@ fn an_unsaved_result_that_does_not_fit_in_memory_is_reported_as_lost() {
         {"tool": "big", "args": {"bytes": 300_000}},
     ]);
     let workflow = json!({"description": "d", "mcpName": "s", "toolCalls": steps});
-    fixture.write(".mcp-on-demand/workflows/w.json", workflow.to_string());
+    fixture.write_workflow("w", &workflow);
     host.call("call", json!({"server": "workflows", "tool": "w"}));
     fixture.release("lost");
     let jobs = fixture.run(&["job", "list", "--json"]).ok().json();

@@ -130,10 +130,7 @@ fn secrets_show_nowhere_even_when_the_server_echoes_them() {
         let outcome = fixture.run(command);
         seen.push(outcome.stdout + &outcome.stderr);
     }
-    seen.extend([
-        fixture.get("/metrics", &[]).1,
-        std::fs::read_to_string(fixture.home.join("catalogs/s.json")).unwrap(),
-    ]);
+    seen.extend([fixture.get("/metrics", &[]).1, fixture.read_state("catalogs/s.json")]);
     assert_contains(&seen[2], &format!("visible{}", " [redacted]".repeat(7)));
     assert_contains(&seen[6], "stderr visible [redacted]");
     for secret in secrets {

@@ -2,18 +2,6 @@
 
 use crate::support::*;
 
-/// Returns a fixture with the scripted servers `a` and `b`.
-fn two_servers() -> Fixture {
-    let fixture = Fixture::new();
-    let entry = |name| fixture.scripted(name, json!({}), json!({}));
-    fixture.configure(json!({"a": entry("a"), "b": entry("b")}));
-    fixture
-}
-
-fn save_workflow(fixture: &Fixture, name: &str, workflow: Value) {
-    fixture.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
-}
-
 /// Returns a workflow that passes its parameters through the `echo` tool of `a` and then of `b`.
 fn greet_workflow() -> Value {
     json!({
@@ -30,7 +18,7 @@ fn greet_workflow() -> Value {
 
 #[test]
 fn data_moves_between_servers_unchanged_and_is_never_expanded() {
-    let fixture = two_servers();
+    let fixture = Fixture::with_servers(&["a", "b"]);
     let reference = format!("file://{}", fixture.write("private", "the file's text").display());
     let steps = format!(
         r#"[{{"tool":"echo","args":{{"n":123456789012345678901234567890,"url":"{reference}","trap":{{"$jq":"{{\"$jq\":\"1\"}}"}}}}}},
@@ -50,7 +38,7 @@ fn data_moves_between_servers_unchanged_and_is_never_expanded() {
 
 #[test]
 fn a_filter_that_yields_nothing_omits_its_key_or_item() {
-    let fixture = two_servers();
+    let fixture = Fixture::with_servers(&["a", "b"]);
     let empty_filter = json!({"$jq": "empty"});
     let args = json!({"first": empty_filter, "list": [empty_filter, 1, empty_filter, empty_filter], "only": {"it": empty_filter}, "null": {"$jq": ".params.x"}, "last": empty_filter});
     let reply = fixture
@@ -65,7 +53,7 @@ fn a_filter_that_yields_nothing_omits_its_key_or_item() {
 
 #[test]
 fn an_invalid_batch_runs_nothing_and_a_filter_that_fails_later_keeps_earlier_results() {
-    let fixture = two_servers();
+    let fixture = Fixture::with_servers(&["a", "b"]);
     let run_after_echo =
         |step: Value| fixture.run(&["batch", "a", &json!([{"tool": "echo"}, step]).to_string()]);
     run_after_echo(json!({"mcpName": "c", "tool": "echo"})).fails(1, "Unknown MCP: c");
@@ -86,8 +74,8 @@ fn an_invalid_batch_runs_nothing_and_a_filter_that_fails_later_keeps_earlier_res
 
 #[test]
 fn a_workflow_is_run_found_described_and_called_like_a_tool() {
-    let fixture = two_servers();
-    save_workflow(&fixture, "greet", greet_workflow());
+    let fixture = Fixture::with_servers(&["a", "b"]);
+    fixture.write_workflow("greet", &greet_workflow());
     let stdout_of = |args: &[&str]| fixture.run(args).ok().stdout;
     assert_eq!(stdout_of(&["run", "greet", "name=007"]), "{\"name\":\"007\",\"times\":2}\n");
     assert_eq!(
@@ -127,11 +115,11 @@ fn a_workflow_is_run_found_described_and_called_like_a_tool() {
 
 #[test]
 fn a_workflow_stops_at_a_failed_step_and_keeps_earlier_results() {
-    let fixture = two_servers();
+    let fixture = Fixture::with_servers(&["a", "b"]);
     fixture.write(".mcp-on-demand/workflows/script.js", "from the folder");
     let steps =
         json!([{"tool": "echo", "args": {"text": "file://script.js"}}, {"tool": "fail"}, {"tool": "echo"}]);
-    save_workflow(&fixture, "half", json!({"description": "Fails.", "mcpName": "a", "toolCalls": steps}));
+    fixture.write_workflow("half", &json!({"description": "Fails.", "mcpName": "a", "toolCalls": steps}));
     let failed = fixture.run(&["run", "half"]).fails(1, "half stopped at step 1 (fail): it failed");
     let stored = fixture.run(&[
         "result",
@@ -147,8 +135,8 @@ fn a_workflow_stops_at_a_failed_step_and_keeps_earlier_results() {
 
 #[test]
 fn a_broken_workflow_is_reported_and_the_others_still_load() {
-    let fixture = two_servers();
-    save_workflow(&fixture, "greet", greet_workflow());
+    let fixture = Fixture::with_servers(&["a", "b"]);
+    fixture.write_workflow("greet", &greet_workflow());
     for (key, value, expected) in [
         ("output", json!(".["), "output: The jq filter failed"),
         ("ouptut", json!("."), "Did you mean output"),
@@ -164,15 +152,14 @@ fn a_broken_workflow_is_reported_and_the_others_still_load() {
     ] {
         let mut broken = greet_workflow();
         broken[key] = value;
-        save_workflow(&fixture, "broken", broken);
+        fixture.write_workflow("broken", &broken);
         fixture.run(&["run", "broken", "name=x"]).fails(1, expected);
         let listed = fixture.run(&["run"]).ok();
         assert!(listed.stderr.contains(expected) && listed.stdout.lines().count() == 1, "{listed:?}");
     }
-    save_workflow(
-        &fixture,
+    fixture.write_workflow(
         "broken",
-        json!({"description": "A typo.", "toolCalls": [{"mcpName": "a", "tool": "ecoh"}]}),
+        &json!({"description": "A typo.", "toolCalls": [{"mcpName": "a", "tool": "ecoh"}]}),
     );
     let report = fixture.run(&["doctor"]).stdout;
     assert_contains(&report, "FAIL workflow broken: a has no tool ecoh");
@@ -183,10 +170,7 @@ fn a_broken_workflow_is_reported_and_the_others_still_load() {
 fn a_configured_server_named_workflows_takes_precedence_in_call() {
     let fixture = Fixture::new();
     fixture.configure(json!({"workflows": fixture.scripted("w", json!({}), json!({}))}));
-    save_workflow(
-        &fixture,
-        "echo",
-        json!({"description": "Adds.", "toolCalls": [{"mcpName": "demo", "tool": "add", "args": {"a": 1, "b": 1}}]}),
+    fixture.write_workflow("echo", &json!({"description": "Adds.", "toolCalls": [{"mcpName": "demo", "tool": "add", "args": {"a": 1, "b": 1}}]}),
     );
     fixture.run(&["call", "workflows", "echo"]).ok();
     assert_eq!(

@@ -93,7 +93,7 @@ fn trust_shows_where_a_projects_entry_sends_credentials_and_all_that_it_expands(
     let rest = json!({"authorizationParams": {"hint": "${file:three}"}, "clientSecret": "hidden-value"});
     let entry = json!({"url": "https://r.invalid", "oauth": merged(client(rest), &shown)});
     fixture.write("project/.mcp.json", json!({"mcpServers": {"r": entry}}).to_string());
-    let review = fixture.run_with(&["trust", "--dry-run"], |it| it.current_dir(fixture.path("project"))).ok();
+    let review = fixture.run_in("project", &["trust", "--dry-run"]).ok();
     for value in shown.as_object().unwrap().values() {
         assert_contains(&review.stdout, value.as_str().unwrap());
     }

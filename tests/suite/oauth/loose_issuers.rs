@@ -239,7 +239,7 @@ fn import_carries_over_the_issuer_settings_of_other_clients() {
     );
     let report = fixture.run(&["import"]).ok().stdout;
     assert!(!report.contains("not carried over"), "{report}");
-    let config = std::fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap();
+    let config = fixture.config_text();
     let config: Value = serde_json::from_str(&config).unwrap();
     assert_eq!(config["g"]["oauth"], oauth);
     assert_eq!(config["c"]["oauth"], json!({"resource": "api://c"}));

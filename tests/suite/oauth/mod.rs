@@ -110,8 +110,7 @@ impl Setup {
         let mock = MockHttpServer::start(move |request, responder| {
             serve(&mut shared.lock().unwrap(), request, responder)
         });
-        let fixture = Fixture::new();
-        fixture.configure(json!({"r": {"url": mock.url()}}));
+        let fixture = Fixture::with_remote("r", &mock.url(), json!({}));
         Self { mock, state, fixture }
     }
 
@@ -313,7 +312,7 @@ fn tokens_follow_neither_an_edited_url_nor_a_reused_name() {
 #[test]
 fn on_a_shared_daemon_a_login_serves_only_its_caller() {
     let Setup { mock, state, fixture } = Setup::new();
-    let team = Team::with_sandbox(fixture, "");
+    let team = Team::in_fixture(fixture, "");
     let (first, second) = (Setup { mock, state, fixture: team.member("first") }, team.member("second"));
     first.log_in(&[]);
     first.call("echo").ok();

@@ -196,7 +196,7 @@ fn a_github_login_is_revoked_after_its_access_token_has_expired() {
     site.account().server_metadata = json!({"authorization_servers": [site.url("/login/oauth")]});
     site.configure(client());
     site.log_in();
-    let file = std::fs::read_to_string(site.fixture.home.join("credentials/r.json")).unwrap();
+    let file = site.fixture.read_state("credentials/r.json");
     let expired = merged(serde_json::from_str(&file).unwrap(), &json!({"receivedAt": 0}));
     site.fixture.write_state("credentials/r.json", expired.to_string());
     site.account().access_token = None;

@@ -137,7 +137,7 @@ fn callers_share_the_pins_and_only_an_admin_approves() {
     let fixture = Fixture::new();
     let catalog = fixture.write("s.tools", first_tools().to_string());
     fixture.configure(json!({"s": fixture.scripted("s", json!({"catalog": catalog}), hold())}));
-    let team = Team::with_sandbox(fixture, "");
+    let team = Team::in_fixture(fixture, "");
     let (first_pid, echo) = (team.pid("first", "s"), |caller| team.call(caller, "s", "echo", json!({})));
 
     team.fixture.write("s.tools", with_description(POISON).to_string());

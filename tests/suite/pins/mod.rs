@@ -159,9 +159,9 @@ fn assert_clean(output: impl std::fmt::Debug) {
 /// Waits for `count` lines of the audit log whose action has `word`, and returns their action, tool and outcome.
 fn audited(fixture: &Fixture, word: &str, count: usize) -> Vec<String> {
     wait_for("the audit lines", || {
-        let text = std::fs::read_to_string(fixture.home.join("audit.jsonl")).ok()?;
-        let lines = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let summaries: Vec<_> = lines
+        let summaries: Vec<_> = fixture
+            .audit_lines()
+            .iter()
             .filter(|line| line["action"].as_str().unwrap().contains(word))
             .map(|line| ["action", "tool", "outcome"].map(|key| line[key].as_str().unwrap_or("-")).join(", "))
             .collect();

@@ -84,6 +84,6 @@ fn a_secret_in_a_definition_is_not_stored_and_may_be_replaced() {
         let keys = json!({"onToolChange": "hold", "env": {"API_KEY": secret}});
         fixture.configure(json!({"s": fixture.scripted("s", json!({"catalog": catalog}), keys)}));
         fixture.run(&["call", "s", "echo"]).ok();
-        assert_contains(fs::read_to_string(fixture.home.join("pins/s.json")).unwrap(), "Uses [redacted].");
+        assert_contains(fixture.read_state("pins/s.json"), "Uses [redacted].");
     }
 }

@@ -3,10 +3,6 @@
 use crate::support::registry::{Package, Registry};
 use crate::support::*;
 
-fn read_config(fixture: &Fixture) -> String {
-    std::fs::read_to_string(fixture.home.join("mcp-configs.json")).unwrap()
-}
-
 /// Describes a package that has two programs.
 fn tiny(version: &str) -> Package {
     Package { programs: vec!["tiny".into(), "serve".into()], ..Package::new("tiny", version) }
@@ -37,7 +33,7 @@ fn an_npx_entry_keeps_its_keys_its_comments_and_the_access_that_it_names() {
         assert_contains(&report, part);
     }
     assert!(!report.contains("hunter2"), "{report}");
-    let config = read_config(&fixture);
+    let config = fixture.config_text();
     assert!(config.contains("// Waiting is too slow.") && !config.contains("npx"), "{config}");
 
     drop(registry);
@@ -89,11 +85,11 @@ fn an_entry_stays_as_it_is_if_the_installed_server_does_not_start() {
     registry.publish_npm(&Package { crashes: true, ..tiny("1.0.0") });
     let fixture = registry.fixture();
     fixture.configure(json!({"s": {"command": "npx", "args": ["-y", "tiny@latest"]}}));
-    let before = read_config(&fixture);
+    let before = fixture.config_text();
     let refused = fixture.run(&["install", "s"]);
     assert_eq!(refused.status, Some(3), "{refused:?}");
     assert_contains(refused.stderr, "this version crashes");
-    assert_eq!(read_config(&fixture), before);
+    assert_eq!(fixture.config_text(), before);
 }
 
 #[test]

@@ -35,8 +35,7 @@ fn download(fixture: &Fixture, args: &[&str]) -> String {
 #[track_caller]
 fn working_version(fixture: &Fixture, call: &[&str], expected: &str) -> String {
     assert_contains(fixture.run(&[&["call", "s"], call].concat()).ok().stdout, expected);
-    let config: Value =
-        serde_json::from_slice(&std::fs::read(fixture.home.join("mcp-configs.json")).unwrap()).unwrap();
+    let config = fixture.config();
     let pin = config["s"]["pin"].as_str().unwrap();
     let in_pin = format!("/{pin}");
     let mut command_lines = os::all().into_iter().map(|pid| os::read_proc_file(pid, "cmdline"));

@@ -2,8 +2,6 @@
 
 use std::os::unix::process::CommandExt;
 
-use sha2::{Digest, Sha256};
-
 use crate::support::*;
 
 // These users exist on every Debian system.
@@ -12,8 +10,7 @@ const ADMITTED_LATER: (&str, u32) = ("sys", 3);
 
 /// Writes settings with a token for each of the two names, and an entry for each of `users`.
 fn write_settings(fixture: &Fixture, users: &[&str]) {
-    let token =
-        |name: &str| format!("name = '{name}'\ntoken_sha256 = '{}'", hex::encode(Sha256::digest(name)));
+    let token = |name: &str| format!("name = '{name}'\ntoken_sha256 = '{}'", token_hash(name));
     let subjects = [ADMITTED.0, ADMITTED_LATER.0].map(token).into_iter();
     let subjects = subjects.chain(users.iter().map(|name| format!("user = '{name}'")));
     let entries: Vec<_> =

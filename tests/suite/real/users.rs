@@ -208,8 +208,7 @@ fn two_users_and_a_token_each_have_their_own_key_and_tools() {
         caller.cli(&["call", "s", "info"]).fails(3, "secret set KEY");
         caller.run("sh", &["-c", &format!("echo {key} | ./mcp-on-demand secret set KEY")]).ok();
     }
-    let info =
-        |caller: &User| caller.cli(&["call", "s", "info"]).ok().json()["result"]["structuredContent"].take();
+    let info = |caller: &User| caller.cli(&["call", "s", "info"]).structured();
     let sessions = everyone.map(info);
     assert_eq!(sessions.each_ref().map(|session| &session["env"]["KEY"]), keys);
 

@@ -3,8 +3,6 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use sha2::{Digest, Sha256};
-
 use super::kernel::{Kernel, UserNamespaces};
 use super::user::{UID, User};
 use crate::support::*;
@@ -17,7 +15,7 @@ fn start(kernel: Kernel, settings: &str, daemon: impl Fn(&User) -> Command) -> U
     let mut user = User::new();
     std::fs::set_permissions(user.home.root(), PermissionsExt::from_mode(0o755)).unwrap();
     let callers = CALLERS.map(|name| {
-        let hash = hex::encode(Sha256::digest(name));
+        let hash = token_hash(name);
         format!("[[callers]]\nname = '{name}'\ntoken_sha256 = '{hash}'\nrole = 'caller'\n")
     });
     let settings = format!("shared = true\nallow_writable_config = true\n{settings}\n{}", callers.concat());

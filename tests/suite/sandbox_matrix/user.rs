@@ -95,7 +95,7 @@ impl User {
 
     /// Posts an action as the daemon's owner, and returns the reply.
     pub fn post(&self, request: Value) -> Value {
-        self.post_as(fs::read_to_string(self.home.home.join("token")).unwrap().trim(), request)
+        self.post_as(self.home.read_state("token").trim(), request)
     }
 
     pub fn call(&self, server: &str, tool: &str, args: Value) -> Value {

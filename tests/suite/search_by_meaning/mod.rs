@@ -3,8 +3,6 @@
 mod downloads;
 mod tiny_model;
 
-use std::fs;
-
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -117,7 +115,7 @@ fn an_idle_helper_stops_and_a_damaged_model_leaves_search_by_words() {
     assert_finds(&fixture, "automobile", &["rent"]);
 
     fixture.run(&["shutdown"]).ok();
-    let record = fs::read_to_string(fixture.home.join("search/model.json")).unwrap();
+    let record = fixture.read_state("search/model.json");
     fixture.write_state("search/model.json", record.replace(r#""version":1"#, r#""version":2"#));
     assert_matches_only_words(&fixture, "newer version");
     assert_finds(&indexed(fixture), "automobile", &["rent"]);
@@ -167,7 +165,7 @@ fn only_an_admin_indexes_and_nobody_finds_a_tool_that_they_may_not_use() {
     let mut server = fixture.scripted_with_tools("s", &json!(tools()));
     server["denyTools"] = json!(["post"]);
     fixture.configure(json!({"s": server}));
-    let team = Team::with_sandbox(fixture, "embedding_timeout = '50s'");
+    let team = Team::in_fixture(fixture, "embedding_timeout = '50s'");
     let found = |caller: &str, query: &str| {
         let reply = team.post(caller, json!({"action": "search", "query": query}));
         let matches = reply["matches"].as_array().unwrap();

@@ -45,6 +45,22 @@ impl Fixture {
         Self::with_server(json!({}), json!({}))
     }
 
+    /// Creates a fixture with a well-behaved scripted server of each name.
+    pub fn with_servers(names: &[&str]) -> Self {
+        let fixture = Self::new();
+        let entry = |&name| (name, fixture.scripted(name, json!({}), json!({})));
+        fixture.configure(names.iter().map(entry).collect());
+        fixture
+    }
+
+    /// Creates a fixture with one remote server. `keys` holds further keys of its entry.
+    pub fn with_remote(name: &str, url: &str, mut keys: Value) -> Self {
+        let fixture = Self::new();
+        keys["url"] = json!(url);
+        fixture.configure(json!({name: keys}));
+        fixture
+    }
+
     /// Builds the config entry of a scripted server, which records what it receives in `{name}.record`.
     /// `script` sets the server's behaviour, and `keys` holds further keys of the entry, such as timeouts.
     pub fn scripted(&self, name: &str, mut script: Value, mut keys: Value) -> Value {
@@ -85,6 +101,35 @@ impl Fixture {
         let draft = self.write(".draft", content);
         fs::copy(&draft, self.home.join(".draft")).unwrap();
         fs::rename(self.home.join(".draft"), self.home.join(name)).unwrap();
+    }
+
+    /// Saves a workflow in the daemon's workflows folder.
+    pub fn write_workflow(&self, name: &str, workflow: &Value) {
+        self.write(&format!(".mcp-on-demand/workflows/{name}.json"), workflow.to_string());
+    }
+
+    /// Reads a file in the daemon's state directory.
+    #[track_caller]
+    pub fn read_state(&self, name: &str) -> String {
+        fs::read_to_string(self.home.join(name)).unwrap()
+    }
+
+    /// Returns the text of `mcp-configs.json`.
+    #[track_caller]
+    pub fn config_text(&self) -> String {
+        self.read_state("mcp-configs.json")
+    }
+
+    /// Parses `mcp-configs.json`, which must have no comments.
+    pub fn config(&self) -> Value {
+        serde_json::from_str(&self.config_text()).unwrap()
+    }
+
+    /// Returns the complete lines of the audit log so far.
+    pub fn audit_lines(&self) -> Vec<Value> {
+        let text = fs::read_to_string(self.home.join("audit.jsonl")).unwrap_or_default();
+        let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// Sets an environment variable for every later command.
@@ -155,6 +200,14 @@ impl Fixture {
         self.run_with(args, |command| command)
     }
 
+    /// Runs a command like [`Self::run`] in a folder under [`Self::root`], which is created if it is missing.
+    #[track_caller]
+    pub fn run_in(&self, folder: impl AsRef<Path>, args: &[&str]) -> CommandOutput {
+        let folder = self.root().join(folder);
+        fs::create_dir_all(&folder).unwrap();
+        self.run_with(args, |command| command.current_dir(folder))
+    }
+
     /// Runs a command like [`Self::run`], after `adjust` has changed it.
     #[track_caller]
     pub fn run_with(
@@ -178,7 +231,7 @@ impl Fixture {
     /// environment.
     #[track_caller]
     pub fn info(&self, server: &str) -> Value {
-        self.run(&["call", server, "info"]).ok().json()["result"]["structuredContent"].clone()
+        self.run(&["call", server, "info"]).structured()
     }
 
     /// Lets the call that [`Self::hold_call`] started with this tag finish.

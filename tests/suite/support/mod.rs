@@ -6,7 +6,6 @@ pub mod host_files;
 mod http;
 pub mod os;
 mod outcome;
-#[allow(dead_code, reason = "the tests that use this come next")]
 pub mod registry;
 mod team;
 mod terminal;
@@ -19,7 +18,7 @@ pub use host::{ERAS, Host};
 pub use http::{agent, metric_value, post_to};
 pub use outcome::{CommandOutput, RunningCommand};
 pub use serde_json::{Value, json};
-pub use team::Team;
+pub use team::{Team, token_hash};
 pub use terminal::Terminal;
 
 /// The longest that a test waits for anything. Only a failing test waits this long, so it can be generous.
@@ -62,6 +61,17 @@ pub fn text_of(reply: &Value) -> &str {
 pub fn assert_error(reply: &Value, code: &str, part: &str) {
     assert_eq!(reply["code"], code, "{reply}");
     assert_contains(reply["error"].as_str().unwrap(), part);
+}
+
+/// Returns the daemon's error code in the reply to a host's tool call, or null if it has none.
+pub fn tool_error_code(reply: &Value) -> &Value {
+    &reply["result"]["_meta"]["mcp-on-demand/code"]
+}
+
+/// Extracts the id of a stored result or a job from the reply to a host's tool call.
+#[track_caller]
+pub fn id_for_host(reply: &Value) -> &str {
+    text_of(reply).split("id \"").nth(1).unwrap_or_else(|| panic!("{reply}")).split('"').next().unwrap()
 }
 
 /// Counts the model tokens in `text`, in the `o200k_base` encoding.

@@ -119,6 +119,12 @@ impl CommandOutput {
         serde_json::from_str(&self.stdout).unwrap_or_else(|cause| panic!("{cause}: {self:?}"))
     }
 
+    /// Asserts that a call succeeded, and returns the structured content of its result.
+    #[track_caller]
+    pub fn structured(self) -> Value {
+        self.ok().json()["result"]["structuredContent"].take()
+    }
+
     /// Asserts that the command exited with `status`, and printed an error that contains `part`.
     #[track_caller]
     pub fn fails(self, status: i32, part: &str) -> Self {

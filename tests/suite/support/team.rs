@@ -13,6 +13,11 @@ const CALLERS: [(&str, &str); 5] = [
     ("limited", "role = 'caller'\nservers = ['demo']"),
 ];
 
+/// Returns the `token_sha256` of a token.
+pub fn token_hash(token: &str) -> String {
+    hex::encode(Sha256::digest(token))
+}
+
 /// A running shared daemon that knows the [`CALLERS`].
 pub struct Team {
     _daemon: RunningCommand,
@@ -29,17 +34,14 @@ impl Team {
         let common =
             fixture.scripted("common", script.clone(), json!({"scope": "shared", "maxConcurrency": 4}));
         fixture.configure(json!({"s": fixture.scripted("s", script, json!({})), "common": common}));
-        Self::with_sandbox(fixture, settings)
+        Self::in_fixture(fixture, settings)
     }
 
     /// Starts a shared daemon in a fixture that the test has prepared, with these extra lines of
     /// `settings.toml`.
-    pub fn with_sandbox(fixture: Fixture, settings: &str) -> Self {
+    pub fn in_fixture(fixture: Fixture, settings: &str) -> Self {
         let grant = |(name, rights)| {
-            format!(
-                "[[callers]]\nname = '{name}'\ntoken_sha256 = '{}'\n{rights}\n",
-                hex::encode(Sha256::digest(name))
-            )
+            format!("[[callers]]\nname = '{name}'\ntoken_sha256 = '{}'\n{rights}\n", token_hash(name))
         };
         // The test runs as one user, so the two checks that require separate users are turned off.
         let shared_mode = "shared = true\nallow_same_user = true\nallow_writable_config = true";
