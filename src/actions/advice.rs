@@ -27,7 +27,7 @@ pub struct Audience {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Position {
     Alone,
-    /// This many steps of a batch or workflow had finished.
+    /// This many calls of a batch or workflow had finished. A step with `forEach` makes several.
     After(usize),
 }
 
@@ -45,7 +45,7 @@ impl Audience {
     pub fn explain(self, error: impl Into<CallError>, position: Position) -> Error {
         let error = error.into();
         let (code, delivery) = (error.code(), error.delivery());
-        let mut steps_run = if let Position::After(count) = position { count } else { 0 };
+        let mut calls_run = if let Position::After(count) = position { count } else { 0 };
         let mut is_open = false;
         let mut error = match error {
             CallError::Other(error) => error,
@@ -58,7 +58,7 @@ impl Audience {
                 Error { question: Some(Box::new(unanswered.question)), ..error }
             }
             CallError::NoLongerOpen { steps_run: earlier, result_id, was_continued, .. } => {
-                steps_run = earlier;
+                calls_run = earlier;
                 self.no_longer_open(code, result_id.as_deref(), was_continued)
             }
         };
@@ -74,10 +74,10 @@ impl Audience {
             error = error.with_hint(hint);
         }
 
-        let steps = text::count(steps_run, "step");
-        let advice = match (is_open, steps_run, delivery) {
+        let calls = text::count(calls_run, "call");
+        let advice = match (is_open, calls_run, delivery) {
             (true, 0, _) => String::new(),
-            (true, ..) => format!("The {steps} before it will not run again."),
+            (true, ..) => format!("The {calls} before it will not run again."),
             (_, 0, Delivery::NotSent) if position != Position::Alone && !error.is_temporary => {
                 "Nothing ran.".to_owned()
             }
@@ -85,11 +85,11 @@ impl Audience {
             (_, 0, _) if error.rpc_error.is_some() => String::new(),
             (_, 0, _) => delivery.advice(error.is_temporary).to_owned(),
             (.., Delivery::NotSent) => {
-                format!("{steps} ran already and must not be repeated; no later step was sent.")
+                format!("{calls} ran already and must not be repeated; no other call was sent.")
             }
-            _ => format!("{} {steps} before it ran already.", delivery.advice(false)),
+            _ => format!("{} {calls} before it ran already.", delivery.advice(false)),
         };
-        let earlier = if steps_run > 0 { Delivery::Ran } else { Delivery::NotSent };
+        let earlier = if calls_run > 0 { Delivery::Ran } else { Delivery::NotSent };
         error.with_delivery(delivery.and(earlier)).with_own_advice(&advice)
     }
 

@@ -34,7 +34,7 @@ pub struct OpenCallRecord {
     /// The digests of the call's questions in order. The last is the one that was shown.
     pub questions: Vec<String>,
     pub delivery: Delivery,
-    /// How many steps of a batch finished before the one that asked.
+    /// How many calls of a batch finished before the one that asked.
     pub steps_run: usize,
     /// The stored result that the server returned without an answer.
     pub result_id: Option<String>,

@@ -75,6 +75,15 @@ fn a_mistake_in_a_step_or_too_many_items_stops_before_its_calls() {
 }
 
 #[test]
+fn an_error_counts_the_call_of_each_item() {
+    let fixture = Fixture::plain();
+    let steps = json!([{"tool": "echo", "forEach": "1, 2, 3"}, {"tool": "nosuch"}]);
+    let reply = batch(&fixture, &steps, &["--json"]).json();
+    assert_eq!((&reply["failedIndex"], fixture.recorded("s", "call ").len()), (&json!(1), 3));
+    assert_error(&reply, "unknown_tool", "3 calls ran already");
+}
+
+#[test]
 fn concurrent_calls_are_bounded_and_their_results_keep_the_order_of_the_items() {
     let fixture = Fixture::with_server(json!({}), json!({"maxConcurrency": 8}));
     let items: Vec<_> = ["a", "b", "c"].map(|tag| held(&fixture, tag)["args"].clone()).into();

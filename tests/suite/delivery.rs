@@ -40,7 +40,7 @@ fn a_step_with_an_unknown_outcome_makes_the_whole_batch_unknown() {
     let fixture = Fixture::plain();
     let reply = fixture
         .run(&["batch", "s", r#"[{"tool":"echo"},{"tool":"crash"}]"#])
-        .fails(5, "1 step before it ran")
+        .fails(5, "1 call before it ran")
         .json();
     assert_eq!(reply["delivery"], "maybe_ran");
 }

@@ -171,7 +171,7 @@ fn a_later_step_obeys_a_rule_that_came_during_an_earlier_one() {
     fixture.wait_for_record("s", "call wait");
     fixture.configure(json!({"s": fixture.scripted("s", json!({}), json!({"denyTools": ["echo"]}))}));
     fixture.release("edited");
-    let reply = batch.finish().fails(6, "1 step ran already").json();
+    let reply = batch.finish().fails(6, "1 call ran already").json();
     assert_eq!(
         (&reply["code"], &reply["delivery"], &reply["failedIndex"]),
         (&json!("denied"), &json!("ran"), &json!(1))
