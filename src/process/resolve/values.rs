@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 
-use super::child::Child;
-use super::sweep::RunMarker;
 use crate::api::units::Size;
 use crate::config::document;
 use crate::platform::files;
 use crate::platform::tree::{Ending, Program};
+use crate::process::child::Child;
+use crate::process::sweep::RunMarker;
 use crate::util::{blocking, text};
 
 /// The size limit for a value that is read from a file or from a command's output.
