@@ -57,6 +57,7 @@ fn a_reference_that_cannot_be_expanded_is_named_and_fails_only_its_server() {
         ("${API_TOKEN}", "needs the variable API_TOKEN for env.KEY, and that is not set"),
         ("${file:/no/such}", "cannot read /no/such for env.KEY"),
         ("${cmd:echo hunter2; exit 3}", "that command exited with status 3"),
+        ("${cmd:printf 'hunter2%1048570s' x}", "that command printed more than 1 MiB"),
     ] {
         configure(&fixture, json!({"env": {"KEY": value}}), &[]);
         assert!(!fixture.run(&["call", "s", "echo"]).fails(3, part).stderr.contains("hunter2"));

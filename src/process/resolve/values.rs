@@ -34,14 +34,17 @@ pub async fn read_output(program: Program, run_marker: &RunMarker) -> Result<Str
     drop(stdin);
     child.tree.start_server().await.map_err(|ending| ending.to_string())?;
     let read_output = async move {
-        let mut output = String::new();
-        stdout.take(MAX_VALUE_SIZE.0).read_to_string(&mut output).await.map(|_| output)
+        let mut output = Vec::new();
+        stdout.take(MAX_VALUE_SIZE.0 + 1).read_to_end(&mut output).await.map(|_| output)
     };
     let (output, ending) = tokio::join!(read_output, child.tree.ended());
     child.stop().await;
+    let output = output.map_err(|cause| format!("printed output that cannot be read: {cause}"))?;
     match ending {
+        // The closed pipe may have ended the program, so its status says nothing.
+        _ if output.len() > MAX_VALUE_SIZE.bytes() => Err(format!("printed more than {MAX_VALUE_SIZE}")),
         Ending::Status(0) => {
-            output.map_err(|cause| format!("printed output that cannot be read as text: {cause}"))
+            String::from_utf8(output).map_err(|_| "printed output that is not UTF-8 text".to_owned())
         }
         ending => Err(format!("{ending}; run it in a shell to see why")),
     }
