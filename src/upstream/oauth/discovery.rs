@@ -1,63 +1,23 @@
-//! Finds a server's issuer. rmcp follows and checks what the server advertises, and the server's entry may
-//! overrule the result.
+//! Finds a server's issuer, from what the server advertises and what its entry names. The entry comes first.
 //!
 //! An error here continues the sentence "Cannot log in to the server:", so "it" is the server.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Method;
-use rmcp::transport::auth::{
-    self, AuthError, AuthorizationManager, OAuthHttpClientError, OAuthHttpClientFuture, OAuthHttpRequest,
-    WWWAuthenticateParams,
-};
+use rmcp::transport::auth::WWWAuthenticateParams;
 use serde_json::{Map, Value};
 use url::Url;
 
+use super::advertised::{Advertised, Document, address_without_query, follow_server};
 use super::client::OAuthHttpClient;
+use super::metadata::{Metadata, is_same_origin};
 use super::quirks::Provider;
-use super::record::is_same_issuer;
-use super::reply::{self, IssuerError, Reply};
+use super::reply::IssuerError;
 use crate::accommodations::Accommodation;
 use crate::config::remote::{IssuerAddresses, OAuth, Resource};
-use crate::util::sync::Mutex;
-use crate::util::text::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_ISSUERS: usize = 16;
-/// The members of metadata that rmcp requires to be lists of strings.
-const LISTS: [&str; 4] = [
-    "authorization_servers",
-    "scopes_supported",
-    "response_types_supported",
-    "code_challenge_methods_supported",
-];
-
-/// An authorization server's metadata (RFC 8414).
-#[derive(Clone, Default)]
-pub struct Metadata(Map<String, Value>);
-
-impl Metadata {
-    pub fn text(&self, name: &str) -> Option<String> {
-        reply::text(&self.0, name)
-    }
-
-    pub fn list(&self, name: &str) -> Vec<String> {
-        reply::words(&self.0, name)
-    }
-
-    pub fn is_true(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|value| value == true || value == "true")
-    }
-
-    fn names_issuer(&self, issuer: &str) -> bool {
-        self.text("issuer").is_some_and(|stated| is_same_issuer(&stated, issuer))
-    }
-
-    fn has_endpoint_at_origin_of(&self, name: &str, address: &str) -> bool {
-        self.text(name).is_some_and(|endpoint| is_same_origin(&endpoint, address))
-    }
-}
 
 /// A server's issuer, and what the server asks of a login.
 pub struct Issuer {
@@ -126,60 +86,6 @@ impl Issuer {
             Resource::Advertised => Some(self.server_resource.clone()),
         }
     }
-}
-
-/// Where the server's own documents lead.
-enum Advertised {
-    /// Metadata that names the issuer at whose address it was found.
-    Valid(Document),
-    /// Metadata that names another issuer, or none.
-    Mismatched(Document),
-    /// The server advertises nothing, so these endpoints are guesses.
-    Guess(Metadata),
-    /// Discovery failed for this reason.
-    Failed(String),
-}
-
-#[derive(Clone)]
-struct Document {
-    url: String,
-    metadata: Metadata,
-}
-
-/// Returns where the server's documents lead, and the server's own metadata, which may be empty.
-async fn follow_server(
-    http: &OAuthHttpClient,
-    server: &Url,
-    config: &OAuth,
-    challenge: Option<&str>,
-) -> Result<(Advertised, Metadata), String> {
-    let reader = Arc::new(DocumentReader {
-        http: http.clone(),
-        server: server.clone(),
-        resource: config.resource.clone(),
-        last: Mutex::default(),
-    });
-    let manager = AuthorizationManager::new_with_oauth_http_client(server.clone(), reader.clone())
-        .await
-        .map_err(describe)?;
-    let resolution = manager.resolve_metadata_from_challenge(challenge).await;
-    let LastDocuments { of_server, of_issuer } = std::mem::take(&mut *reader.last.lock());
-    let advertised = match (resolution, of_issuer) {
-        (Ok(resolution), Some(document)) if resolution.source.is_discovered() => Advertised::Valid(document),
-        (Ok(resolution), _) => {
-            let guess = serde_json::to_value(resolution.metadata).unwrap_or_default();
-            Advertised::Guess(Metadata(guess.as_object().cloned().unwrap_or_default()))
-        }
-        (
-            Err(
-                AuthError::AuthorizationServerMismatch { .. }
-                | AuthError::AuthorizationServerMissingIssuer { .. },
-            ),
-            Some(document),
-        ) => Advertised::Mismatched(document),
-        (Err(cause), _) => Advertised::Failed(describe(cause)),
-    };
-    Ok((advertised, of_server))
 }
 
 /// Chooses the metadata to go by. What the entry names comes before what the server advertises.
@@ -305,89 +211,5 @@ async fn fetch(http: &OAuthHttpClient, address: &str) -> Result<Option<Metadata>
             Err(format!("the issuer answered {}", refusal.status))
         }
         Err(_) => Ok(None),
-    }
-}
-
-/// Fetches documents for rmcp. It gives their members the types that rmcp requires, and keeps the documents,
-/// because rmcp returns none that it has refused.
-struct DocumentReader {
-    http: OAuthHttpClient,
-    server: Url,
-    /// The entry's `oauth.resource`.
-    resource: Resource,
-    last: Mutex<LastDocuments>,
-}
-
-#[derive(Default)]
-struct LastDocuments {
-    of_server: Metadata,
-    of_issuer: Option<Document>,
-}
-
-impl DocumentReader {
-    async fn read(
-        &self,
-        request: http::Request<Vec<u8>>,
-    ) -> Result<http::Response<Vec<u8>>, OAuthHttpClientError> {
-        let request = reqwest::Request::try_from(request)?;
-        let url = address_without_query(request.url());
-        let mut response = self.http.execute(request).await?;
-        let Ok(mut fields) = Reply::read(response.status(), response.body()).into_result() else {
-            return Ok(response);
-        };
-        for name in LISTS {
-            let words = reply::words(&fields, name);
-            if name == "authorization_servers" && words.len() > MAX_ISSUERS {
-                return Err(format!("it names over {MAX_ISSUERS} issuers").into());
-            }
-            fields.shift_remove(name);
-            if !words.is_empty() {
-                fields.insert(name.to_owned(), words.into());
-            }
-        }
-        if fields.contains_key("token_endpoint") {
-            // An issuer that only has the client-credentials grant has no authorization endpoint.
-            let endpoint = reply::text(&fields, "authorization_endpoint").unwrap_or_default();
-            fields.insert("authorization_endpoint".to_owned(), endpoint.into());
-            self.last.lock().of_issuer = Some(Document { url, metadata: Metadata(fields.clone()) });
-        }
-        if let Some(resource) = reply::text(&fields, "resource")
-            && (is_resource_of(&resource, &self.server) || self.resource == Resource::Named(resource))
-        {
-            self.last.lock().of_server = Metadata(fields.clone());
-            // rmcp would refuse a name that the entry settles, or that only adds a slash to the server's address.
-            fields.insert("resource".to_owned(), address_without_query(&self.server).into());
-        }
-        *response.body_mut() = serde_json::to_vec(&fields)?;
-        Ok(response)
-    }
-}
-
-impl auth::OAuthHttpClient for DocumentReader {
-    fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
-        Box::pin(self.read(request.request))
-    }
-}
-
-/// Whether a server may call itself `resource`, which must be its own address or a parent of it.
-fn is_resource_of(resource: &str, server: &Url) -> bool {
-    let with_slash = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
-    Url::parse(resource)
-        .is_ok_and(|url| url.origin() == server.origin() && with_slash(server).starts_with(&with_slash(&url)))
-}
-
-/// A query carries options, and may carry a key, which the issuer must not see.
-fn address_without_query(url: &Url) -> String {
-    url.origin().ascii_serialization() + url.path()
-}
-
-pub fn is_same_origin(first: &str, second: &str) -> bool {
-    matches!((Url::parse(first), Url::parse(second)), (Ok(first), Ok(second)) if first.origin() == second.origin())
-}
-
-fn describe(error: AuthError) -> String {
-    match std::error::Error::source(&error) {
-        Some(source) => format!("{error}: {}", root_cause(source)),
-        None => error.to_string(),
     }
 }

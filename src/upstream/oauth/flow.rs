@@ -13,7 +13,8 @@ use url::Url;
 
 use super::assertion::random_text;
 use super::client::OAuthHttpClient;
-use super::discovery::{Issuer, Metadata};
+use super::discovery::Issuer;
+use super::metadata::Metadata;
 use super::quirks::Provider;
 use super::record::Record;
 use super::registration;

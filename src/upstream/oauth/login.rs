@@ -1,8 +1,6 @@
 //! The login to one server: its cached tokens, their renewal, and an authorization that is in progress.
-//!
-//! Each server has one [`Login`] for the daemon's whole life, so that its refresh token is never spent twice.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,10 +19,8 @@ use super::record::Record;
 use super::renewal::{self, RefreshError};
 use crate::accommodations::Accommodation;
 use crate::config::remote::{GrantType, OAuth};
-use crate::config::{Home, Server};
 use crate::process::Endpoint;
 use crate::upstream::error::HttpError;
-use crate::util::pending_writes::PendingWrites;
 use crate::util::secrets::Secrets;
 use crate::util::sync::Mutex;
 use crate::util::text;
@@ -35,88 +31,8 @@ const FLOW_LIFETIME: Duration = Duration::from_mins(15);
 const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
 const MAX_CAUSE_LENGTH: usize = 600;
 
-/// The logins of all servers.
-pub struct Logins {
-    home: Home,
-    pending_writes: PendingWrites,
-    by_server: Mutex<HashMap<String, Arc<Login>>>,
-}
-
-impl Logins {
-    pub fn new(home: &Home, pending_writes: PendingWrites) -> Self {
-        Self { home: home.clone(), pending_writes, by_server: Mutex::default() }
-    }
-
-    /// Returns once no renewal is in progress.
-    pub async fn wait_for_renewals(&self) {
-        let logins: Vec<_> = self.by_server.lock().values().cloned().collect();
-        for login in logins {
-            drop(login.credentials.lock().await);
-        }
-    }
-
-    /// The notice that the server's login could not be saved. Only one caller gets it.
-    pub fn take_notice(&self, server: &Server) -> Option<String> {
-        if !server.is_remote() {
-            return None;
-        }
-        let login = self.by_server.lock().get(&server.login_name()).cloned()?;
-        login.notice.lock().take()
-    }
-
-    /// The accommodations that the server's login has needed.
-    pub async fn accommodations(&self, server: &Server) -> Vec<Accommodation> {
-        if !server.is_remote() {
-            return Vec::new();
-        }
-        let cached = self.of(server).lock_credentials().await;
-        let records = cached.record.iter().chain(cached.client_record.as_ref().map(|(_, record)| record));
-        records.flat_map(Record::accommodations).collect()
-    }
-
-    /// Returns a server's login, whose next use looks whether another process has changed its file.
-    pub fn of(&self, server: &Server) -> Arc<Login> {
-        let name = server.login_name();
-        let mut by_server = self.by_server.lock();
-        if let Some(login) = by_server.get(&name) {
-            login.is_file_checked.store(false, Ordering::Relaxed);
-            return login.clone();
-        }
-        let login = Arc::new(Login {
-            server: server.name.clone(),
-            file: CredentialsFile::new(
-                self.home.credentials(&name),
-                server.name.clone(),
-                self.pending_writes.clone(),
-            ),
-            is_file_checked: AtomicBool::new(false),
-            credentials: Arc::default(),
-            challenge: Mutex::default(),
-            flow: Mutex::default(),
-            notice: Mutex::default(),
-        });
-        by_server.insert(name, login.clone());
-        login
-    }
-
-    /// Gives up the logins that are in progress or were never saved, except those to `configured` servers. A server
-    /// that gets a removed one's name must not get its login.
-    pub fn abandon_all_but(&self, configured: &[Arc<Server>]) {
-        let logins = self.by_server.lock();
-        if logins.is_empty() {
-            return;
-        }
-        let names: HashSet<_> = configured.iter().map(|server| &server.name).collect();
-        for login in logins.values().filter(|login| !names.contains(&login.server)) {
-            login.file.abandon();
-            *login.flow.lock() = None;
-            *login.notice.lock() = None;
-        }
-    }
-}
-
 pub struct Login {
-    server: String,
+    pub(super) server: String,
     file: CredentialsFile,
     /// While this is set, a request takes the cached token without a look at the file.
     is_file_checked: AtomicBool,
@@ -187,6 +103,43 @@ impl CachedCredentials {
 }
 
 impl Login {
+    pub(super) fn new(server: String, file: CredentialsFile) -> Self {
+        Self {
+            server,
+            file,
+            is_file_checked: AtomicBool::new(false),
+            credentials: Arc::default(),
+            challenge: Mutex::default(),
+            flow: Mutex::default(),
+            notice: Mutex::default(),
+        }
+    }
+
+    pub(super) fn check_file_on_next_use(&self) {
+        self.is_file_checked.store(false, Ordering::Relaxed);
+    }
+
+    pub(super) async fn wait_for_renewal(&self) {
+        drop(self.credentials.lock().await);
+    }
+
+    pub(super) fn take_notice(&self) -> Option<String> {
+        self.notice.lock().take()
+    }
+
+    pub(super) async fn accommodations(self: &Arc<Self>) -> Vec<Accommodation> {
+        let cached = self.lock_credentials().await;
+        let records = cached.record.iter().chain(cached.client_record.as_ref().map(|(_, record)| record));
+        records.flat_map(Record::accommodations).collect()
+    }
+
+    /// Gives up a login that is in progress or was never saved.
+    pub(super) fn abandon(&self) {
+        self.file.abandon();
+        *self.flow.lock() = None;
+        *self.notice.lock() = None;
+    }
+
     async fn lock_credentials(self: &Arc<Self>) -> OwnedMutexGuard<CachedCredentials> {
         let mut cached = self.credentials.clone().lock_owned().await;
         if self.is_file_checked.load(Ordering::Relaxed) {

@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use super::client::OAuthHttpClient;
-use super::discovery::Metadata;
+use super::metadata::Metadata;
 use super::quirks::ErrorKind;
 use super::reply::{self, IssuerError};
 use super::token::Client;

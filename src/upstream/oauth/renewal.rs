@@ -1,7 +1,8 @@
 //! Gets tokens without the user: by a refresh token, or by the client's own credentials.
 
 use super::client::OAuthHttpClient;
-use super::discovery::{Issuer, Metadata};
+use super::discovery::Issuer;
+use super::metadata::Metadata;
 use super::quirks::{self, ErrorKind};
 use super::record::{IssuerAccess, Record, RefreshForm};
 use super::reply::IssuerError;

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::client::OAuthHttpClient;
-use super::discovery::{Metadata, is_same_origin};
+use super::metadata::{Metadata, is_same_origin};
 use super::quirks::{self, ErrorKind};
 use super::record::{Record, Tokens};
 use super::renewal;

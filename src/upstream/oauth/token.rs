@@ -8,7 +8,8 @@ use url::form_urlencoded;
 
 use super::assertion;
 use super::client::OAuthHttpClient;
-use super::discovery::{Issuer, Metadata};
+use super::discovery::Issuer;
+use super::metadata::Metadata;
 use super::quirks::{self, ErrorKind, Provider};
 use super::record::{IssuerAccess, Record, RefreshForm, Tokens};
 use super::reply::{self, IssuerError};
