@@ -94,7 +94,7 @@ pub async fn overview(context: &ActionContext, with_tools: bool) -> Response {
     Response::of(&Overview {
         version: api::version(),
         uptime: context.daemon.started.elapsed().as_secs(),
-        now: history::now(),
+        now: clock::unix_seconds(),
         caller: caller.clone(),
         role: principal.role,
         tokens_saved,

@@ -5,12 +5,13 @@ use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::api::Delivery;
 use crate::platform::files;
+use crate::util::clock;
 use crate::util::fair_share::{self, Consumer};
 use crate::util::json::JsonText;
 use crate::util::pending_writes::PendingWrites;
@@ -57,10 +58,6 @@ pub struct OpenCallStore {
     max_age: Duration,
     records: RefCell<Records>,
     writes: PendingWrites,
-}
-
-pub fn seconds_since_1970() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 impl OpenCallStore {
@@ -123,7 +120,7 @@ impl OpenCallStore {
     }
 
     fn forget_expired(&self) {
-        let oldest_kept = seconds_since_1970().saturating_sub(self.max_age.as_secs());
+        let oldest_kept = clock::unix_seconds().saturating_sub(self.max_age.as_secs());
         self.records().retain(|_, record| record.shown_at >= oldest_kept);
     }
 }

@@ -11,17 +11,17 @@ use tokio::sync::oneshot;
 
 use super::call_key::{self, CallIdentity};
 use super::capacity::{Capacity, Reservation};
-use super::open_call_store::{OpenCallRecord, OpenCallStore, seconds_since_1970};
+use super::open_call_store::{OpenCallRecord, OpenCallStore};
 use crate::api::{Code, Delivery, Error, Principal, ToolLimits};
 use crate::call::{
     BatchResults, CallContext, CallError, CallOutcome, CallResult, Unanswered, question_digest,
 };
 use crate::config::{Home, Settings};
 use crate::render::store::{ResultStore, Stored};
-use crate::util::blocking;
 use crate::util::fair_share::Consumer;
 use crate::util::json::JsonText;
 use crate::util::pending_writes::PendingWrites;
+use crate::util::{blocking, clock};
 
 /// The record of a call is kept for this long after the call can last have been open.
 const RECORD_LIFETIME: Duration = Duration::from_hours(7 * 24);
@@ -309,7 +309,7 @@ impl OpenCalls {
             label: label.clone(),
             caller: caller.clone(),
             server: server.clone(),
-            shown_at: seconds_since_1970(),
+            shown_at: clock::unix_seconds(),
             questions,
             delivery: Delivery::MaybeRan,
             steps_run: outcome.batch.as_ref().map_or(0, |batch| batch.finished_calls),

@@ -163,6 +163,11 @@ pub fn show(duration: Duration) -> humantime::FormattedDuration {
     humantime::format_duration(whole_millis)
 }
 
+/// Returns the Unix time in seconds. Unlike [`now`], it follows the system's clock.
+pub fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}
+
 /// Formats a time in RFC 3339, to the millisecond.
 pub fn format_rfc3339(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time).to_string()

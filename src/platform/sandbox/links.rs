@@ -62,7 +62,7 @@ impl Resolved {
     }
 }
 
-pub fn is_inside_any(path: &Path, folders: &[PathBuf]) -> bool {
+pub fn is_inside_any(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 

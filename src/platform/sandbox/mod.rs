@@ -22,6 +22,6 @@ pub use elsewhere::{Running, start};
 pub use host_grant::HostGrant;
 #[cfg(target_os = "linux")]
 pub use linux::{Running, start};
-pub use spec::{Mechanism, Spec};
+pub use spec::{Mechanism, PROXY_VARIABLES, Spec};
 #[cfg(unix)]
 pub use start_error::StartError;

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::host_grant::HostGrant;
 
+/// The variables that choose a proxy. Each is also read in lower case.
+pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+
 /// What a sandboxed program may use, beyond the system's files, its own code and a private temp folder. All
 /// paths are absolute, and may lead through symbolic links.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

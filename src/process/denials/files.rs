@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::path_mentions::{Mention, Source};
 use crate::platform::sandbox::Spec;
+use crate::platform::sandbox::links::is_inside_any;
 
 /// The folders that every sandbox can read, or has its own version of. No grant is suggested in them.
 const SYSTEM_FOLDERS: [&str; 10] =
@@ -67,7 +68,8 @@ impl FileRules {
         let existing = readings.clone().find_map(|path| path.canonicalize().ok());
         let denial = match existing {
             Some(path) => {
-                let is_refused_write = mention.source == Source::Forbidden && is_in(&path, &self.readable);
+                let is_refused_write =
+                    mention.source == Source::Forbidden && is_inside_any(&path, &self.readable);
                 let access = if mention.is_write || is_refused_write { Access::Write } else { Access::Read };
                 self.judge_access(&path, &path, access)
             }
@@ -89,7 +91,7 @@ impl FileRules {
     /// Returns the path whose `write` grant would open this socket, if one would.
     pub fn socket_to_grant(&self, socket: &Path) -> Option<PathBuf> {
         let path = socket.is_absolute().then(|| resolved(socket))?;
-        (is_socket(&path) && !is_in(&path, &self.hidden) && !path.starts_with("/dev")).then_some(path)
+        (is_socket(&path) && !is_inside_any(&path, &self.hidden) && !path.starts_with("/dev")).then_some(path)
     }
 
     /// Returns the path that the user means. What a program misses in its private home is in the real one.
@@ -103,14 +105,14 @@ impl FileRules {
     }
 
     fn judge_access(&self, path: &Path, to_grant: &Path, access: Access) -> Option<FileDenial> {
-        let is_granted =
-            is_in(path, &self.writable) || (access == Access::Read && is_in(path, &self.readable));
+        let is_granted = is_inside_any(path, &self.writable)
+            || (access == Access::Read && is_inside_any(path, &self.readable));
         let holds_home = self.real_home.as_ref().is_some_and(|home| home.starts_with(to_grant));
-        let remedy = if is_in(path, &self.own) {
+        let remedy = if is_inside_any(path, &self.own) {
             return None;
-        } else if is_in(path, &self.hidden) {
+        } else if is_inside_any(path, &self.hidden) {
             Remedy::Hidden
-        } else if is_granted || is_in(path, &SYSTEM_FOLDERS) {
+        } else if is_granted || is_inside_any(path, &SYSTEM_FOLDERS) {
             return None;
         } else if holds_home
             || to_grant.parent().is_none()
@@ -126,10 +128,6 @@ impl FileRules {
 
 fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}
-
-fn is_in(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
-    folders.iter().any(|folder| path.starts_with(folder))
 }
 
 /// A server names the socket, and must not get a `write` grant of a folder or a file suggested that way.

@@ -7,8 +7,8 @@ use wildmatch::WildMatch;
 
 use super::{grants, links, readable};
 use crate::config::{Home, Server, Settings};
-use crate::platform::sandbox::Spec;
 use crate::platform::sandbox::links::is_inside_any;
+use crate::platform::sandbox::{PROXY_VARIABLES, Spec};
 use crate::platform::variables;
 use crate::util::{testing, text};
 
@@ -18,7 +18,6 @@ const DESKTOP_PATHS: [&str; 5] =
 /// The variables that hold the path of a socket, of a folder of sockets, or of the key to one.
 const PATH_VARIABLES: [&str; 4] = ["SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", "WAYLAND_DISPLAY", "XAUTHORITY"];
 const BUS_VARIABLES: [&str; 2] = ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"];
-const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
 /// The variables that point to what a sandbox hides or replaces, and the daemon's own, which may hold its token.
 #[rustfmt::skip]

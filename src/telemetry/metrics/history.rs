@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use crate::api::Traffic;
+use crate::util::clock;
 
 const MINUTES_KEPT: u64 = 60;
 const TIME_KEPT: Duration = Duration::from_mins(MINUTES_KEPT);
@@ -66,11 +67,6 @@ pub struct Totals {
     /// The number of calls in each duration bucket. Bucket `n` starts at `BUCKET_RATIO` to the power of `n`
     /// microseconds.
     by_duration: BTreeMap<u8, u64>,
-}
-
-/// Returns the current Unix time in seconds.
-pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
 fn is_recent(time: SystemTime) -> bool {
@@ -143,7 +139,7 @@ impl History {
     /// Returns the server's totals for the current minute. When a new minute starts, expired ones are
     /// dropped.
     pub fn current_minute(&mut self, server: &str) -> &mut Totals {
-        let minute = now() / 60 * 60;
+        let minute = clock::unix_seconds() / 60 * 60;
         if self.minutes.back().is_none_or(|(last, _)| *last != minute) {
             self.minutes.retain(|(start, _)| {
                 (minute.saturating_sub(60 * (MINUTES_KEPT - 1))..minute).contains(start)
@@ -158,7 +154,9 @@ impl History {
     /// server.
     pub fn totals(&self, wanted: impl Fn(&str) -> bool) -> (BTreeMap<u64, Totals>, HashMap<String, Totals>) {
         let (mut by_minute, mut by_server) = (BTreeMap::<_, Totals>::new(), HashMap::<_, Totals>::new());
-        for (minute, servers) in self.minutes.iter().filter(|(start, _)| start + 60 * MINUTES_KEPT > now()) {
+        for (minute, servers) in
+            self.minutes.iter().filter(|(start, _)| start + 60 * MINUTES_KEPT > clock::unix_seconds())
+        {
             for (server, totals) in servers.iter().filter(|(server, _)| wanted(server)) {
                 by_minute.entry(*minute).or_default().add(totals);
                 by_server.entry(server.clone()).or_default().add(totals);

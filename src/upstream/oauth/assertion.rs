@@ -8,7 +8,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::json;
 
-use super::record::now;
+use crate::util::clock;
 
 const LIFETIME_SECONDS: u64 = 300;
 
@@ -62,7 +62,7 @@ pub fn sign(pem: &str, key_id: Option<&str>, client_id: &str, audience: &str) ->
     if let Some(key_id) = key_id {
         header["kid"] = key_id.into();
     }
-    let issued_at = now();
+    let issued_at = clock::unix_seconds();
     let claims = json!({
         "iss": client_id,
         "sub": client_id,

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
@@ -12,6 +11,7 @@ use url::Url;
 use crate::accommodations::{Accommodation, Accommodations};
 use crate::config::remote::{AuthMethod, IssuerAddresses};
 use crate::platform::files;
+use crate::util::clock;
 use crate::util::json::JsonText;
 
 const FORMAT_VERSION: u32 = 1;
@@ -143,11 +143,11 @@ impl Record {
 
 impl Tokens {
     pub fn new(access_token: String, refresh_token: Option<String>, expires_in: Option<u64>) -> Self {
-        Self { access_token, refresh_token, received_at: now(), expires_in }
+        Self { access_token, refresh_token, received_at: clock::unix_seconds(), expires_in }
     }
 
     pub fn expire_soon(&self) -> bool {
-        self.expire_soon_after(now())
+        self.expire_soon_after(clock::unix_seconds())
     }
 
     fn expire_soon_after(&self, now: u64) -> bool {
@@ -163,11 +163,6 @@ fn resource(url: &Url) -> String {
 
 pub fn is_same_issuer(first: &str, second: &str) -> bool {
     first.trim_end_matches('/') == second.trim_end_matches('/')
-}
-
-/// The Unix time in seconds.
-pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
 #[cfg(test)]

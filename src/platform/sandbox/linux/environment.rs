@@ -5,13 +5,12 @@ use std::path::Path;
 use super::launch::Launch;
 use super::layout::Layout;
 use crate::platform::sandbox::network::PROXY_ADDRESS;
-
-/// The relay uses the user's proxy, which the program itself cannot reach.
-const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+use crate::platform::sandbox::spec::PROXY_VARIABLES;
 
 pub fn set(launch: &mut Launch, layout: &Layout, temp: &Path) {
     let command = &mut launch.command;
     command.env("HOME", &layout.private_home).env("TMPDIR", temp).env_remove("TMP").env_remove("TEMP");
+    // The relay uses the user's proxy, which the program itself cannot reach.
     for name in PROXY_VARIABLES {
         command.env_remove(name).env_remove(name.to_lowercase());
     }

@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
 use super::call::{self, Call, Reply};
+use crate::platform::sandbox::links::is_inside_any;
 use crate::platform::sandbox::linux::filter::SYS_FCHMODAT2;
 
 enum Change {
@@ -21,7 +22,7 @@ pub fn change(call: &Call, writable: &[PathBuf]) -> io::Result<Reply> {
     let (file, change) = decode(call)?;
     let real = std::fs::read_link(call::path_to(&file))?;
     let is_nameless = real.is_relative() || rustix::fs::fstat(&file)?.st_nlink == 0;
-    if !is_nameless && !writable.iter().any(|folder| real.starts_with(folder)) {
+    if !is_nameless && !is_inside_any(&real, writable) {
         return Err(Errno::ACCESS.into());
     }
     match change {

@@ -13,6 +13,7 @@ use rustix::net::SocketAddrUnix;
 use super::call::{self, Call};
 use crate::platform::accounts::{self, Account};
 use crate::platform::sandbox::denial::{Denial, DenialReason};
+use crate::platform::sandbox::links::is_inside_any;
 use crate::platform::sandbox::linux::channel::SocketPlace;
 
 /// The C library tries these folders' sockets for every lookup of a user or a host, and does well without them.
@@ -47,7 +48,7 @@ impl UnixSockets {
         if self.places.iter().any(|place| real.starts_with(&place.path) && status.stx_mnt_id == place.mount) {
             return Ok(rustix::net::connect(socket, &SocketAddrUnix::new(call::path_to(&file))?)?);
         }
-        if !UNREPORTED.iter().any(|folder| real.starts_with(folder)) {
+        if !is_inside_any(&real, &UNREPORTED) {
             let target = real.to_string_lossy().into_owned();
             (self.report)(Denial { target, port: None, reason: DenialReason::SocketNotGranted });
         }
