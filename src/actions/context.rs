@@ -25,7 +25,7 @@ use crate::config::{Home, Server, Settings, SettingsSource};
 use crate::embeddings::Embeddings;
 use crate::jobs::{JobManager, OpenCalls};
 use crate::render::store::ResultStore;
-use crate::session::{SessionDeps, Status};
+use crate::session::{ReadySession, SessionDeps, Status};
 use crate::workflow::{self, RunStore, WorkflowStore, Workflows};
 
 pub struct DaemonState {
@@ -107,6 +107,11 @@ impl ActionContext {
         let for_caller =
             |server: Arc<Server>| self.call.deps.limit_tools(self.principal(), server.for_tenant(&tenant));
         Ok(allowed.map(|(name, entry)| (name, entry.map(for_caller))).collect())
+    }
+
+    /// Returns the session of `server`. A server that is stopped runs just long enough to be listed.
+    pub async fn probe(&self, server: &Arc<Server>) -> Result<Arc<ReadySession>, Error> {
+        self.call.deps.sessions.probe(server, &self.call.launch_context).await
     }
 
     /// The sessions that this caller may see, each under the name that they know it by.

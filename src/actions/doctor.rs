@@ -106,7 +106,7 @@ async fn try_starting(
     if status.is_some_and(|it| matches!(it.detail.state, SessionState::Failed | SessionState::Backoff)) {
         sessions.stop(server).await;
     }
-    let session = sessions.probe(server, &context.call.launch_context).await?;
+    let session = context.probe(server).await?;
     let catalog = session.last_catalog();
     let tokens = context.shared().savings.count(catalog.json().clone()).await;
     let summary = format!(

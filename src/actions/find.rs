@@ -216,7 +216,7 @@ async fn catalog(context: &ActionContext, server: &Arc<Server>) -> Result<Arc<Ca
     let catalogs = &context.shared().catalogs;
     let all_tools = match catalogs.get(server).await {
         Some(cached) => cached,
-        None => context.call.deps.sessions.probe(server, &context.call.launch_context).await?.last_catalog(),
+        None => context.probe(server).await?.last_catalog(),
     };
     Ok(catalogs.visible(server, all_tools))
 }

@@ -90,7 +90,7 @@ pub async fn perform(
 pub async fn profile(context: &ActionContext, server: &Arc<Server>) -> Result<Arc<Catalog>, Error> {
     let catalogs = &context.shared().catalogs;
     if catalogs.get(server).await.is_none_or(|catalog| catalog.server_info.capabilities.is_null()) {
-        context.call.deps.sessions.probe(server, &context.call.launch_context).await?;
+        context.probe(server).await?;
     }
     catalogs.get_visible(server).await.ok_or_else(|| {
         Code::Unavailable

@@ -92,7 +92,7 @@ fn pin_file(context: &ActionContext, server: &Server) -> PinFile {
 async fn list_afresh(context: &ActionContext, server: &Arc<Server>) {
     if context.shared().hubs.running(server).is_some() {
         context.shared().refresh_catalog(server).await;
-    } else if context.call.deps.sessions.probe(server, &context.call.launch_context).await.is_err() {
+    } else if context.probe(server).await.is_err() {
         let name = text::printable_name(server.unqualified_name());
         context.add_notice(format!("{name} cannot be listed now, so this is what it listed last."));
     }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use super::context::ActionContext;
 use crate::api::{Code, Error};
 use crate::auth;
+use crate::call::RequestContext;
 use crate::config::Server;
 use crate::process::LaunchContext;
 use crate::session::Status;
+use crate::util::json::JsonText;
 use crate::util::text;
 
 /// Finds the server whose session `name` means to this caller, even if its entry has been removed from the config.
@@ -64,30 +66,35 @@ pub async fn current_definition(context: &ActionContext, chosen: &Server) -> Res
 /// none from the status page does, keeps those of the session's last process.
 pub async fn launch_context(context: &ActionContext, server: &Server) -> LaunchContext {
     let (caller, requested) = (&context.call.caller, &context.call.launch_context);
-    let sessions = &context.call.deps.sessions;
-    let is_chosen = caller.session.is_some();
-    if is_chosen && server.tenant.caller.is_some() {
-        // A guest's session gets nothing of the owner's, even if the owner restarts it.
-        let scratch = context.daemon.home.scratch();
-        return LaunchContext::with_default_directory(scratch.clone().into(), scratch.into(), None);
+    // A guest's session gets nothing of the owner's, even if the owner restarts it. Nor may a guest get the owner's
+    // variables by starting a shared server that the owner once ran.
+    let guest = if caller.session.is_some() { server.tenant.caller.clone() } else { caller.tenant().caller };
+    if guest.is_some() {
+        return LaunchContext::for_guest(context.daemon.home.scratch().into());
     }
-    // A guest must not get the owner's variables by starting a shared server that the owner once ran.
-    let is_guests = !is_chosen && caller.tenant().caller.is_some();
-    if is_guests || (caller.cwd.is_some() && caller.env.is_some()) {
+    let Some(earlier) = context.call.deps.sessions.last_launch_context(server).await else {
         return requested.clone();
-    }
-    let Some(earlier) = sessions.last_launch_context(server).await else { return requested.clone() };
+    };
     let keeps_directory = caller.cwd.is_none() && earlier.directory().is_dir();
     let mut launch_context = if keeps_directory { earlier.clone() } else { requested.clone() };
-    launch_context.env = if caller.env.is_some() {
+    launch_context.env = environment(caller, requested, earlier);
+    launch_context
+}
+
+/// If the caller brings no variables, those in `requested` are from the owner's latest command.
+fn environment(
+    caller: &RequestContext,
+    requested: &LaunchContext,
+    earlier: LaunchContext,
+) -> Vec<Arc<JsonText>> {
+    if caller.env.is_some() {
         requested.env.clone()
     } else if requested.env.is_empty() {
         earlier.env
-    } else if is_chosen {
-        // The owner's latest command may have come from another project, with other values for the same names.
+    } else if caller.session.is_some() {
+        // That command may have come from another project, with other values for the same names.
         earlier.env_completed_by(requested)
     } else {
         requested.env_completed_by(&earlier)
-    };
-    launch_context
+    }
 }

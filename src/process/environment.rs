@@ -53,6 +53,11 @@ impl LaunchContext {
         Self { cwd: default, fallback: Some(fallback), env: env.into_iter().collect() }
     }
 
+    /// Makes the context of a guest's server, which gets neither a caller's directory nor a caller's variables.
+    pub fn for_guest(scratch: Arc<Path>) -> Self {
+        Self::with_default_directory(scratch.clone(), scratch, None)
+    }
+
     /// Returns the working directory. This may access the disk, so call it only when the directory is needed.
     pub fn directory(&self) -> &Path {
         match &self.fallback {
