@@ -3,6 +3,7 @@
 
 mod access;
 pub mod batch;
+mod earlier_run;
 mod journal;
 pub mod output;
 mod recorder;
@@ -12,7 +13,7 @@ mod step;
 mod store;
 
 pub use access::within_tool_limits;
+pub use earlier_run::find_earlier_run;
 pub use journal::{RunStore, WorkflowOrigin};
-pub use recorder::find_earlier_run;
 pub use run::{check, run};
 pub use store::{WorkflowStore, Workflows, means_workflows};

@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::io;
 use std::sync::Arc;
 
-use super::access::is_denied_by_name;
 use super::journal::{
     self, Entry, Event, Header, Journal, OpenError, Place, Progress, RunStore, WorkflowOrigin,
 };
-use crate::api::{Batch, CallOptions, Code, Delivery, Error, LAST_RUN, Resume, Shaping, Unfinished};
+use crate::api::{Batch, Code, Delivery, Error, Resume, Unfinished};
 use crate::call::{CallContext, Frontend};
 use crate::config::Server;
 use crate::render::store;
@@ -126,62 +125,6 @@ impl Recorder {
     }
 }
 
-/// Finds the run that `request` resumes, and returns its steps with the request's own way to show the results, and
-/// the workflow that they came from.
-pub async fn find_earlier_run(
-    context: &CallContext,
-    runs: &Arc<RunStore>,
-    request: Batch,
-    resume: Resume,
-) -> Result<(Batch, Option<WorkflowOrigin>), Error> {
-    let id = if resume.id == LAST_RUN { latest_unfinished(context, runs).await? } else { resume.id };
-    let (store, wanted, caller) = (runs.clone(), id.clone(), caller(context));
-    let header = blocking::always(move || store.header(&wanted, caller.as_deref()))
-        .await
-        .ok_or_else(|| missing(&id))?;
-    if let Some(workflow) = header.workflow.as_ref().filter(|it| is_denied_by_name(context, &it.name)) {
-        let activity = format!("resume the workflow {}", text::printable_name(&workflow.name));
-        return Err(context.caller.principal.refusal(&activity));
-    }
-    let resume = Some(Resume { id: id.clone(), unfinished: resume.unfinished });
-    let combine = move || {
-        let earlier = Batch::read(&header.batch)?;
-        if !request.steps.is_empty() && request.encode_steps() != earlier.encode_steps() {
-            return Err(Code::BadRequest
-                .error(format!("The run {id} has other steps. Leave the steps out to resume it.")));
-        }
-        // A guest may not name a directory, and the steps' relative files stay those of the first attempt.
-        let first_directory = header.caller.is_none().then_some(header.directory);
-        let options = CallOptions {
-            timeout: request.options.timeout.or(earlier.options.timeout),
-            file_base: header.file_base.or(first_directory),
-            allow_excerpt: request.options.allow_excerpt || earlier.options.allow_excerpt,
-            ..earlier.options
-        };
-        let shaping = Shaping { jq: request.shaping.jq.or(earlier.shaping.jq), ..request.shaping };
-        let stop_on_error = request.stop_on_error || earlier.stop_on_error;
-        let batch = Batch { options, shaping, stop_on_error, detach: request.detach, resume, ..earlier };
-        Ok((batch, header.workflow))
-    };
-    blocking::always(combine).await
-}
-
-async fn latest_unfinished(context: &CallContext, runs: &Arc<RunStore>) -> Result<String, Error> {
-    let (runs, caller, directory) =
-        (runs.clone(), caller(context), context.launch_context.directory().to_owned());
-    let latest = blocking::always(move || runs.latest_unfinished(caller.as_deref(), &directory)).await;
-    match latest {
-        Some(run) if run.is_latest => Ok(run.id),
-        // The finished run may have been a retry of the unfinished one, whose calls a resume would then repeat.
-        Some(run) => Err(Code::NoSession.error(format!(
-            "Your latest run in this directory got to its end. The earlier run {} did not; resume it by that id \
-             only if no later run has done its work.",
-            run.id
-        ))),
-        None => Err(Code::NoSession.error("You have no unfinished batch or workflow in this directory.")),
-    }
-}
-
 async fn open(
     context: &CallContext,
     runs: &Arc<RunStore>,
@@ -237,7 +180,7 @@ fn check_all_decided(
     })
 }
 
-fn missing(id: &str) -> Error {
+pub fn missing(id: &str) -> Error {
     Code::NoSession.error(format!(
         "There is no record of the run {id}. It never began, or its record has been deleted; check its effects before \
          you repeat it."
@@ -248,7 +191,7 @@ fn cannot_resume(cause: &io::Error) -> String {
     format!("This run cannot be recorded in the state folder ({cause}), so it cannot be resumed.")
 }
 
-fn caller(context: &CallContext) -> Option<String> {
+pub fn caller(context: &CallContext) -> Option<String> {
     context.caller.principal.guest_name().map(str::to_owned)
 }
 

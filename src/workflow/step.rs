@@ -38,9 +38,9 @@ pub struct Ending {
     pub failure: Option<CallError>,
 }
 
-impl<E: Into<CallError>> From<Result<Ending, E>> for Ending {
-    fn from(ending: Result<Self, E>) -> Self {
-        ending.unwrap_or_else(|error| Self { result: None, failure: Some(error.into()) })
+impl Ending {
+    fn failed(error: Error) -> Self {
+        Self { result: None, failure: Some(error.into()) }
     }
 }
 
@@ -49,10 +49,10 @@ impl Run<'_> {
         let step = &self.batch.steps[index];
         let place = Place { step: index, item: None };
         match &step.for_each {
-            None => self.call(self.context, place, None).await.into(),
+            None => self.call(self.context, place, None).await.unwrap_or_else(Ending::failed),
             Some(filter) => match self.items(place, filter).await {
                 Ok(items) => self.call_for_each(index, step, &items).await,
-                Err(error) => Err::<Ending, _>(error).into(),
+                Err(error) => Ending::failed(error),
             },
         }
     }
@@ -128,13 +128,13 @@ impl Run<'_> {
     async fn call_for_item(&self, step: &BatchStep, place: Place, item: &JsonText) -> Ending {
         let batch_history = &self.context.history;
         if step.concurrency.get() == 1 {
-            return self.call(self.context, place, Some(item)).await.into();
+            return self.call(self.context, place, Some(item)).await.unwrap_or_else(Ending::failed);
         }
         // A context follows one call at a time, so each of the calls that overlap gets its own.
         let client = CurrentClient::new(self.context.client.peer(), Vec::new());
         let own = self.context.for_job(self.context.caller.clone(), client);
         batch_history.delivery.set(Delivery::MaybeRan);
-        let ending = Ending::from(self.call(&own, place, Some(item)).await);
+        let ending = self.call(&own, place, Some(item)).await.unwrap_or_else(Ending::failed);
         batch_history.add_notices(own.history.take_notices());
         if ending.failure.is_some() {
             batch_history.recorded_error.set(own.history.recorded_error.get());
