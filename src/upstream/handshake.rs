@@ -82,7 +82,7 @@ async fn over_http(
     negotiation: &Negotiation,
     remote: &Arc<Remote>,
 ) -> Result<Handshake, RequestError> {
-    let prefers_sse = remote.access.endpoint.prefers_sse;
+    let prefers_sse = remote.target.endpoint.prefers_sse;
     if prefers_sse {
         match remote.open_legacy().await {
             Ok(()) => return initialize_legacy(connection, negotiation, remote).await,

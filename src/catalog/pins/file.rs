@@ -7,13 +7,11 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::definitions::Definitions;
-use super::record::Record;
+use super::record::{DEFAULT_SOURCE, Record};
 use crate::config::Home;
 use crate::platform::{files, paths};
 
 const FORMAT_VERSION: u32 = 1;
-/// The source of a listing that the owner, or everyone, gets in any project.
-const DEFAULT_SOURCE: &str = "";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {

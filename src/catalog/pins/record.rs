@@ -16,6 +16,8 @@ use crate::util::json::JsonText;
 /// tools. One that is dropped is recorded again when it is next listed.
 const MAX_UNLISTED_BYTES: usize = 1 << 20;
 
+/// The source of a listing that the owner, or everyone, gets in any project.
+pub const DEFAULT_SOURCE: &str = "";
 /// What the source of an installed version's listing begins with. No caller's or project's source has a NUL.
 const VERSION_PREFIX: &str = "\0version ";
 
@@ -90,7 +92,7 @@ impl Record {
     /// Returns what is approved for the owner, or else the latest approved version of each definition.
     pub fn usual_listing(&self) -> Definitions {
         let latest = || self.approved().map(|(subject, it)| (subject.clone(), it.clone())).collect();
-        self.listing_of("").unwrap_or_else(latest)
+        self.listing_of(DEFAULT_SOURCE).unwrap_or_else(latest)
     }
 
     /// Approves the listing of an installed version, beside that of the version which still runs.
@@ -109,14 +111,16 @@ impl Record {
             self.listing_of(&format!("{VERSION_PREFIX}{incoming}")).unwrap_or_else(|| leaving.clone());
         for pin in self.pins.values_mut() {
             pin.approved.retain_mut(|version| {
-                version.sources.retain(|source| !source.is_empty() && !source.starts_with(VERSION_PREFIX));
+                version
+                    .sources
+                    .retain(|source| source != DEFAULT_SOURCE && !source.starts_with(VERSION_PREFIX));
                 !version.sources.is_empty()
             });
         }
         if let Some(outgoing) = outgoing {
             self.approve_version(outgoing, &leaving);
         }
-        self.approve_listing("", &arriving);
+        self.approve_listing(DEFAULT_SOURCE, &arriving);
     }
 
     fn listing_of(&self, source: &str) -> Option<Definitions> {

@@ -29,10 +29,10 @@ impl Remote {
         else {
             return Err(RequestError::Malformed("no event stream that names an endpoint".to_owned()));
         };
-        let url = legacy_url(&self.access.endpoint.url, &address)?;
+        let url = legacy_url(&self.target.endpoint.url, &address)?;
         {
             let mut session = self.session.lock();
-            session.prefixed_urls = with_path_prefixes(&self.access.endpoint.url, &url);
+            session.prefixed_urls = with_path_prefixes(&self.target.endpoint.url, &url);
             session.legacy_url = Some(url);
         }
         let remote = self.clone();

@@ -33,7 +33,7 @@ impl Remote {
         if let Some(id) = cursor.last_id.as_ref().and_then(|id| HeaderValue::from_str(id).ok()) {
             headers.insert("last-event-id", id);
         }
-        let request = self.prepare(Method::GET, self.access.endpoint.url.clone()).headers(headers);
+        let request = self.prepare(Method::GET, self.target.endpoint.url.clone()).headers(headers);
         self.send(request, max_wait).await
     }
 

@@ -94,8 +94,8 @@ impl Remote {
         let Some(initialize) = initialize.filter(|_| !self.is_legacy()) else { return false };
         let outside_session = |method| {
             // With a `Cookie` header, the HTTP client adds no cookie that pins this session's replica.
-            let request = self.prepare_without_session(method, self.access.endpoint.url.clone());
-            request.header(COOKIE, self.access.cookies.configured())
+            let request = self.prepare_without_session(method, self.target.endpoint.url.clone());
+            request.header(COOKIE, self.target.cookies.configured())
         };
         let post = with_message(outside_session(Method::POST), initialize.body);
         let Ok(Probe { failure: None, session_id }) = self.probe(post).await else { return false };

@@ -60,7 +60,7 @@ impl HttpTarget {
 
 /// The other files of this module hold the methods that speak HTTP.
 pub struct Remote {
-    pub access: HttpTarget,
+    pub target: HttpTarget,
     pub(super) router: Router,
     pub(super) max_message_size: Size,
     pub(super) session: Mutex<HttpSession>,
@@ -99,9 +99,9 @@ pub(super) struct InitializeRequest {
 }
 
 impl Remote {
-    pub fn new(access: HttpTarget, router: Router, max_message_size: Size) -> Arc<Self> {
+    pub fn new(target: HttpTarget, router: Router, max_message_size: Size) -> Arc<Self> {
         Arc::new(Self {
-            access,
+            target,
             router,
             max_message_size,
             session: Mutex::default(),
@@ -239,7 +239,7 @@ impl Remote {
         self.router.fail_all(&RequestError::Lost).await;
         let has_session_id = self.session.lock().id.is_some();
         if has_session_id && !self.is_disconnected() {
-            let delete = self.prepare(Method::DELETE, self.access.endpoint.url.clone());
+            let delete = self.prepare(Method::DELETE, self.target.endpoint.url.clone());
             let _ = tokio::time::timeout(timeout, self.send(delete, None)).await;
         }
     }

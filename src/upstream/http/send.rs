@@ -23,7 +23,7 @@ const DEFAULT_PAUSE: Duration = Duration::from_millis(500);
 impl Remote {
     /// Starts a request with the headers of the server's entry.
     pub(super) fn prepare_without_session(&self, method: Method, url: Url) -> RequestBuilder {
-        self.access.client.request(method, url).headers(self.access.headers.clone())
+        self.target.client.request(method, url).headers(self.target.headers.clone())
     }
 
     /// Starts a request with the headers of the server's entry and of the session.
@@ -39,7 +39,7 @@ impl Remote {
     }
 
     pub(super) fn post(&self, body: String) -> RequestBuilder {
-        let url = self.session.lock().legacy_url.clone().unwrap_or_else(|| self.access.endpoint.url.clone());
+        let url = self.session.lock().legacy_url.clone().unwrap_or_else(|| self.target.endpoint.url.clone());
         with_message(self.prepare(Method::POST, url), body)
     }
 
@@ -52,7 +52,7 @@ impl Remote {
         request: RequestBuilder,
         max_wait: Option<Duration>,
     ) -> Result<Response, HttpError> {
-        let access = &self.access;
+        let target = &self.target;
         let deadline = max_wait.map(|wait| Instant::now() + wait.min(MAX_RETRY_WAIT));
         let mut refused_token = None;
         let mut retries = 0;
@@ -60,7 +60,7 @@ impl Remote {
             if let Some(deadline) = deadline {
                 self.wait_out_pause(deadline).await?;
             }
-            let token = access.login.token(&access.endpoint, refused_token.as_deref()).await?;
+            let token = target.login.token(&target.endpoint, refused_token.as_deref()).await?;
             let response = self.send_once(&request, token.as_deref()).await?;
             if response.status().is_success() {
                 self.adopt_session_id(&response);
@@ -87,7 +87,7 @@ impl Remote {
 
     /// Sends `request` with the login's token as it is, and takes no note of the response.
     pub(super) async fn send_without_retry(&self, request: RequestBuilder) -> Result<Response, HttpError> {
-        let token = self.access.login.token(&self.access.endpoint, None).await?;
+        let token = self.target.login.token(&self.target.endpoint, None).await?;
         self.send_once(&request, token.as_deref()).await
     }
 

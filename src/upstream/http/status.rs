@@ -40,7 +40,7 @@ impl Remote {
             return self.lost_session_error(status, &summary);
         }
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-            && let Some(error) = self.access.login.interpret_refusal(&self.access.endpoint, &response).await
+            && let Some(error) = self.target.login.interpret_refusal(&self.target.endpoint, &response).await
         {
             return error.into();
         }
