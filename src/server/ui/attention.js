@@ -2,7 +2,7 @@
 // problems, or having no server yet.
 
 import { isAdmin } from "./api.js";
-import { badge, command, lastError, projectTag, scrollable, showAllButton } from "./components.js";
+import { badge, command, lastError, message, projectTag, scrollable, showAllButton } from "./components.js";
 import { sessionControls } from "./controls.js";
 import { denialsCard } from "./denials.js";
 import { h, patch } from "./dom.js";
@@ -70,7 +70,7 @@ function serverCard(health, overview) {
       badge(health),
       session && sessionControls(server, session),
     ),
-    server.problem && h("p.reason", { key: "problem" }, server.problem),
+    server.problem && h("p.reason", { key: "problem" }, message(server.problem)),
     server.refusesCalls && h("p", { key: "refuses" }, "Its calls are refused until a mistake in the config is fixed."),
     fault ? lastError(fault, overview.now) : server.latestFailures > 1 && failedCalls(server, overview),
     server.unapprovedChanges > 0 && unapprovedChanges(server, overview),
@@ -93,7 +93,7 @@ function configCard(problems, overview) {
     h(
       "div.problems",
       scrollable("Config problems"),
-      problems.map((problem) => h("p.reason", {}, problem)),
+      problems.map((problem) => h("p.reason", {}, message(problem))),
     ),
     h("p.facts.muted", {}, advice),
   );

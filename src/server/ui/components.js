@@ -39,6 +39,13 @@ export const badge = ({ tone, label }) => h(`span.badge.${tone}`, {}, icon(tone)
 export const command = (words) => h("code.command", {}, `mcp-on-demand ${words}`);
 
 /**
+ * Shows a message of the daemon's, with what it quotes in backticks as code.
+ * @param {string} text
+ */
+export const message = (text) =>
+  text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
+/**
  * Shows a message in place of an empty list.
  * @param {Child[]} children
  */
@@ -92,7 +99,7 @@ export function lastError({ name, lastError, lastErrorAt, stderr }, now) {
     h(
       "p.reason",
       { key: "reason" },
-      h("span", { freezeWhileSelected: true }, `${name} ${lastError}`),
+      h("span", { freezeWhileSelected: true }, message(`${name} ${lastError}`)),
       " ",
       lastErrorAt && timeAgo(lastErrorAt, now),
     ),

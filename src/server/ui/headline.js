@@ -1,6 +1,6 @@
 // The top of the page: whether the daemon answers, and a one-line summary of the servers' health.
 
-import { badge, command, icon } from "./components.js";
+import { badge, command, icon, message } from "./components.js";
 import { allDenials } from "./denials.js";
 import { h, patch } from "./dom.js";
 import { elapsed, plural, shortCount, timeOfDay } from "./format.js";
@@ -79,7 +79,7 @@ function staleHeadline() {
     title: state.apiError ? "The daemon refused the status request" : "The daemon is not answering",
     detail: [
       state.overview && `Everything below is stale, as of ${age}. `,
-      ...(state.apiError ? [state.apiError] : ["Check on it with ", command("status")]),
+      ...(state.apiError ? message(state.apiError) : ["Check on it with ", command("status")]),
     ],
   };
 }

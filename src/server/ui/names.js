@@ -39,7 +39,7 @@ export function projectName(root) {
 export const serverName = ({ name, project }) => (project ? `${name} in ${projectName(project)}` : name);
 
 /** @param {string} id */
-export const serverWithId = (id) => state.overview?.servers.find((server) => server.id === id);
+const serverWithId = (id) => state.overview?.servers.find((server) => server.id === id);
 
 /**
  * Names the server with this id. A server that has been removed is named by its id.

@@ -1,6 +1,6 @@
 // The notices that report the result of a button. They float above the page, clear of the focused control.
 
-import { icon } from "./components.js";
+import { icon, message } from "./components.js";
 import { byId, h, patch } from "./dom.js";
 import { redraw } from "./state.js";
 
@@ -61,7 +61,7 @@ export function drawNotices() {
       icon(error ? "bad" : "good"),
       h("strong", {}, title),
       error && h("button", { onclick: () => dismissNotice(key) }, "Dismiss"),
-      error && h("p", {}, error),
+      error && h("p", {}, message(error)),
     ),
   );
   // The list scrolls when it is full, and the newest notice must not be the one out of sight.

@@ -1,6 +1,6 @@
 // The table of all servers. A server's row expands to show its details.
 
-import { badge, emptyState, icon, projectTag, showAllButton, tableHead } from "./components.js";
+import { badge, emptyState, icon, message, projectTag, showAllButton, tableHead } from "./components.js";
 import { ownControls } from "./controls.js";
 import { byId, h, patch } from "./dom.js";
 import { bytes, count, countOrDash, duration, matcher, NO_VALUE, plural, sum } from "./format.js";
@@ -64,7 +64,7 @@ function details(server, now) {
     { colspan: COLUMN_COUNT },
     server.description && h("p", {}, server.description),
     server.project && h("p.muted", { key: "project" }, "Only in the project ", h("code", {}, server.project)),
-    server.problem && h("p.reason", { key: "problem" }, server.problem),
+    server.problem && h("p.reason", { key: "problem" }, message(server.problem)),
     h("dl.narrow-only", {}, figures),
     server.sandbox && sandboxView(server.sandbox),
     server.sessions.map((session) => sessionDetails(server, session, now)),

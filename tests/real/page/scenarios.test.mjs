@@ -110,6 +110,13 @@ test("a server that nothing restarts is down, and reads as healthy once its conf
   assert.doesNotMatch(daemon.cli(["status"]), /status 3/);
 });
 
+test("a command that an error quotes is shown as code", async () => {
+  configure({ keyed: scriptedServer({}, { ...NO_RESTARTS, env: { KEY: "${secret:KEY}" } }) });
+  await operate("Start keyed", /Could not start keyed/);
+  assert.deepEqual(await textsOf("#notices code"), ["mcp-on-demand secret set KEY"]);
+  await waitForText(page, card("keyed"), /sets with mcp-on-demand secret set KEY/);
+});
+
 test("a button acts on the session in whose row it is", async () => {
   configure({ multi: scriptedServer() });
   const sessions = { one: { instance: "one" }, two: { instance: "two" }, ana: { token: "ana" } };
