@@ -159,6 +159,19 @@ impl Stream {
         socket::becomes_readable_within(local, timeout)
     }
 
+    /// Whether a small write would not block. Only a Unix socket can tell, and any other stream returns true.
+    pub fn has_room(&self) -> bool {
+        let Transport::Local(local) = &self.transport else { return true };
+        socket::has_room(local)
+    }
+
+    /// Closes the connection for all of its handles.
+    pub fn close(&self) {
+        if let Ok(close) = self.closer() {
+            close();
+        }
+    }
+
     pub fn closer(&self) -> io::Result<Closer> {
         let tcp = match &self.transport {
             Transport::Local(local) => return Ok(Box::new(socket::closer(local)?)),

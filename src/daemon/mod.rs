@@ -84,10 +84,10 @@ fn run(flags: &Overrides, mode: Mode) -> Result<bool, Error> {
     // Staying in the caller's directory would keep its disk from being unmounted for as long as the daemon runs.
     let _ = std::env::set_current_dir("/");
 
-    let system = runtime::start().map_err(cannot_start)?;
-    let outcome = system.block_on(serve(&source, settings, &mut claim, mode));
+    let runtime = runtime::start().map_err(cannot_start)?;
+    let outcome = runtime.block_on(serve(&source, settings, &mut claim, mode));
     // Dropping the runtime would wait for a read from a disk that has gone away.
-    std::mem::forget(system);
+    std::mem::forget(runtime);
     outcome.map(|()| true)
 }
 

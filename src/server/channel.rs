@@ -1,5 +1,5 @@
-//! Serves a [channel](crate::api::channel). Whatever would end in a refusal is declined here, so the proxy sends it
-//! over HTTP, and `mcp_route` alone words and records refusals.
+//! Serves a [channel](crate::api::channel). A request that may not reach the MCP endpoint is declined, so the proxy
+//! sends it over HTTP, and `mcp_route` alone words and records such refusals.
 
 use std::cell::RefCell;
 use std::io;
@@ -60,7 +60,8 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     let channel = Channel { state, meta, requests: RefCell::default() };
     let (input, output) = tokio::io::split(stream);
     let (frames, queued_frames) = mpsc::channel(MAX_QUEUED_FRAMES);
-    // Once the daemon is closing, nothing more is read, and the writer ends after the last request.
+    // Once the daemon is closing, the reading ends with `None` and drops its sender. The writing then ends when the
+    // last request has dropped its own.
     let read = channel.state.closing.run_until_cancelled(channel.read(input, frames));
     tokio::select! {
         biased;

@@ -5,23 +5,26 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use super::request::HostRequest;
+use super::request::OpenRequest;
 use super::transport::Transport;
 use crate::api::channel::{Kind, RequestNumber, ToDaemon, ToProxy};
-use crate::client::{Closer, Failure, Stream};
+use crate::client::{Failure, Stream};
 use crate::platform::socket;
 use crate::util::sync::Mutex;
 
 /// The buffer for a line is given back after a line that was larger than this.
 const KEPT_LINE_BYTES: usize = 16 * 1024;
+/// How long a daemon that offers no channel is not asked again.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Channel {
     writer: Mutex<Writer>,
     /// The requests that have not ended, the oldest first, with the time at which each was sent.
-    waiting: Mutex<BTreeMap<RequestNumber, (Arc<HostRequest>, Instant)>>,
+    waiting: Mutex<BTreeMap<RequestNumber, (Arc<OpenRequest>, Instant)>>,
 }
 
 #[derive(Default)]
@@ -46,15 +49,16 @@ pub enum Ending<'a> {
 /// Gets what the daemon sends for each request.
 pub trait Receiver {
     /// `text` is a notification, or a request to the host.
-    fn on_message(&self, request: &HostRequest, text: &str);
-    fn on_ending(&self, request: Arc<HostRequest>, ending: Ending);
+    fn on_message(&self, request: &OpenRequest, text: &str);
+    fn on_ending(&self, request: Arc<OpenRequest>, ending: Ending);
 }
 
 /// Why the daemon's frames stopped.
 enum Stop {
     /// The daemon said that it has taken none of the waiting requests.
     Closing,
-    /// The daemon ended before it had read the last frame.
+    /// The daemon ended before it had read the last frame. Only Linux tells that, and not which earlier frames were
+    /// unread too, so those count as maybe run.
     LastFrameUnread,
     Failed(Failure),
 }
@@ -64,9 +68,13 @@ impl Channel {
         self.writer.lock().has_reader
     }
 
-    /// Sends a request. Returns false if the channel is closed or broken, and so nothing was delivered.
-    pub fn send(&self, request: &Arc<HostRequest>, session: Option<&str>) -> bool {
+    /// Sends a request. Returns false if the channel is closed, full or broken, and so nothing was delivered.
+    pub fn send(&self, request: &Arc<OpenRequest>, session: Option<&str>) -> bool {
         let mut writer = self.writer.lock();
+        // Waiting for a hung daemon would hold up the host's later messages too.
+        if !writer.stream.as_ref().is_some_and(Stream::has_room) {
+            return false;
+        }
         let number = writer.next_number;
         writer.next_number += 1;
         self.waiting.lock().insert(number, (request.clone(), Instant::now()));
@@ -80,33 +88,42 @@ impl Channel {
     }
 
     /// Cancels a request. Returns false if it is not waiting on this channel.
-    pub fn cancel(&self, request: &Arc<HostRequest>) -> bool {
+    pub fn cancel(&self, request: &Arc<OpenRequest>) -> bool {
         let is_request = |_: &RequestNumber, (other, _): &mut (_, Instant)| Arc::ptr_eq(other, request);
         let Some((number, _)) = self.waiting.lock().extract_if(.., is_request).next() else { return false };
         self.writer.lock().write(&ToDaemon::Cancel(number));
         true
     }
 
-    /// Opens the channel and reads it until it closes. Returns at once if another thread does that already, or if
-    /// the daemon offers no channel. `opening` is dropped once the attempt to open is over.
+    /// Opens the channel and reads it until it closes. Returns at once if another thread does that already.
+    /// `opening` is dropped once the attempt to open is over.
     pub fn run(&self, transport: &Transport, receiver: &impl Receiver, opening: Sender<()>) {
         if std::mem::replace(&mut self.writer.lock().has_reader, true) {
             return;
         }
-        if let Some((input, output, close)) = transport.open_channel() {
-            self.writer.lock().stream = Some(output);
-            drop(opening);
-            let stop = self.read(input, transport, receiver);
-            self.end_requests(stop, close, receiver);
+        match transport.open_channel() {
+            Ok(Some((input, output))) => {
+                self.writer.lock().stream = Some(output);
+                drop(opening);
+                let mut input = BufReader::new(input);
+                let stop = self.read(&mut input, transport, receiver);
+                // This comes first, because a write to a hung daemon holds the lock.
+                input.get_ref().close();
+                self.end_requests(&stop, receiver);
+            }
+            Ok(None) => {
+                drop(opening);
+                thread::sleep(PAUSE_AFTER_REFUSAL);
+            }
+            Err(_) => {}
         }
         self.writer.lock().has_reader = false;
     }
 
-    fn read(&self, input: Stream, transport: &Transport, receiver: &impl Receiver) -> Stop {
-        let mut input = BufReader::new(input);
+    fn read(&self, input: &mut BufReader<Stream>, transport: &Transport, receiver: &impl Receiver) -> Stop {
         let mut line = Vec::new();
         loop {
-            if let Err(stop) = self.read_line(&mut input, &mut line, transport.client.inactivity_timeout) {
+            if let Err(stop) = self.read_line(input, &mut line, transport.client.inactivity_timeout) {
                 return stop;
             }
             let Some(frame) = str::from_utf8(&line).ok().and_then(ToProxy::decode) else {
@@ -134,7 +151,7 @@ impl Channel {
     }
 
     /// Reads a whole line, without its line break. The daemon may be silent for `timeout` while a request waits, and
-    /// otherwise for ever.
+    /// otherwise for ever. After that, all requests fail together.
     fn read_line(
         &self,
         input: &mut BufReader<Stream>,
@@ -158,16 +175,14 @@ impl Channel {
         }
     }
 
-    fn end_requests(&self, stop: Stop, close: Closer, receiver: &impl Receiver) {
-        // Closing comes first, because a write to a hung daemon holds the lock.
-        close();
+    fn end_requests(&self, stop: &Stop, receiver: &impl Receiver) {
         let (last_written, waiting) = {
             let mut writer = self.writer.lock();
             writer.stream = None;
             (writer.last_written.take(), std::mem::take(&mut *self.waiting.lock()))
         };
         for (number, (request, _)) in waiting {
-            let ending = match &stop {
+            let ending = match stop {
                 Stop::Closing => Ending::NotTaken,
                 Stop::LastFrameUnread if last_written == Some(number) => Ending::NotTaken,
                 Stop::LastFrameUnread => Ending::Failed(&Failure::ConnectionLost),
@@ -183,7 +198,13 @@ impl Writer {
     /// more is written that could complete this one.
     fn write(&mut self, frame: &ToDaemon) -> bool {
         self.last_written = None;
-        self.stream.take_if(|stream| stream.write_all(frame.to_string().as_bytes()).is_err());
-        self.stream.is_some()
+        let Some(stream) = &mut self.stream else { return false };
+        let Err(cause) = stream.write_all(frame.to_string().as_bytes()) else { return true };
+        // After any other failure the daemon has closed its end, and its last frames are still to be read.
+        if matches!(Failure::while_writing(cause), Failure::Inactive) {
+            stream.close();
+        }
+        self.stream = None;
+        false
     }
 }

@@ -4,6 +4,7 @@
 mod cancel;
 mod channel;
 mod incoming;
+mod output;
 mod proxy;
 mod request;
 mod session;
@@ -12,7 +13,7 @@ mod transport;
 use std::io::{self, Read};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::api;
 use crate::client::Client;
@@ -41,7 +42,9 @@ pub fn run(client: Client, endpoint: &Endpoint, write: fn(&str)) {
         }
     });
     drop(in_flight);
+    let drain_began = Instant::now();
     let _ = all_answered.recv_timeout(drain_timeout);
+    proxy.output.flush(drain_timeout.saturating_sub(drain_began.elapsed()));
     proxy.end_session();
 }
 

@@ -9,10 +9,11 @@ use std::time::Duration;
 use super::cancel::CancelHandle;
 use super::channel::{Channel, Ending, Receiver};
 use super::incoming::Incoming;
-use super::request::{HostRequest, InFlight};
+use super::output::Output;
+use super::request::{InFlight, OpenRequest};
 use super::session::Session;
 use super::transport::{Outcome, Outgoing, Transport};
-use crate::api::{Code, Error};
+use crate::api::{self, Code, Error};
 use crate::client::Failure;
 use crate::protocol::RpcError;
 use crate::protocol::message::{self, Message, Params, RpcRequest};
@@ -31,9 +32,8 @@ pub struct StdioProxy {
     session: Session,
     channel: Channel,
     /// The requests in flight, by the text of their id.
-    requests: Mutex<HashMap<String, Arc<HostRequest>>>,
-    /// Writes one message to the host.
-    write: fn(&str),
+    requests: Mutex<HashMap<String, Arc<OpenRequest>>>,
+    pub output: Output,
 }
 
 impl StdioProxy {
@@ -44,7 +44,7 @@ impl StdioProxy {
             session: Session::default(),
             channel: Channel::default(),
             requests: Mutex::default(),
-            write,
+            output: Output::new(write),
         })
     }
 
@@ -60,12 +60,12 @@ impl StdioProxy {
         match message {
             // A ping is answered here, so that it does not restart a daemon that was shut down on purpose.
             Message::Request(request) if request.method == "ping" && self.session.id().is_some() => {
-                (self.write)(message::response(&request.id, &Ok(JsonText::empty_object())).as_str());
+                self.output.send(message::response(&request.id, &Ok(JsonText::empty_object())).as_str());
             }
             Message::Request(request) if request.method == "initialize" => {
-                self.initialize(&HostRequest::new(request, line, in_flight));
+                self.initialize(&OpenRequest::new(request, line, in_flight));
             }
-            Message::Request(request) => self.begin(Arc::new(HostRequest::new(request, line, in_flight))),
+            Message::Request(request) => self.begin(Arc::new(OpenRequest::new(request, line, in_flight))),
             Message::Notification { method, params } if method == "notifications/cancelled" => {
                 if let Some(id) = Params::of(&params).take("requestId") {
                     self.cancel(&id);
@@ -87,11 +87,11 @@ impl StdioProxy {
 
     pub fn respond_with_error(&self, id: Option<&JsonText>, error: RpcError) {
         let null = JsonText::of(&());
-        (self.write)(message::response(id.unwrap_or(&null), &Err(error)).as_str());
+        self.output.send(message::response(id.unwrap_or(&null), &Err(error)).as_str());
     }
 
     /// Runs on the reading thread, because a host may send further requests before it has the response.
-    fn initialize(self: &Arc<Self>, request: &HostRequest) {
+    fn initialize(self: &Arc<Self>, request: &OpenRequest) {
         let had_session = self.session.id().is_some();
         self.session.reset();
         self.forward(request);
@@ -101,7 +101,7 @@ impl StdioProxy {
         }
     }
 
-    fn begin(self: &Arc<Self>, request: Arc<HostRequest>) {
+    fn begin(self: &Arc<Self>, request: Arc<OpenRequest>) {
         let is_full = self.requests.lock().len() >= MAX_REQUESTS;
         if is_full {
             return self.refuse_as_busy(&request);
@@ -112,7 +112,7 @@ impl StdioProxy {
         }
     }
 
-    fn spawn_thread(self: &Arc<Self>, request: Arc<HostRequest>) {
+    fn spawn_thread(self: &Arc<Self>, request: Arc<OpenRequest>) {
         let (proxy, served) = (self.clone(), request.clone());
         let serve = move || {
             if served.is_subscription() {
@@ -128,7 +128,7 @@ impl StdioProxy {
         }
     }
 
-    fn refuse_as_busy(&self, request: &HostRequest) {
+    fn refuse_as_busy(&self, request: &OpenRequest) {
         let busy = Code::Busy.error("Too many requests are under way.").temporary().with_advice();
         self.respond_with_error(Some(&request.rpc.id), busy.into_rpc_error());
     }
@@ -143,7 +143,7 @@ impl StdioProxy {
     }
 
     /// The host may have used the id again by now, and the entry is then that of another request.
-    fn forget(&self, request: &Arc<HostRequest>) {
+    fn forget(&self, request: &Arc<OpenRequest>) {
         let (mut requests, id) = (self.requests.lock(), request.rpc.id.as_str());
         if requests.get(id).is_some_and(|current| Arc::ptr_eq(current, request)) {
             requests.remove(id);
@@ -151,7 +151,7 @@ impl StdioProxy {
     }
 
     /// Sends a request to the daemon over HTTP, and writes its response or an error to the host.
-    fn forward(self: &Arc<Self>, request: &HostRequest) {
+    fn forward(self: &Arc<Self>, request: &OpenRequest) {
         let outcome = self.transport.client.with_autostart(may_have_effects(&request.rpc.method), || {
             let mut on_message = |text: &str, question| self.pass_on(request, text, question);
             self.session.send(
@@ -181,23 +181,23 @@ impl StdioProxy {
             let (proxy, (opening, opened)) = (self.clone(), mpsc::channel());
             let _ =
                 thread::Builder::new().spawn(move || proxy.channel.run(&proxy.transport, &proxy, opening));
-            let _ = opened.recv();
+            let _ = opened.recv_timeout(api::HEARTBEAT);
         }
     }
 
     /// Writes a message that precedes the response to `request`. `question` is its id, if it is a request itself.
-    fn pass_on(&self, request: &HostRequest, text: &str, question: Option<JsonText>) {
+    fn pass_on(&self, request: &OpenRequest, text: &str, question: Option<JsonText>) {
         if question.is_some() {
             *request.last_question.lock() = question;
         }
-        (self.write)(text);
+        self.output.send(text);
     }
 
     /// Makes the host close the dialog of a request that gets no response. A host that has answered ignores this.
-    fn withdraw_question(&self, request: &HostRequest) {
+    fn withdraw_question(&self, request: &OpenRequest) {
         let Some(id) = request.last_question.lock().take() else { return };
         let params = JsonText::empty_object().with_json("requestId", &id);
-        (self.write)(message::notification("notifications/cancelled", &params).as_str());
+        self.output.send(message::notification("notifications/cancelled", &params).as_str());
     }
 
     /// Passes on the notifications of a session that began with `initialize`, until this process exits.
@@ -206,19 +206,19 @@ impl StdioProxy {
             let cancel = CancelHandle::default();
             let _ = self
                 .session
-                .send(&self.transport, Outgoing::Listen, &cancel, &mut |text, _| (self.write)(text));
+                .send(&self.transport, Outgoing::Listen, &cancel, &mut |text, _| self.output.send(text));
             thread::sleep(RECONNECT_DELAY);
         }
     }
 
     /// Serves `subscriptions/listen`, and renews it on each new daemon. The host sees only the first
     /// acknowledgement, which is the first message of each stream.
-    fn keep_subscription(&self, HostRequest { rpc: request, line, cancel, .. }: &HostRequest) {
+    fn keep_subscription(&self, OpenRequest { rpc: request, line, cancel, .. }: &OpenRequest) {
         let mut is_acknowledged = false;
         let mut outcome = self.transport.client.with_autostart(false, || {
             self.transport.send(Outgoing::Message(line), None, cancel, &mut |text, _| {
                 is_acknowledged = true;
-                (self.write)(text);
+                self.output.send(text);
             })
         });
         while !cancel.is_cancelled() {
@@ -229,7 +229,7 @@ impl StdioProxy {
             let mut is_first = true;
             let renewed = self.transport.send(Outgoing::Message(line), None, cancel, &mut |text, _| {
                 if !is_first {
-                    (self.write)(text);
+                    self.output.send(text);
                 }
                 is_first = false;
             });
@@ -241,7 +241,9 @@ impl StdioProxy {
     fn respond(&self, request: &RpcRequest, outcome: Result<Outcome, Error>) {
         let explain = |failure| self.transport.client.explain(&failure, may_have_effects(&request.method));
         let error = match outcome {
-            Ok(Outcome::Response { response, .. }) => return (self.write)(&response.into_text(&request.id)),
+            Ok(Outcome::Response { response, .. }) => {
+                return self.output.send(&response.into_text(&request.id));
+            }
             Ok(Outcome::Refused(error)) | Err(error) => error,
             Ok(Outcome::NoResponse) => explain(Failure::ConnectionLost),
             Ok(Outcome::SessionLost) => explain(Failure::NotDelivered(io::Error::other(
@@ -251,7 +253,7 @@ impl StdioProxy {
         // A host shows a tool's result to its model, but may hide a JSON-RPC error.
         if request.method == "tools/call" {
             let result = error.to_tool_result().with("resultType", &"complete");
-            (self.write)(message::response(&request.id, &Ok(result)).as_str());
+            self.output.send(message::response(&request.id, &Ok(result)).as_str());
         } else {
             self.respond_with_error(Some(&request.id), error.into_rpc_error());
         }
@@ -259,16 +261,16 @@ impl StdioProxy {
 }
 
 impl Receiver for Arc<StdioProxy> {
-    fn on_message(&self, request: &HostRequest, text: &str) {
+    fn on_message(&self, request: &OpenRequest, text: &str) {
         if let Incoming::Message { text, request_id } = Incoming::parse(text.to_owned()) {
             self.pass_on(request, &text, request_id);
         }
     }
 
-    fn on_ending(&self, request: Arc<HostRequest>, ending: Ending) {
+    fn on_ending(&self, request: Arc<OpenRequest>, ending: Ending) {
         match ending {
             Ending::NotTaken => return self.spawn_thread(request),
-            Ending::Response(text) => (self.write)(text),
+            Ending::Response(text) => self.output.send(text),
             Ending::Failed(failure) => {
                 self.withdraw_question(&request);
                 let error = self.transport.client.explain(failure, may_have_effects(&request.rpc.method));

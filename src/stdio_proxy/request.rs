@@ -12,7 +12,7 @@ use crate::util::sync::Mutex;
 /// Each request holds a clone, so the receiver learns when the last request has been answered.
 pub type InFlight = Sender<()>;
 
-pub struct HostRequest {
+pub struct OpenRequest {
     pub rpc: RpcRequest,
     /// The request as the host wrote it.
     pub line: String,
@@ -22,7 +22,7 @@ pub struct HostRequest {
     _in_flight: Option<InFlight>,
 }
 
-impl HostRequest {
+impl OpenRequest {
     pub fn new(rpc: RpcRequest, line: String, in_flight: &InFlight) -> Self {
         let mut request = Self {
             rpc,

@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::cancel::CancelHandle;
 use super::incoming::{Incoming, RpcResponse};
 use crate::api::{self, SESSION_HEADER};
-use crate::client::{self, Client, Closer, Failure, Stream};
+use crate::client::{self, Client, Failure, Stream};
 use crate::platform::{socket, variables};
 use crate::util::json::JsonText;
 
@@ -137,15 +137,15 @@ impl Transport {
         socket::CAN_CLONE && !self.client.is_remote()
     }
 
-    /// Returns the channel's input, its output and its closer. A daemon of another version offers none.
-    pub fn open_channel(&self) -> Option<(Stream, Stream, Closer)> {
-        let stream = self.client.connect().ok()?;
-        let channel = (stream.try_clone()?, stream.try_clone()?, stream.closer().ok()?);
+    /// Returns the channel's input and output, or `None` if the daemon offers no channel, as one of another version.
+    pub fn open_channel(&self) -> Result<Option<(Stream, Stream)>, Failure> {
+        let stream = self.client.connect()?;
+        let channel = stream.try_clone().zip(stream.try_clone());
         let target = format!("CONNECT {}{}", api::channel::PATH, self.path);
         let headers = client::version_header() + &self.host_header;
-        let response = self.client.send_http(stream, &target, &headers, "").ok()?;
+        let response = self.client.send_http(stream, &target, &headers, "")?;
         // Nothing follows the head before the first request, so nothing is lost with the buffer of the response.
-        (response.head.status == 200).then_some(channel)
+        Ok(channel.filter(|_| response.head.status == 200))
     }
 
     /// Sends something that the host cannot cancel, and of which only the outcome matters.

@@ -1,7 +1,8 @@
 //! The lasting connection between `mcp-on-demand mcp` and its user's own daemon.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 
 use rustix::process::Signal;
 
@@ -107,6 +108,40 @@ fn a_slow_call_outlasts_the_client_timeout_but_a_hung_daemon_does_not() {
     fixture.wait_for_record("s", "notifications/cancelled");
     assert_ran(&host.call("echo", json!({})));
     assert_eq!(host.messages().iter().filter(|message| message["id"] == hung).count(), 1);
+}
+
+#[test]
+fn a_hung_daemon_does_not_hold_up_the_hosts_later_messages() {
+    let fixture = Fixture::plain().set("MCP_ON_DEMAND_CLIENT_TIMEOUT", "10m");
+    let host = connect(&fixture, ERAS[0]);
+    os::freeze(fixture.daemon_pid());
+    let call = json!({"name": "echo", "arguments": {"text": "x".repeat(60_000)}});
+    let ids = [(); 8].map(|()| host.send("tools/call", call.clone()));
+    host.request("ping", json!({}));
+    os::signal(fixture.daemon_pid(), Signal::CONT);
+    ids.into_iter().for_each(|id| assert_ran(&host.response(id)));
+    assert_eq!(fixture.recorded("s", "call echo").len(), ids.len());
+}
+
+#[test]
+fn results_that_the_host_has_not_read_outlast_the_daemon() {
+    const CALLS: usize = 40;
+    let fixture = Fixture::plain();
+    let mut command = fixture.command(&["mcp", "s"]);
+    let mut proxy = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut input = proxy.stdin.take().unwrap();
+    let responses = BufReader::new(proxy.stdout.take().unwrap()).lines();
+    let text = "x".repeat(50_000);
+    for id in 0..CALLS {
+        let params = json!({"name": "echo", "arguments": {"text": text}});
+        writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}))
+            .unwrap();
+        wait_until("the call to arrive", || fixture.recorded("s", "call echo").len() > id);
+    }
+    fixture.run(&["shutdown"]).ok();
+    drop(input);
+    assert_eq!(responses.filter(|line| line.as_ref().unwrap().contains(&text)).count(), CALLS);
+    assert!(proxy.wait().unwrap().success());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The local socket between the CLI and the daemon.
 
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 pub use std::os::unix::net::UnixStream as Stream;
@@ -60,6 +61,11 @@ pub fn becomes_readable_within(stream: &Stream, timeout: Duration) -> bool {
     let timeout = Timespec::try_from(timeout).ok();
     let wait = || rustix::event::poll(&mut [PollFd::new(stream, PollFlags::IN)], timeout.as_ref());
     rustix::io::retry_on_intr(wait) != Ok(0)
+}
+
+/// Whether a small write to a socket or pipe would not block. Returns true after a failure too.
+pub fn has_room(output: &impl AsFd) -> bool {
+    rustix::event::poll(&mut [PollFd::new(output, PollFlags::OUT)], Some(&Timespec::default())) != Ok(0)
 }
 
 /// Returns a function that closes the stream, and that may be called from another thread.

@@ -123,6 +123,11 @@ pub fn becomes_readable_within(_: &Stream, _: Duration) -> bool {
     true
 }
 
+/// Always returns `true`, because a pipe does not tell.
+pub fn has_room<Output>(_: &Output) -> bool {
+    true
+}
+
 /// Returns a function that closes the stream, and that may be called from another thread.
 pub fn closer(stream: &Stream) -> io::Result<impl FnOnce() + Send + use<>> {
     let closed = stream.closed.clone();
