@@ -203,11 +203,7 @@ impl<M: SerializeMap> Fields<M> {
         let batch_server = batch.server.as_ref();
         let steps: Vec<_> = batch.steps.iter().map(|step| StepInBatch { step, batch_server }).collect();
         self.optional("mcpName", &batch.server)?;
-        // A daemon of the first release would ignore these fields and make the calls. It refuses the key `steps`.
-        let needs_new_daemon = batch.resume.is_some()
-            || batch.shaping.selects()
-            || batch.steps.iter().any(|step| step.filters().next().is_some());
-        self.required(if needs_new_daemon { "steps" } else { "toolCalls" }, &steps)?;
+        self.required("toolCalls", &steps)?;
         if let Some(resume) = &batch.resume {
             self.required("resume", &resume.id)?;
             self.optional("unfinished", &resume.unfinished)?;

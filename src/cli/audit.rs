@@ -12,7 +12,6 @@ use super::output::{self, Pipe};
 use crate::api::audit::{self, AuditEvent, AuditLine, AuditQuery};
 use crate::api::time::{self, DayEdge};
 use crate::api::{Action, Code, Error, Event, Format};
-use crate::client::Reply;
 use crate::render::audit_table::AuditTable;
 
 /// How often a follower looks whether its daemon is back.
@@ -64,9 +63,7 @@ impl Audit {
         if follow {
             return Follower { query, format, table: None, is_waiting: false }.run(console);
         }
-        let reply = console.send(console.request(Action::Audit(query), format))?;
-        refuse_older_daemon(&reply)?;
-        console.show(&reply, format)
+        console.run_request(console.request(Action::Audit(query), format))
     }
 }
 
@@ -94,9 +91,7 @@ impl Follower {
             };
             let error = match ending {
                 Ok(ControlFlow::Break(outcome)) => return outcome,
-                Ok(ControlFlow::Continue(reply)) => {
-                    refuse_older_daemon(&reply).err().or(reply.response.error)
-                }
+                Ok(ControlFlow::Continue(reply)) => reply.response.error,
                 Err(error) => Some(error),
             };
             let is_temporary = |error: &Error| matches!(error.code, Code::Unavailable | Code::Timeout);
@@ -142,14 +137,4 @@ impl Follower {
         }
         output::text(&rows.join("\n"))
     }
-}
-
-fn refuse_older_daemon(reply: &Reply) -> Result<(), Error> {
-    if reply.is_unknown_action() {
-        return Err(Code::BadRequest.error(
-            "The running daemon is too old to read its audit log. Restart it with this version, or read \
-             audit.jsonl in its state folder.",
-        ));
-    }
-    Ok(())
 }

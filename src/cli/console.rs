@@ -13,6 +13,9 @@ use crate::config::{Home, Overrides, Settings};
 use crate::platform::variables;
 use crate::util::json::JsonText;
 
+/// These commands write restrictions that a daemon of release 1.0.0 would ignore.
+const COMMANDS_THAT_WRITE_NEW_KEYS: [&str; 5] = ["allow", "connect", "install", "rollback", "update"];
+
 pub struct Console {
     pub client: Client,
     /// The format that `--json` or `--text` chose.
@@ -34,13 +37,17 @@ impl Console {
         Ok(Self { client: Client::new(home, settings), format_flag, instance, settings_error })
     }
 
-    /// Refuses `command`, which works on this user's own files or daemon, if the daemon is remote.
+    /// Refuses `command`, which works on this user's own files or daemon, if the daemon is remote, or too old
+    /// for what the command writes.
     pub fn require_own_daemon(self, command: &str) -> Result<Self, Error> {
         if self.client.is_remote() {
             return Err(Code::Denied.error(format!(
                 "{command} cannot change a daemon that is reached by url. Ask its admin. \
                  To use your own daemon, unset MCP_ON_DEMAND_URL or the setting url."
             )));
+        }
+        if COMMANDS_THAT_WRITE_NEW_KEYS.contains(&command) {
+            self.client.require_daemon_with(command)?;
         }
         Ok(self)
     }
@@ -113,7 +120,6 @@ impl Console {
         format: Format,
         save_path: Option<&Path>,
     ) -> Result<ExitCode, Error> {
-        self.refuse_older_daemon(reply)?;
         self.print_setup_notices(reply);
         let mut text = reply.response.text.as_deref();
         let mut saved = None;
@@ -172,27 +178,16 @@ impl Console {
         Ok(())
     }
 
-    fn refuse_older_daemon(&self, reply: &Reply) -> Result<(), Error> {
-        if !reply.is_unknown_action() {
-            return Ok(());
-        }
-        let fix = if self.client.is_remote() {
-            "Ask its admin to upgrade it."
-        } else {
-            "To switch to this version, run: mcp-on-demand shutdown"
-        };
-        Err(Code::BadRequest.error(format!("The running daemon is too old for this command. {fix}")))
-    }
-
     fn print_setup_notices(&self, reply: &Reply) {
         if let Some(error) = &self.settings_error {
             output::notice(&error.message);
         }
         if reply.daemon_version != api::version() && !self.client.is_remote() {
             output::notice(&format!(
-                "The daemon is version {} and this command {}. To switch, run: mcp-on-demand shutdown",
+                "The daemon is version {} and this command {}. {}",
                 reply.daemon_version,
-                api::version()
+                api::version(),
+                self.client.how_to_switch()
             ));
         }
     }

@@ -115,6 +115,7 @@ impl Add {
         self.flags.apply(&mut entry, &console.client).map_err(|cause| invalid(&cause))?;
         let mut warnings =
             check_entry(&console.client, &self.name, &entry).map_err(|cause| invalid(&cause))?;
+        console.client.require_daemon_for_entries([(self.name.as_str(), &entry)])?;
 
         let mut editor = Editor::open(home, settings)?;
         self.flags.check_name_is_free(&editor, &self.name)?;

@@ -128,6 +128,8 @@ impl Import {
         }
         self.apply_rules(console, &cwd, &mut editor, &mut sources);
         if !self.dry_run && editor.is_changed() {
+            let entries = editor.names().filter_map(|name| Some((name, editor.get(name)?)));
+            console.client.require_daemon_for_entries(entries)?;
             editor.save()?;
         }
         Ok(sources)

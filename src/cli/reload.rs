@@ -22,11 +22,6 @@ pub fn run(console: &Console) -> Result<ExitCode, Error> {
         }
     };
     match &reply.response.error {
-        // The request has no fields, so only a daemon that lacks the action finds fault with it.
-        Some(error) if error.code == Code::BadRequest => Err(Code::BadRequest.error(format!(
-            "The running daemon (version {}) is too old to reload. Restart it to apply the settings.",
-            reply.daemon_version
-        ))),
         // `show` would repeat a mistake in the settings as a notice.
         Some(error) => Err(error.clone()),
         None => console.show(&reply, format),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::console::Console;
 use crate::api::units::Limit;
-use crate::api::{Action, Code, Error, Format, Principal, Role, TokenCommand, ToolLimits};
+use crate::api::{Action, Error, Format, Principal, Role, TokenCommand, ToolLimits};
 
 #[derive(clap::Subcommand)]
 pub enum Token {
@@ -63,9 +63,6 @@ impl Token {
         let command = match self {
             Self::Create { name, role, servers, allow_tools, deny_tools, read_only, expires } => {
                 let tool_limits = ToolLimits { allow_tools, deny_tools, read_only };
-                if !tool_limits.is_empty() {
-                    require_support_for_limits(console)?;
-                }
                 TokenCommand::Create {
                     caller: Principal { tool_limits, ..Principal::new(name, role.into(), servers) },
                     lifetime: expires.and_then(|limit| limit.0),
@@ -75,19 +72,6 @@ impl Token {
             Self::Revoke { name } => TokenCommand::Revoke { name },
         };
         console.run(Action::Token(command), Format::Text)
-    }
-}
-
-/// An older daemon would ignore the limits, and make a token for every tool. Such a daemon lacks `whoami` too.
-fn require_support_for_limits(console: &Console) -> Result<(), Error> {
-    let reply = console.send(console.request(Action::Whoami, Format::Json))?;
-    match reply.response.error {
-        Some(error) if error.code == Code::BadRequest => Err(Code::BadRequest.error(format!(
-            "No token was made: the daemon (version {}) is too old to limit a token's tools. Upgrade and restart it.",
-            reply.daemon_version
-        ))),
-        Some(error) => Err(error),
-        None => Ok(()),
     }
 }
 

@@ -65,6 +65,7 @@ impl Trust {
             lines.extend(project.not_carried_over.get(name).and_then(|keys| describe_losses(keys)));
         }
         if !self.dry_run {
+            console.client.require_daemon_for_project(&project.entries)?;
             trust.grant(project);
             trust.save(home)?;
         }

@@ -28,6 +28,8 @@ pub enum Failure {
     Foreign(ForeignReply),
     /// The reply is malformed, for the reason given.
     InvalidReply(String),
+    /// The daemon is too old for the request, and did not act on it.
+    OlderDaemon(Error),
     /// A step that comes before the request failed, such as connecting, so the request itself was not sent.
     BeforeSending(Box<Failure>),
 }
@@ -91,14 +93,14 @@ impl Failure {
     pub fn before_sending(self) -> Self {
         match self {
             Self::ConnectionLost => Self::NotDelivered(io::ErrorKind::UnexpectedEof.into()),
-            Self::NotDelivered(_) | Self::Sandboxed | Self::BeforeSending(_) => self,
+            Self::NotDelivered(_) | Self::Sandboxed | Self::OlderDaemon(_) | Self::BeforeSending(_) => self,
             other => Self::BeforeSending(Box::new(other)),
         }
     }
 
     fn may_have_reached_daemon(&self) -> bool {
         match self {
-            Self::NotDelivered(_) | Self::Sandboxed | Self::BeforeSending(_) => false,
+            Self::NotDelivered(_) | Self::Sandboxed | Self::OlderDaemon(_) | Self::BeforeSending(_) => false,
             Self::Foreign(reply) => !reply.is_auth_challenge(),
             Self::Inactive | Self::DeadlineExceeded(_) | Self::ConnectionLost | Self::InvalidReply(_) => true,
         }
@@ -109,7 +111,7 @@ impl Failure {
         let may_have_run = may_have_effects && self.may_have_reached_daemon();
         let delivery = if may_have_run { Delivery::MaybeRan } else { Delivery::NotSent };
         let error = self.describe(target, inactivity_timeout, delivery).with_delivery(delivery);
-        if may_have_effects {
+        if may_have_effects && !matches!(self, Self::OlderDaemon(_)) {
             error.with_advice()
         } else if error.is_temporary {
             error.with_own_advice("The request changes nothing; try again later.")
@@ -137,6 +139,7 @@ impl Failure {
             (Self::BeforeSending(failure), _) => failure.describe(target, inactivity_timeout, delivery),
             (Self::NotDelivered(cause), _) => cannot_reach(target, &place, cause),
             (Self::Sandboxed, _) => api::host_sandbox::connection_refused(),
+            (Self::OlderDaemon(error), _) => error.clone(),
             (Self::Inactive, _) => {
                 timed_out(format!("The daemon did not respond for {}.", show(inactivity_timeout)))
             }

@@ -6,6 +6,7 @@ mod failure;
 mod foreign;
 pub mod http;
 pub mod node;
+mod older_daemon;
 mod reconnect;
 mod reply;
 pub mod shutdown;
@@ -28,6 +29,7 @@ pub use autostart::run_daemon_launcher;
 pub use failure::Failure;
 use failure::Target;
 use foreign::ForeignReply;
+use older_daemon::Needs;
 use reconnect::{Presence, RestartWait};
 pub use reply::Reply;
 use stream::Address;
@@ -47,6 +49,8 @@ pub struct Client {
     pub inactivity_timeout: Duration,
     /// Whether a daemon has answered this process, and no wait for it has failed since. The address is then right.
     has_reached_daemon: Arc<AtomicBool>,
+    /// Whether this user's daemon is known to be recent enough for every request.
+    is_daemon_recent: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -56,6 +60,7 @@ impl Client {
             home,
             settings,
             has_reached_daemon: Arc::default(),
+            is_daemon_recent: Arc::default(),
         }
     }
 
@@ -77,13 +82,14 @@ impl Client {
         let time_limit = is_immediate.then(|| timeout::client_timeout(&self.settings));
         let is_shutdown = matches!(request.action, Action::Shutdown);
         let headers = version_header() + &trace_parent::headers();
+        let needs = Needs::of(&request.action);
         let body = encode(request);
         let mut attempt = || self.exchange(&body, &headers, time_limit, &mut on_event);
         // Waiting for the next daemon only to shut it down would undo somebody's restart.
         if is_shutdown {
             return attempt().map_err(|failure| self.explain(&failure, may_have_effects));
         }
-        self.with_autostart(may_have_effects, attempt)
+        self.run_attempts(&needs, may_have_effects, attempt)
     }
 
     /// Sends a request that the daemon answers at once, and never starts a daemon. The request names no version,
@@ -105,17 +111,27 @@ impl Client {
         self.exchange(&encode(request), "", None, &mut on_event)
     }
 
-    /// Runs `attempt`. If it reaches no daemon, starts one and runs it again. A daemon that is reached by URL cannot be
-    /// started, and is waited for instead. A request that a daemon may have acted on is never repeated.
+    /// Works like [`Self::run_attempts`], for a host's message, which may concern any server.
     pub fn with_autostart<T>(
         &self,
+        may_have_effects: bool,
+        attempt: impl FnMut() -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        self.run_attempts(&Needs::OF_HOST, may_have_effects, attempt)
+    }
+
+    /// Runs `attempt`. If it reaches no daemon, starts one and runs it again. A daemon that is reached by URL cannot be
+    /// started, and is waited for instead. A request that a daemon may have acted on is never repeated.
+    fn run_attempts<T>(
+        &self,
+        needs: &Needs,
         may_have_effects: bool,
         mut attempt: impl FnMut() -> Result<T, Failure>,
     ) -> Result<T, Error> {
         let mut starts_left = MAX_STARTS;
         let mut wait = None;
         loop {
-            match attempt() {
+            match self.check_daemon(needs).and_then(|()| attempt()) {
                 Ok(value) => return Ok(value),
                 Err(failure) if starts_left > 0 && self.is_remote() && failure.may_be_restart() => {
                     starts_left -= 1;
@@ -127,6 +143,8 @@ impl Client {
                 }
                 Err(Failure::NotDelivered(_)) if starts_left > 0 && !self.is_remote() => {
                     starts_left -= 1;
+                    // A service may still name an older binary.
+                    self.is_daemon_recent.store(false, Ordering::Relaxed);
                     autostart::start_daemon(&self.home, &self.settings)?;
                 }
                 Err(failure) => return Err(self.explain(&failure, may_have_effects)),
@@ -257,6 +275,9 @@ impl Client {
             if !line.starts_with(r#"{"event":"#) {
                 let reply =
                     Reply::decode(line, daemon_version).map_err(|line| self.unexpected_line(&line))?;
+                if reply.is_unknown_action() {
+                    return Err(self.too_old(daemon_version, "this action"));
+                }
                 return Ok(ControlFlow::Continue(reply));
             }
             if let Some(event) = Event::decode(&line)

@@ -40,7 +40,7 @@ impl Reply {
 
     /// Whether the daemon does not know the action. A command sends only those of its own version, so such a daemon is
     /// older.
-    pub fn is_unknown_action(&self) -> bool {
+    pub(super) fn is_unknown_action(&self) -> bool {
         let error = self.response.error.as_ref().filter(|error| error.code == Code::BadRequest);
         error.is_some_and(|error| error.message.starts_with("Unknown action: "))
     }

@@ -70,7 +70,9 @@ impl Claim {
     /// Writes `session.json`. The CLI does not need that file, so on a full disk the daemon runs without it.
     pub fn write_session_file(&self, port: u16) {
         let started = crate::util::clock::format_rfc3339(SystemTime::now());
-        let session = JsonText::of(&SessionFile { port, pid: std::process::id(), started });
+        // The version lets a command see that this daemon is not an older one, without asking it.
+        let session = JsonText::of(&SessionFile { port, pid: std::process::id(), started })
+            .with("version", &crate::api::version());
         if let Err(cause) = files::write_atomically(&self.home.session(), session.as_str().as_bytes()) {
             tracing::warn!("cannot write session.json: {cause}");
             let _ = std::fs::remove_file(self.home.session());

@@ -155,6 +155,17 @@ impl ToolPolicy {
         self.caller = rules.map(Arc::new);
     }
 
+    /// Whether the entry or the settings restrict any tool.
+    pub fn has_rules(&self) -> bool {
+        let has_lists = [&self.allow, &self.deny, &self.confirm].iter().any(|lists| !lists.is_empty());
+        has_lists || self.mutating().decision != PolicyDecision::Allow
+    }
+
+    /// Whether `confirmWrites` or a project's rule restricts the tools that are not read-only.
+    pub fn confirms_writes(&self) -> bool {
+        self.minimum_mutating.decision != PolicyDecision::Allow
+    }
+
     pub fn has_caller_rules(&self) -> bool {
         self.caller.is_some()
     }

@@ -165,7 +165,8 @@ impl Drop for MockHttpServer {
     }
 }
 
-fn read_request(stream: &mut impl Read) -> Option<HttpRequest> {
+/// Reads one request, or returns `None` if the connection ends first.
+pub fn read_request(stream: &mut impl Read) -> Option<HttpRequest> {
     let mut stream = BufReader::new(stream);
     let head: Vec<_> =
         (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();

@@ -2,6 +2,7 @@
 
 mod home;
 mod interface;
+mod older_daemon;
 mod site;
 
 use std::fs;
