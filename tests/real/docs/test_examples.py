@@ -57,6 +57,7 @@ NOT_RUN = {
 SETUP = {
     "README.md": [Sandbox.write_other_clients_configs],
     "hosts.md": [Sandbox.write_other_clients_configs],
+    "importing.md": [Sandbox.write_other_clients_configs],
     "monitoring.md": [Sandbox.add_files_server, Sandbox.make_some_calls],
     "servers.md": [
         Sandbox.add_browser_server,
