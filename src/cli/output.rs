@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::api::{Code, Error, Progress, Response};
-use crate::platform::own_process;
+use crate::platform::{own_process, variables};
 use crate::util::json::{self, JsonText};
 use crate::util::text;
 
@@ -88,7 +88,7 @@ const ERASE_LINE: &str = "\r\x1b[K";
 
 impl ProgressLine {
     pub fn show(&mut self, progress: &Progress) {
-        let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        let is_plain = variables::non_empty("NO_COLOR").is_some()
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         self.is_shown = io::stderr().is_terminal() && !is_plain;
         if self.is_shown {

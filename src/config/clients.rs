@@ -51,25 +51,21 @@ impl Client {
         let xdg = paths::xdg_config_dir(home);
         match self {
             Self::ClaudeDesktop => {
-                let local_app_data = overridden("LOCALAPPDATA").filter(|_| cfg!(windows));
+                let local_app_data = paths::from_variable("LOCALAPPDATA").filter(|_| cfg!(windows));
                 let mut files = local_app_data.as_deref().map(claude_store_configs).unwrap_or_default();
                 files.push(apps.join("Claude/claude_desktop_config.json"));
                 files
             }
             Self::ClaudeCode => {
-                vec![overridden("CLAUDE_CONFIG_DIR").unwrap_or_else(|| home.into()).join(".claude.json")]
+                vec![paths::from_variable_or("CLAUDE_CONFIG_DIR", home.into()).join(".claude.json")]
             }
             Self::Cursor => vec![home.join(".cursor/mcp.json")],
             Self::Vscode => vec![apps.join("Code/User/mcp.json"), apps.join("Code/User/settings.json")],
             Self::Codex => {
-                vec![overridden("CODEX_HOME").unwrap_or_else(|| home.join(".codex")).join("config.toml")]
+                vec![paths::from_variable_or("CODEX_HOME", home.join(".codex")).join("config.toml")]
             }
             Self::Gemini => {
-                vec![
-                    overridden("GEMINI_CLI_HOME")
-                        .unwrap_or_else(|| home.into())
-                        .join(".gemini/settings.json"),
-                ]
+                vec![paths::from_variable_or("GEMINI_CLI_HOME", home.into()).join(".gemini/settings.json")]
             }
             Self::Windsurf => vec![
                 home.join(".codeium/windsurf/mcp_config.json"),
@@ -97,13 +93,12 @@ impl Client {
         };
         match self {
             Self::ClaudeCode => {
-                let folder = overridden("CLAUDE_CONFIG_DIR").unwrap_or_else(|| home.join(".claude"));
+                let folder = paths::from_variable_or("CLAUDE_CONFIG_DIR", home.join(".claude"));
                 [configs, vec![folder.join("settings.json"), CLAUDE_MANAGED_SETTINGS.into()]].concat()
             }
             Self::Cursor => {
                 vec![
-                    overridden("CURSOR_CONFIG_DIR")
-                        .unwrap_or_else(|| home.join(".cursor"))
+                    paths::from_variable_or("CURSOR_CONFIG_DIR", home.join(".cursor"))
                         .join("cli-config.json"),
                 ]
             }
@@ -151,10 +146,6 @@ impl Client {
             None => (path.ends_with(".claude.json").then_some(Self::ClaudeCode), None),
         }
     }
-}
-
-fn overridden(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 /// Returns the configs of Claude Desktop's builds from the Microsoft Store, which Windows keeps with each package.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::api::{self, Code, Error};
-use crate::platform::{files, host_sandbox};
+use crate::platform::{files, host_sandbox, paths};
 
 const PROGRAM_FILE: &str = if cfg!(windows) { "mcp-on-demand.exe" } else { "mcp-on-demand" };
 
@@ -35,10 +35,8 @@ impl Home {
     pub const DEFAULT_FOLDER_NAME: &str = ".mcp-on-demand";
 
     pub fn locate() -> Result<Self, Error> {
-        let state = match std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()) {
-            Some(path) => Some(PathBuf::from(path)),
-            None => std::env::home_dir().map(|home| home.join(Self::DEFAULT_FOLDER_NAME)),
-        };
+        let state = paths::from_variable(Self::VARIABLE)
+            .or_else(|| std::env::home_dir().map(|home| home.join(Self::DEFAULT_FOLDER_NAME)));
         let state = state.and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
             Code::BadConfig.error("No home folder was found. Set MCP_ON_DEMAND_HOME to an absolute path.")
         })?;
@@ -160,7 +158,7 @@ impl Home {
     }
 
     pub fn credentials(&self, account: &str) -> PathBuf {
-        self.state.join("credentials").join(crate::platform::paths::safe_file_stem(account) + ".json")
+        self.state.join("credentials").join(paths::safe_file_stem(account) + ".json")
     }
 
     /// The folder with each caller's secrets.

@@ -268,8 +268,7 @@ impl Settings {
             [("SOCKET", socket), ("TLS_CERT", tls_cert), ("TLS_KEY", tls_key), ("CA_FILE", ca_file)]
         {
             let Some(path) = path else { continue };
-            let is_from_variable =
-                std::env::var_os(format!("MCP_ON_DEMAND_{name}")).is_some_and(|value| !value.is_empty());
+            let is_from_variable = platform::variables::non_empty(&format!("MCP_ON_DEMAND_{name}")).is_some();
             let base = match std::path::absolute(directory) {
                 Ok(directory) if is_from_variable => directory,
                 _ => home.config().to_owned(),
@@ -332,7 +331,7 @@ impl Settings {
     pub fn may_set_url(home: &Home) -> bool {
         let file = std::fs::read_to_string(home.settings()).unwrap_or_default();
         file.lines().any(|line| line.split_once('=').is_some_and(|(key, _)| key.trim() == "url"))
-            || std::env::var_os("MCP_ON_DEMAND_URL").is_some_and(|url| !url.is_empty())
+            || platform::variables::non_empty("MCP_ON_DEMAND_URL").is_some()
     }
 
     pub fn socket_in(&self, home: &Home) -> PathBuf {

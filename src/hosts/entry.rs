@@ -213,7 +213,7 @@ fn state_locations(setup: &Setup) -> Vec<(&'static str, String)> {
     ];
     locations
         .into_iter()
-        .filter(|(name, _)| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+        .filter(|(name, _)| variables::non_empty(name).is_some())
         .map(|(name, path)| (name, path.to_string_lossy().into_owned()))
         .collect()
 }

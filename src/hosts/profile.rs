@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::clients::Client;
+use crate::platform::paths;
 
 pub struct Profile {
     /// The host's command, for a host that may have no config folder until its first run.
@@ -56,8 +57,7 @@ pub struct Skills {
 impl Skills {
     pub fn path(self, user_home: &Path) -> PathBuf {
         let moved = self.moved_by.and_then(|(variable, folder)| {
-            let base = std::env::var_os(variable).filter(|base| !base.is_empty())?;
-            std::path::absolute(Path::new(&base).join(folder)).ok()
+            std::path::absolute(paths::from_variable(variable)?.join(folder)).ok()
         });
         moved.unwrap_or_else(|| user_home.join(self.folder))
     }

@@ -61,5 +61,5 @@ fn has_no_new_privileges() -> bool {
 }
 
 fn is_set(variable: &str) -> bool {
-    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+    super::variables::non_empty(variable).is_some()
 }

@@ -14,8 +14,14 @@ pub fn as_working_directory(folder: &Path) -> std::io::Result<PathBuf> {
     if cfg!(windows) { std::path::absolute(folder) } else { Ok(resolved) }
 }
 
-fn path_from_variable(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+/// Returns the path in one of this process's variables, unless that is empty or not set.
+pub fn from_variable(name: &str) -> Option<PathBuf> {
+    super::variables::non_empty(name).map(PathBuf::from)
+}
+
+/// Returns the path in one of this process's variables, or else `default`.
+pub fn from_variable_or(name: &str, default: PathBuf) -> PathBuf {
+    from_variable(name).unwrap_or(default)
 }
 
 /// Returns the folder where desktop applications keep their settings.
@@ -26,7 +32,7 @@ pub fn application_settings_dir(home: &Path) -> PathBuf {
 /// Returns the config folder of programs that follow XDG on Linux and macOS, and use `%APPDATA%` on Windows.
 pub fn native_config_dir(home: &Path) -> PathBuf {
     if cfg!(windows) {
-        path_from_variable("APPDATA").unwrap_or_else(|| home.join("AppData/Roaming"))
+        from_variable_or("APPDATA", home.join("AppData/Roaming"))
     } else {
         xdg_config_dir(home)
     }
@@ -34,7 +40,7 @@ pub fn native_config_dir(home: &Path) -> PathBuf {
 
 /// Returns the config folder of programs that follow XDG on every system.
 pub fn xdg_config_dir(home: &Path) -> PathBuf {
-    path_from_variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"))
+    from_variable_or("XDG_CONFIG_HOME", home.join(".config"))
 }
 
 /// Converts the text after `file://` to a native path.

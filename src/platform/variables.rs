@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -57,6 +58,11 @@ pub fn own() -> Variables {
         variables.entry("HOME".to_owned()).or_insert(profile);
     }
     variables
+}
+
+/// Returns one of this process's variables. An empty variable counts as not set.
+pub fn non_empty(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// Set in a host's entry that passes variables on by reference. A host replaces a reference to a variable that it does
