@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use strum::VariantArray;
 
 use super::profile;
-use super::program::{Program, programs_on_path};
+use super::program::Program;
 use crate::api::{Code, Error};
 use crate::config::clients::Client;
 use crate::config::{Home, Settings};
+use crate::platform::paths;
 
 /// The user's folders and settings, and the binary that hosts are to run.
 pub struct Setup<'a> {
@@ -35,8 +36,7 @@ impl<'a> Setup<'a> {
                 file.exists()
                     || file.parent().is_some_and(|folder| folder != self.user_home && folder.is_dir())
             });
-            has_config
-                || profile::of(*host).program.is_some_and(|name| programs_on_path(name).next().is_some())
+            has_config || profile::of(*host).program.is_some_and(|name| paths::find_on_path(name).is_some())
         };
         Client::VARIANTS.iter().copied().filter(is_installed).collect()
     }

@@ -71,7 +71,7 @@ impl<'a> Npm<'a> {
             ))
         };
         // A version manager's `node` is a script that chooses the real one, which a sandbox would keep it from.
-        let on_path = step::find_on_path("node").ok_or_else(|| missing("node was not found on PATH"))?;
+        let on_path = paths::find_on_path("node").ok_or_else(|| missing("node was not found on PATH"))?;
         let node = step::query(&on_path, &["-p", DESCRIBE_NODE], &scratch).await;
         let node = node.map_err(|cause| missing(&format!("node {cause}")))?;
         let node: Node = serde_json::from_str(&node).map_err(unusable)?;
@@ -206,7 +206,7 @@ pub fn with_scripts(packages: &BTreeMap<String, Value>, folder: &Path) -> Vec<St
 fn find_cli(node: &Path) -> Option<PathBuf> {
     let bundled =
         ["../lib/node_modules", "node_modules"].map(|it| node.with_file_name(it).join("npm/bin/npm-cli.js"));
-    let candidates = step::find_on_path("npm").into_iter().chain(bundled);
+    let candidates = paths::find_on_path("npm").into_iter().chain(bundled);
     candidates.filter_map(|path| paths::canonical(&path).ok()).find(|path| path.ends_with("bin/npm-cli.js"))
 }
 

@@ -63,7 +63,7 @@ impl<'a> Uv<'a> {
         scratch: PathBuf,
         isolation: &'a Isolation,
     ) -> Result<Self, Error> {
-        let uv = step::find_on_path("uv").and_then(|path| paths::canonical(&path).ok()).ok_or_else(|| {
+        let uv = paths::find_on_path("uv").and_then(|path| paths::canonical(&path).ok()).ok_or_else(|| {
             Code::Unavailable.error(
                 "uv was not found on PATH. Install it with `pipx install uv`, or as https://docs.astral.sh/uv describes.",
             )

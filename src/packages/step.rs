@@ -1,7 +1,7 @@
 //! Runs one step of an installation: in a sandbox, and under a shim, so that it ends when the command is killed.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -156,13 +156,6 @@ pub async fn query(program: impl AsRef<OsStr>, args: &[&str], folder: &Path) -> 
     }
     let complaint = text::one_line(&String::from_utf8_lossy(&finished.stderr));
     Err(format!("{} ({})", finished.describe(QUERY_TIMEOUT), text::truncate(&complaint, 300)))
-}
-
-/// Finds a program on this process's `PATH`. A relative folder there is skipped.
-pub fn find_on_path(name: &str) -> Option<PathBuf> {
-    let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
-    let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path).map(|folder| folder.join(&file)).find(|it| it.is_absolute() && it.is_file())
 }
 
 pub fn strings(words: &[&str]) -> Vec<String> {

@@ -24,6 +24,23 @@ pub fn from_variable_or(name: &str, default: PathBuf) -> PathBuf {
     from_variable(name).unwrap_or(default)
 }
 
+/// Returns the folders of this process's `PATH`. A relative one is skipped.
+pub fn folders_on_path() -> impl Iterator<Item = PathBuf> {
+    let folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    folders.into_iter().filter(|folder| folder.is_absolute())
+}
+
+/// Returns each program of this name in the [`folders_on_path`].
+pub fn programs_on_path(name: &str) -> impl Iterator<Item = PathBuf> {
+    let file_name = format!("{name}{}", std::env::consts::EXE_SUFFIX);
+    folders_on_path().map(move |folder| folder.join(&file_name)).filter(|path| path.is_file())
+}
+
+/// Returns the first of the [`programs_on_path`].
+pub fn find_on_path(name: &str) -> Option<PathBuf> {
+    programs_on_path(name).next()
+}
+
 /// Returns the folder where desktop applications keep their settings.
 pub fn application_settings_dir(home: &Path) -> PathBuf {
     if cfg!(target_os = "macos") { home.join("Library/Application Support") } else { native_config_dir(home) }

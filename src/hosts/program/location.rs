@@ -25,7 +25,7 @@ pub fn lasting_path(running: &Path) -> Option<PathBuf> {
     let is_lasting = |path: &PathBuf| {
         is_same_file(path, running) && !belongs_to_environment(path) && !is_in_versioned_folder(path)
     };
-    let on_path = programs_on_path(PROGRAM_NAME).find(is_lasting);
+    let on_path = paths::programs_on_path(PROGRAM_NAME).find(is_lasting);
     on_path.or_else(|| is_cargo_build(running).then(|| running.to_owned()))
 }
 
@@ -33,14 +33,9 @@ pub fn lasting_path(running: &Path) -> Option<PathBuf> {
 /// npx, uvx or a project's environment put on the PATH for a while do not count.
 pub fn installed_command(name: &str) -> Option<PathBuf> {
     let extensions: &[&str] = if cfg!(windows) { &[".exe", ".cmd"] } else { &[""] };
-    let candidates = folders_on_path()
+    let candidates = paths::folders_on_path()
         .flat_map(|folder| extensions.iter().map(move |extension| folder.join(format!("{name}{extension}"))));
     candidates.filter(|path| path.is_file()).find(|path| !belongs_to_environment(path))
-}
-
-pub fn programs_on_path(name: &str) -> impl Iterator<Item = PathBuf> {
-    let file_name = format!("{name}{}", std::env::consts::EXE_SUFFIX);
-    folders_on_path().map(move |folder| folder.join(&file_name)).filter(|path| path.is_file())
 }
 
 /// Resolves the links in a command's folder, but not the command itself. fnm gives each shell a link of its own to
@@ -52,11 +47,6 @@ pub fn in_real_folder(command: &Path) -> Option<PathBuf> {
 /// Whether the binary is in Cargo's target folder, where the next build replaces it.
 pub fn is_cargo_build(binary: &Path) -> bool {
     binary.with_file_name(".fingerprint").is_dir()
-}
-
-fn folders_on_path() -> impl Iterator<Item = PathBuf> {
-    let folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    folders.into_iter().filter(|folder| folder.is_absolute())
 }
 
 /// Whether the command is in a `node_modules` or a Python virtual environment. The caches of npx, uvx and

@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::api::{Code, Error};
 use crate::config::Home;
 pub use copy::{copied_version, follow_installed_command, update_if_older};
-pub use location::{PROGRAM_NAME, installed_command, programs_on_path};
+pub use location::{PROGRAM_NAME, installed_command};
 
 /// The binary that hosts and the service are to run.
 #[derive(Serialize)]
