@@ -148,7 +148,7 @@ pub fn build(definitions: Vec<Definition>, place: Place, defaults: &Supervision)
 }
 
 fn build_server(main: &Definition, others: &[Definition], place: Place, defaults: &Supervision) -> Entry {
-    let is_disabled = |it: &Definition| it.entry["disabled"] == true || it.entry["enabled"] == false;
+    let is_disabled = |it: &Definition| dialect::is_disabled(&it.entry);
     if is_disabled(main) || others.iter().any(is_disabled) {
         return Err(Unusable::Disabled);
     }

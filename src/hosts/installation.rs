@@ -106,7 +106,7 @@ impl Gateway {
         let name = text::printable_name(&self.name);
         let path = file.path.display();
         let entry = self.existing.as_ref().unwrap_or(&Value::Null);
-        if entry["disabled"] == true || entry["enabled"] == false {
+        if dialect::is_disabled(entry) {
             return Some(format!("The entry {name} in {path} is disabled. Enable or remove it."));
         }
         if let Some(variable) = variable_for_other_daemon(setup, &entry[profile::of(host).env_key]) {
