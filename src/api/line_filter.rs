@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Code, Error};
 
-/// Chooses lines of a result. The range applies first, and then the pattern.
+// Chooses lines of a result. The range applies first, and then the pattern.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LineFilter {

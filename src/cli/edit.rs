@@ -36,7 +36,7 @@ pub struct Add {
     flags: EntryFlags,
 }
 
-/// The flags of `add` and `install`.
+// The flags of `add` and `install`.
 #[derive(clap::Args)]
 pub struct EntryFlags {
     /// Set a variable; write '${secret:NAME}' as the value to keep a secret out of the file

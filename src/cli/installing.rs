@@ -18,7 +18,7 @@ use crate::process::{Confinement, LaunchContext, RunMarker, SandboxBase};
 use crate::session::Trial;
 use crate::util::text;
 
-/// The flags of `install` and `update` that become part of a version's record.
+// The flags of `install` and `update` that become part of a version's record.
 #[derive(clap::Args)]
 pub struct BuildFlags {
     /// Run install scripts and source builds, now and at each update
@@ -29,7 +29,7 @@ pub struct BuildFlags {
     pub python: Option<String>,
 }
 
-/// The flags that say how npm and uv are confined.
+// The flags that say how npm and uv are confined.
 #[derive(clap::Args)]
 pub struct IsolationFlags {
     /// Run npm or uv without a sandbox; a new server then gets none either

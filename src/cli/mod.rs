@@ -115,6 +115,8 @@ fn parse_label(text: &str) -> Result<String, String> {
     }
 }
 
+// A command's arguments are added only when it is used, which is after its summary was set. A doc comment on a struct
+// that derives `clap::Args` would then replace that summary in the command's help, so those structs have plain comments.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {

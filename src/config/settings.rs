@@ -169,7 +169,7 @@ pub enum LogLevel {
     Debug,
 }
 
-/// The flags of `manager`.
+// The flags of `manager`.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Overrides {
     /// Listen on this port; 0 picks a free one

@@ -39,6 +39,7 @@ mod foreign_replies;
 mod gateway;
 mod gateway_contents;
 mod handshake_refusals;
+mod help;
 mod host_environment;
 mod host_tasks;
 mod hosts_program;
