@@ -94,13 +94,16 @@ mod tests {
 
     #[test]
     fn the_caller_with_most_sessions_loses_the_one_idle_longest() {
-        assert_eq!(evicted_for("cy", &[("ann", true), ("bob", true), ("bob", true)]), Some(vec![1]));
-        assert_eq!(evicted_for("cy", &[("ann", true), ("bob", true)]), Some(vec![0]));
+        assert_eq!(
+            evicted_for("third", &[("first", true), ("second", true), ("second", true)]),
+            Some(vec![1])
+        );
+        assert_eq!(evicted_for("third", &[("first", true), ("second", true)]), Some(vec![0]));
     }
 
     #[test]
     fn nobody_loses_a_session_to_a_caller_who_has_as_many() {
-        assert_eq!(evicted_for("bob", &[("ann", true), ("bob", true)]), Some(vec![1]));
-        assert_eq!(evicted_for("bob", &[("ann", true), ("bob", false)]), None);
+        assert_eq!(evicted_for("second", &[("first", true), ("second", true)]), Some(vec![1]));
+        assert_eq!(evicted_for("second", &[("first", true), ("second", false)]), None);
     }
 }
