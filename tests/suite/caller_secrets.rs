@@ -162,6 +162,17 @@ fn a_value_comes_from_a_pipe_or_a_prompt_within_bounds_and_the_store_is_private(
 }
 
 #[test]
+fn a_viewer_is_told_which_role_it_takes_to_set_a_secret() {
+    let fixture = Fixture::new();
+    fixture.configure(json!({"s": server_with_key(&fixture, "s", "caller")}));
+    let team = Team::in_fixture(fixture, "");
+    let viewer = team.member("viewer");
+    viewer.run(&["tools", "s"]).fails(3, "needs the role caller");
+    assert_contains(viewer.run(&["servers"]).ok().stdout, "needs the role caller");
+    assert_eq!(set(&viewer, "KEY", "value").status, Some(6));
+}
+
+#[test]
 fn each_caller_has_their_own_secret_and_nobody_is_shown_it() {
     let fixture = Fixture::new();
     let reads_file = fixture.scripted("file", json!({}), json!({"env": {"A": "${file:${secret:KEY}}"}}));

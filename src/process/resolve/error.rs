@@ -30,9 +30,14 @@ impl ResolveError {
         Self { lacks_secret: true, ..cause.into() }
     }
 
-    pub(super) fn unset_secret(name: &str, key: &str) -> Self {
+    /// A guest may be a viewer, who can list a server's tools and cannot keep secrets.
+    pub(super) fn unset_secret(name: &str, key: &str, is_for_guest: bool) -> Self {
         Self::about_secrets(if api::is_secret_name(name) {
-            format!("needs the secret {name}, which the user sets with `mcp-on-demand secret set {name}`")
+            let condition =
+                if is_for_guest { " (a viewer first needs the role caller from an admin)" } else { "" };
+            format!(
+                "needs the secret {name}, which the user sets with `mcp-on-demand secret set {name}`{condition}"
+            )
         } else {
             let (name, key) = (text::printable_name(name), text::printable_name(key));
             format!("names the secret {name} in {key}, but a secret's name is {}", api::SECRET_NAME)

@@ -95,7 +95,7 @@ impl Resolver<'_> {
                 Ok(secret.value.clone())
             }
             (None, Some(default)) => Box::pin(self.expand(default, key)).await,
-            (None, None) => Err(ResolveError::unset_secret(name, key)),
+            (None, None) => Err(ResolveError::unset_secret(name, key, self.server.tenant.caller.is_some())),
         }
     }
 
