@@ -108,8 +108,8 @@ fn an_open_call_keeps_its_session_and_counts_toward_the_cap() {
         "max_sessions). Answering or declining your open questions would free 1 session.",
     );
     assert_contains(
-        fixture.run(&["call", "s", "ask", &arguments, "--answer", "name=Ada"]).ok().stdout,
-        "Ada",
+        fixture.run(&["call", "s", "ask", &arguments, "--answer", "name=World"]).ok().stdout,
+        "World",
     );
     assert_eq!(fixture.recorded("s", "began ask").len(), 1);
     fixture.run(&["call", "other", "echo"]).ok();

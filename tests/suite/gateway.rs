@@ -130,10 +130,10 @@ fn a_question_reaches_the_hosts_user_in_every_pair_of_eras() {
             let (question, reply) = host.call_answering(
                 "call",
                 arguments.clone(),
-                json!({"action": "accept", "content": {"name": "Ada"}}),
+                json!({"action": "accept", "content": {"name": "World"}}),
             );
             assert_eq!(question["params"]["message"], "s: Who?");
-            assert_contains(text_of(&reply), r#"{"name":"Ada"}"#);
+            assert_contains(text_of(&reply), r#"{"name":"World"}"#);
         }
         // A modern server receives each call twice: once to ask, and once with the answer.
         assert_eq!(fixture.recorded("s", "call ask").len(), if server_era == ERAS[0] { 2 } else { 4 });

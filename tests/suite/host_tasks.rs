@@ -108,7 +108,7 @@ fn a_host_answers_its_tasks_question_in_the_way_of_its_era() {
         let host = connect(&fixture, host_era);
         let task = start(&host, json!({"ask": name_form()}));
         let waiting = wait_for_status(&host, &task, "input_required");
-        let answer = json!({"action": "accept", "content": {"name": "Ada"}});
+        let answer = json!({"action": "accept", "content": {"name": "World"}});
         if host.is_modern() {
             let (key, question) = waiting["inputRequests"].as_object().unwrap().iter().next().unwrap();
             assert_eq!(question["params"], name_form());

@@ -43,12 +43,12 @@ fn repeating_the_command_with_an_answer_continues_the_call() {
         let command = ["call", "s", "ask", &arguments];
         fixture.run(&command).fails(6, "s asks: Who?");
         fixture.run(&command).fails(6, "s asks: Who?");
-        fixture.run(&[&command[..], &["--answer", "nmae=Ada"]].concat()).fails(6, "Did you mean name");
+        fixture.run(&[&command[..], &["--answer", "nmae=World"]].concat()).fails(6, "Did you mean name");
         let open_questions = || fixture.metric("open_questions", &[("server", "s")]);
         assert_eq!(open_questions(), Some(1.0), "{era}");
         // The repeated command says how the result is shown.
-        let answered = ["--answer", "name=Ada", "--jq", ".result.content.name"];
-        assert_eq!(fixture.run(&[&command[..], &answered].concat()).ok().stdout.trim(), "Ada");
+        let answered = ["--answer", "name=World", "--jq", ".result.content.name"];
+        assert_eq!(fixture.run(&[&command[..], &answered].concat()).ok().stdout.trim(), "World");
         assert_eq!(runs(&fixture), 1, "{era}");
         assert_eq!(open_questions(), Some(0.0), "{era}");
 
@@ -64,8 +64,8 @@ fn the_gateway_continues_a_call_for_a_host_that_cannot_ask() {
         let host = Host::connect(&fixture, None, host_era, json!({}));
         let mut call = json!({"server": "s", "tool": "ask", "args": form("Who?")});
         assert_contains(text_of(&host.call("call", call.clone())), "That continues this call");
-        call["answers"] = json!([{"name": "Ada"}]);
-        assert_contains(text_of(&host.call("call", call)), "Ada");
+        call["answers"] = json!([{"name": "World"}]);
+        assert_contains(text_of(&host.call("call", call)), "World");
         assert_eq!(runs(&fixture), 1, "{server_era} {host_era}");
     }
 }
@@ -94,7 +94,7 @@ fn a_batch_a_workflow_and_a_job_continue_without_repeating_earlier_steps() {
             if request["action"] == "batch" {
                 assert_eq!((&open["failedIndex"], &open["results"][0]["tool"]), (&json!(1), &json!("echo")));
             }
-            request["answers"] = json!(["name=Ada"]);
+            request["answers"] = json!(["name=World"]);
             assert_eq!(outcome(&request)["success"], true);
             let counts =
                 ["call echo", "began ask", "call info"].map(|line| fixture.recorded("s", line).len());
@@ -152,7 +152,7 @@ fn a_late_answer_is_told_what_ran_and_does_not_run_the_tool() {
         let fixture = fixture_in(era, json!({})).set("MCP_ON_DEMAND_ANSWER_TIMEOUT", "300ms");
         assert_open(&fixture.post(ask(&form("Who?"), &[])));
         wait_until_no_call_is_open(&fixture);
-        let late = fixture.post(ask(&form("Who?"), &["name=Ada"]));
+        let late = fixture.post(ask(&form("Who?"), &["name=World"]));
         let message = late["error"].as_str().unwrap();
         assert_eq!((&late["delivery"], runs(&fixture)), (&json!(delivery), 1), "{late}");
         assert_contains(message, "no longer open");
@@ -163,7 +163,7 @@ fn a_late_answer_is_told_what_ran_and_does_not_run_the_tool() {
         }
 
         // Having been told, the caller may run it again.
-        assert_eq!(received(&fixture.post(ask(&form("Who?"), &["name=Ada"])))["action"], "accept");
+        assert_eq!(received(&fixture.post(ask(&form("Who?"), &["name=World"])))["action"], "accept");
         assert_eq!(runs(&fixture), 2);
     }
 }
@@ -178,7 +178,7 @@ fn a_call_that_ended_with_its_server_or_its_daemon_is_reported_as_unknown() {
         fixture.run(&["call", "s", "ask", &arguments]).fails(6, "s asks: Who?");
         fixture.run(end).ok();
         fixture
-            .run(&["call", "s", "ask", &arguments, "--answer", "name=Ada"])
+            .run(&["call", "s", "ask", &arguments, "--answer", "name=World"])
             .fails(5, "may have had effects");
         assert_eq!(runs(&fixture), 1, "{era} {end:?}");
     }
@@ -192,9 +192,9 @@ fn an_answer_is_not_sent_to_a_tool_that_was_denied_meanwhile() {
         fixture.configure(
             json!({"s": fixture.scripted("s", json!({"protocol": era}), json!({"denyTools": ["ask"]}))}),
         );
-        let reply = fixture.post(ask(&form("Who?"), &["name=Ada"]));
+        let reply = fixture.post(ask(&form("Who?"), &["name=World"]));
         assert_error(&reply, "denied", "check its effects");
-        assert!(!reply.to_string().contains("Ada"), "{reply}");
+        assert!(!reply.to_string().contains("World"), "{reply}");
     }
 }
 
@@ -204,7 +204,7 @@ fn a_terminal_takes_over_an_open_call() {
     assert_open(&fixture.post(ask(&form("Who?"), &[])));
     let mut terminal = Terminal::start(fixture.command(&["call", "s", "ask", &form("Who?").to_string()]));
     terminal.expect("s asks: Who?").expect("[y/n]").enter("y");
-    terminal.expect("name").enter("Ada");
+    terminal.expect("name").enter("World");
     assert!(terminal.finish().status.success());
     assert_eq!(runs(&fixture), 1);
 }
@@ -213,7 +213,7 @@ fn a_terminal_takes_over_an_open_call() {
 fn a_call_that_was_continued_is_not_begun_again_while_it_runs_or_after_its_caller_left() {
     let fixture = fixture_in(ERAS[0], json!({}));
     let steps = json!([{"tool": "ask", "args": form("Who?")}, {"tool": "wait"}]).to_string();
-    let answering = ["batch", "s", &steps, "--answer", "name=Ada"];
+    let answering = ["batch", "s", &steps, "--answer", "name=World"];
     fixture.run(&answering[..3]).fails(6, "s asks: Who?");
     let continued = fixture.spawn(&answering);
     fixture.wait_for_record("s", "call wait");
@@ -238,7 +238,7 @@ fn a_repeat_that_was_refused_does_not_make_the_daemon_forget_the_call() {
     configure(json!({"denyTools": ["ask"]}));
     assert_eq!(fixture.post(ask(&form("Who?"), &[]))["code"], "denied");
     configure(json!({}));
-    assert_error(&fixture.post(ask(&form("Who?"), &["name=Ada"])), "outcome_unknown", "no longer open");
+    assert_error(&fixture.post(ask(&form("Who?"), &["name=World"])), "outcome_unknown", "no longer open");
     assert_eq!(runs(&fixture), 1);
 }
 
@@ -253,7 +253,7 @@ fn an_edited_workflow_is_still_the_same_call() {
     write("echo");
     fixture.run(&["run", "w"]).fails(6, "s asks: Who?");
     write("info");
-    fixture.run(&["run", "w", "--answer", "name=Ada"]).ok();
+    fixture.run(&["run", "w", "--answer", "name=World"]).ok();
     assert_eq!(runs(&fixture), 1);
 }
 

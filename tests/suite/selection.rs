@@ -113,7 +113,7 @@ fn large_json_shows_its_shape_and_jq_takes_every_path_in_it() {
     let row = |id: usize| {
         let owner = if id.is_multiple_of(2) { json!(null) } else { json!({"teams": ["a"]}) };
         let mixed = [json!("text"), json!({"in": 1}), json!([2])][id % 3].clone();
-        json!({"id": id, "full name": "Ada", "owner": owner, "mixed": mixed})
+        json!({"id": id, "full name": "Example", "owner": owner, "mixed": mixed})
     };
     let by_id: serde_json::Map<_, _> = (0..30).map(|id| (format!("u{id}"), json!({"age": id}))).collect();
     let data = json!({"rows": (0..300).map(row).collect::<Vec<_>>(), "users": by_id, "next": "abc"});
@@ -128,7 +128,7 @@ fn large_json_shows_its_shape_and_jq_takes_every_path_in_it() {
     ] {
         let shape = lean(&fixture, result, &[]).ok().stdout;
         assert_contains(&shape, expected);
-        assert_contains(&shape, r#".rows[]["full name"] string "Ada""#);
+        assert_contains(&shape, r#".rows[]["full name"] string "Example""#);
         assert_contains(&shape, ".users[].age number 0");
         let path_of = |line: &str| {
             let types = [" object", " array", " string", " number", " null"];

@@ -177,7 +177,7 @@ fn a_broken_file_is_named_with_its_place_and_changes_nothing() {
         ("\nmaxRequestSize = 'lots'", "3:1"),
         ("[restart]\nattempts = 'many'", "3:1"),
         ("host = '0.0.0.0'", "2:1"),
-        ("[[callers]]\nuser = 'a'\nrole = 'admin'\n[[callers]]\nuser = 'b'\nrole = 'boss'", "7:1"),
+        ("[[callers]]\nuser = 'a'\nrole = 'admin'\n[[callers]]\nuser = 'b'\nrole = 'root'", "7:1"),
         ("[[callers]]\nuser = 'a'\nrole = 'admin'\n  server = ['s']", "5:3"),
         ("\n[[callers]]\nrole = 'admin'", "3:1"),
         ("sandbox = 'yes'", "2:1"),

@@ -76,6 +76,6 @@ fn an_open_call_and_a_catalog_are_saved_once_that_is_possible() {
     fs::remove_dir(&open_calls).unwrap();
     wait_until("both files", || open_calls.is_file() && catalogs.join("s.json").is_file());
     fixture.run(&["shutdown"]).ok();
-    fixture.run(&["call", "s", "ask", &arguments, "--answer", "name=Ada"]).fails(5, "no longer open");
+    fixture.run(&["call", "s", "ask", &arguments, "--answer", "name=World"]).fails(5, "no longer open");
     assert_eq!(fixture.recorded("s", "began ask").len(), 1);
 }

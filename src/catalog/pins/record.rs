@@ -296,7 +296,7 @@ mod tests {
         let mut record = first_seen("", "1");
         let announced = ["2", "2", "3"].map(|it| record.compare("", &listing(it)).unannounced.len());
         assert_eq!(announced, [1, 0, 1]);
-        record.mark_reviewed("ann");
+        record.mark_reviewed("first");
         assert_eq!(record.compare("", &listing("1")), Comparison::default());
         assert_eq!(record, first_seen("", "1"));
     }
@@ -305,20 +305,20 @@ mod tests {
     fn each_admin_approves_only_what_they_saw() {
         let mut record = first_seen("", "1");
         record.compare("", &listing("2"));
-        record.mark_reviewed("ann");
+        record.mark_reviewed("first");
         record.compare("", &listing("3"));
-        record.mark_reviewed("bob");
-        assert_eq!(record.approve_reviewed("eve", |_| true), []);
-        assert_eq!(record.approve_reviewed("ann", |_| true).len(), 1);
+        record.mark_reviewed("second");
+        assert_eq!(record.approve_reviewed("third", |_| true), []);
+        assert_eq!(record.approve_reviewed("first", |_| true).len(), 1);
         assert_eq!(["1", "2", "3"].map(|it| is_approved(&record, it)), [false, true, false]);
         assert_eq!(record.changes().map(|change| change.listed.as_str()).collect::<Vec<_>>(), ["3"]);
     }
 
     #[test]
     fn two_sources_keep_their_own_versions_approved() {
-        let mut record = first_seen("ann", "1");
-        assert_eq!(record.compare("bob", &listing("2")).unapproved.len(), 1);
-        record.compare("ann", &listing("1"));
+        let mut record = first_seen("first", "1");
+        assert_eq!(record.compare("second", &listing("2")).unapproved.len(), 1);
+        record.compare("first", &listing("1"));
         record.mark_reviewed("admin");
         record.approve_reviewed("admin", |_| true);
         assert!(is_approved(&record, "1") && is_approved(&record, "2"));

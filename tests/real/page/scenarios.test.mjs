@@ -55,7 +55,7 @@ async function operate(label, notice) {
 }
 
 before(async () => {
-  daemon.nameCallers({ ana: "caller", boss: "admin" });
+  daemon.nameCallers({ dev: "caller", ops: "admin" });
   await daemon.start();
   browser = await launch();
 });
@@ -89,9 +89,9 @@ test("a project's servers are shown with their project, and only to an admin", a
   await waitForText(page, "#calls", /db in south\/shop echo/);
   assert.match(daemon.cli(["status"]), /^db +failed .*south\/shop +exited with status 3/m);
 
-  await logInAs("ana");
+  await logInAs("dev");
   assert.deepEqual(await textsOf("#servers .expand"), ["db"]);
-  assert.doesNotMatch(JSON.stringify(await daemon.post({ action: "overview", token: "ana" })), /shop/);
+  assert.doesNotMatch(JSON.stringify(await daemon.post({ action: "overview", token: "dev" })), /shop/);
 });
 
 test("a server that nothing restarts is down, and reads as healthy once its config is fixed", async () => {
@@ -119,7 +119,7 @@ test("a command that an error quotes is shown as code", async () => {
 
 test("a button acts on the session in whose row it is", async () => {
   configure({ multi: scriptedServer() });
-  const sessions = { one: { instance: "one" }, two: { instance: "two" }, ana: { token: "ana" } };
+  const sessions = { one: { instance: "one" }, two: { instance: "two" }, dev: { token: "dev" } };
   const pids = {};
   for (const [name, fields] of Object.entries(sessions)) pids[name] = (await daemon.processOf("multi", fields)).pid;
   const runningPids = async () => {
@@ -128,16 +128,16 @@ test("a button acts on the session in whose row it is", async () => {
   };
 
   await operate("Stop multi (instance one)", /Stopped multi \(instance one\)/);
-  assert.deepEqual(await runningPids(), [pids.two, pids.ana]);
+  assert.deepEqual(await runningPids(), [pids.two, pids.dev]);
 
-  await logInAs("boss");
+  await logInAs("ops");
   await operate("Restart multi (instance two)", /Restarted/);
   const [restarted, untouched, ...others] = await runningPids();
-  assert.deepEqual([restarted !== pids.two, untouched, others], [true, pids.ana, []]);
-  await operate("Restart multi (caller ana)", /Restarted multi \(caller ana\)/);
-  assert.notEqual((await daemon.processOf("multi", sessions.ana)).pid, pids.ana);
+  assert.deepEqual([restarted !== pids.two, untouched, others], [true, pids.dev, []]);
+  await operate("Restart multi (caller dev)", /Restarted multi \(caller dev\)/);
+  assert.notEqual((await daemon.processOf("multi", sessions.dev)).pid, pids.dev);
 
-  await logInAs("ana");
+  await logInAs("dev");
   assert.deepEqual(await textsOf(".session-row"), []);
   await operate("Stop multi", /Stopped multi/);
   assert.deepEqual(await runningPids(), [restarted]);
@@ -291,23 +291,23 @@ test("denials, held tools and open questions are shown with what to do, until th
   await daemon.post({ action: "tools", mcpName: "held" });
   daemon.write("held.json", [...JSON.parse(readFileSync(catalog)), tool("added", "Is new.")]);
   await daemon.post({ action: "review", mcpName: "held", showHeld: true });
-  await daemon.call("asking", "ask", QUESTION, { token: "ana" });
+  await daemon.call("asking", "ask", QUESTION, { token: "dev" });
 
   await waitForText(page, "#denials", new RegExp(`mcp-on-demand allow confined net localhost:${port}`));
   await waitForText(page, card("held"), /Held tools: added\s+1 change held until approved[^]*review held/);
-  await waitForText(page, "#questions", /asking\s+ask[^]*Only ana can answer/);
+  await waitForText(page, "#questions", /asking\s+ask[^]*Only dev can answer/);
   assert.doesNotMatch((await textsOf("#questions"))[0], /Delete/);
 
-  await logInAs("ana");
+  await logInAs("dev");
   await waitForText(page, "#questions", /Delete <b>3<\/b> rows\?\s+Repeat the call with --answer/);
   await waitForText(page, card("held"), /ask an admin/);
   assert.equal(await page.$("#denials"), null);
 
-  await logInAs("boss");
+  await logInAs("ops");
   daemon.cli(["allow", "confined", "net", `localhost:${port}`]);
   await daemon.post({ action: "approve", mcpName: "held" });
   await waitForText(page, "h1", /A question waits for an answer/);
-  await daemon.call("asking", "ask", QUESTION, { token: "ana", answers: ["decline"] });
+  await daemon.call("asking", "ask", QUESTION, { token: "dev", answers: ["decline"] });
   await waitForText(page, "h1", /All servers are healthy/);
   assert.deepEqual(await textsOf("#attention .card"), []);
 });

@@ -345,9 +345,9 @@ fn remove_deletes_every_callers_login_to_that_server_and_no_other() {
         assert_eq!(finished["success"], true, "{finished}");
     };
     // An earlier release did not name the server in a login's file.
-    log_in_as("na", "ra");
+    log_in_as("pi", "ra");
     let of_other_server = files();
-    log_in_as("ana", "r");
+    log_in_as("api", "r");
     log_in_as("Still.Known", "r");
     for file in files() {
         let mut record: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
@@ -356,7 +356,7 @@ fn remove_deletes_every_callers_login_to_that_server_and_no_other() {
     }
     log_in_as("Has.Left", "r");
     setup.log_in(&[]);
-    for caller in ["ana", "Has.Left"] {
+    for caller in ["api", "Has.Left"] {
         fixture.run(&["token", "revoke", caller]).ok();
     }
 
