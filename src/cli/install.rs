@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use url::Url;
 
+use super::add::{self, EntryFlags};
 use super::console::Console;
 use super::conversion::{self, Converted};
-use super::edit::{self, EntryFlags};
 use super::installing::{self, BuildFlags, IsolationFlags, cannot_install};
-use super::{completions, output, server_json};
+use super::{completions, output, remove, server_json};
 use crate::api::{Code, Error};
 use crate::client::Client;
 use crate::config::edit::Editor;
@@ -115,14 +115,13 @@ impl Install {
             None => self.add_remote(client, name, &entry)?,
         };
         secrets.keep();
-        edit::remove_unused_secrets(client, name);
+        remove::remove_unused_secrets(client, name);
         plan.notices.iter().for_each(|notice| output::notice(notice));
         Ok(report)
     }
 
     fn add_remote(&self, client: &Client, name: &str, entry: &Value) -> Result<String, Error> {
-        let warnings =
-            edit::check_entry(client, name, entry).map_err(|cause| cannot_install(name, &cause))?;
+        let warnings = add::check_entry(client, name, entry).map_err(|cause| cannot_install(name, &cause))?;
         let mut editor = Editor::open(&client.home, &client.settings)?;
         self.entry_flags.check_name_is_free(&editor, name)?;
         editor.set(name, entry);
@@ -173,7 +172,7 @@ impl Install {
             entry["sandbox"] = (!self.isolation.no_sandbox).into();
         }
         let warnings =
-            edit::check_entry(client, name, &entry).map_err(|cause| cannot_install(name, &cause))?;
+            add::check_entry(client, name, &entry).map_err(|cause| cannot_install(name, &cause))?;
         let (package, _) = installing::read_package(name, &entry)?;
 
         let installer = installing::open_installer(client)?;
@@ -201,7 +200,7 @@ impl Install {
         let earlier = installing::read_entry(client, name)?;
         let entry = self.apply_flags(client, name, earlier.clone())?;
         let (package, _) = installing::read_package(name, &entry)?;
-        edit::check_entry(client, name, &entry).map_err(|cause| cannot_install(name, &cause))?;
+        add::check_entry(client, name, &entry).map_err(|cause| cannot_install(name, &cause))?;
         let isolation = self.isolation.isolation(client, &entry);
         let (label, quoted) = (text::printable_name(name), text::shell_quote(name));
         let mut locked = match &package.pin {

@@ -1,5 +1,6 @@
 //! The command line. Each command builds an [`Action`] for the daemon, or works on this user's files.
 
+mod add;
 mod arguments;
 mod audit;
 mod batch;
@@ -12,7 +13,6 @@ mod console;
 mod conversion;
 mod discover;
 mod doctor;
-mod edit;
 mod import;
 mod index;
 mod install;
@@ -25,6 +25,7 @@ mod manager;
 mod output;
 mod question;
 mod reload;
+mod remove;
 mod result;
 mod review;
 mod sandbox;
@@ -197,7 +198,7 @@ enum Command {
     Import(import::Import),
     /// Add a server to the config
     #[command(after_help = ADD_EXAMPLES)]
-    Add(edit::Add),
+    Add(add::Add),
     /// Let a sandboxed server read or write a path, or connect to a host
     #[command(after_help = ALLOW_EXAMPLES)]
     Allow(sandbox::Allow),
@@ -341,7 +342,7 @@ fn run_command(
         Command::Install(install) => install.run(&console()?.require_own_daemon("install")?),
         Command::Update(update) => update.run(&console()?.require_own_daemon("update")?),
         Command::Rollback(rollback) => rollback.run(&console()?.require_own_daemon("rollback")?),
-        Command::Remove { name } => edit::remove(&console()?.require_own_daemon("remove")?, &name),
+        Command::Remove { name } => remove::run(&console()?.require_own_daemon("remove")?, &name),
         Command::Trust(trust) => trust.run(&console()?.require_own_daemon("trust")?),
         Command::Completions { shell } => completions::script(&shell),
         Command::Setup => setup::run(&console()?),

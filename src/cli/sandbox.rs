@@ -232,20 +232,3 @@ fn no_sandbox(server: &Server, client: &Client) -> Error {
         )
     })
 }
-
-/// Deletes the private homes of a server that was removed. Returns whether there were any.
-pub fn delete_private_homes(client: &Client, server: &Server) -> Result<bool, Error> {
-    let folder = server.private_homes(&client.home);
-    if folder.symlink_metadata().is_err() {
-        return Ok(false);
-    }
-    // A process that is still stopping may add a file while the folder is being emptied.
-    let deleted = std::fs::remove_dir_all(&folder).or_else(|_| std::fs::remove_dir_all(&folder));
-    deleted.map(|()| true).map_err(|cause| {
-        Code::FileError.error(format!(
-            "The entry was removed, but not its private home {}: {cause}. Delete that, or a new server of this name \
-             gets its files.",
-            folder.display()
-        ))
-    })
-}

@@ -1,8 +1,7 @@
-//! The commands `add` and `remove`.
+//! The command `add`, and the flags and checks of an entry that `install` shares.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -11,19 +10,12 @@ use super::import::describe_losses;
 use super::output;
 use super::sandbox::{self, SandboxFlags};
 use crate::api::{Code, Error};
-use crate::catalog;
 use crate::client::Client;
-use crate::config::Server;
 use crate::config::edit::Editor;
 use crate::config::servers::{self, Place, Unusable};
-use crate::config::{SandboxChoice, dialect, document, grants, translate};
-use crate::packages;
+use crate::config::{SandboxChoice, dialect, document, translate};
 use crate::platform::paths;
-use crate::upstream::oauth;
 use crate::util::text;
-
-/// How long `remove` waits for an installed server to stop.
-const STOP_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -175,79 +167,5 @@ fn parse_single_server(json: &str) -> Result<Value, String> {
     match <[_; 1]>::try_from(dialect::find(&document, true)?) {
         Ok([found]) if found.entry.is_object() => Ok(found.entry),
         _ => Err("the JSON must define exactly one server; for more, use import".to_owned()),
-    }
-}
-
-pub fn remove(console: &Console, name: &str) -> Result<ExitCode, Error> {
-    let mut editor = Editor::open(&console.client.home, &console.client.settings)?;
-    let label = text::printable_name(name);
-    let Some(entry) = editor.get(name) else {
-        return Err(Code::UnknownServer
-            .error(format!("Unknown MCP: {label}. {}", text::suggest_or_list(name, editor.names()))));
-    };
-    let server = Server { name: servers::qualified_name(name, entry), ..Server::default() };
-    let removed = entry.clone();
-    editor.remove(name);
-    editor.save()?;
-    drop(editor);
-    // Another server may get this name, and must not get these logins. The daemon is told first, because it may be
-    // about to write one.
-    console.reload_daemon();
-    let logins = delete_logins(&console.client, &server);
-    catalog::forget(&console.client.home, &server);
-    free_package_files(&console.client, &removed);
-    remove_unused_secrets(&console.client, name);
-    let had_home = sandbox::delete_private_homes(&console.client, &server)?;
-    let mut deleted = Vec::new();
-    match logins? {
-        0 => {}
-        count => deleted.push(text::count(count, "login")),
-    }
-    if had_home {
-        deleted.push("its private home".to_owned());
-    }
-    if deleted.is_empty() {
-        console.say(&format!("Removed {label}"))
-    } else {
-        console.say(&format!("Removed {label}, and deleted {}", deleted.join(" and ")))
-    }
-}
-
-/// Deletes every caller's login to a removed server, and returns how many there were.
-fn delete_logins(client: &Client, server: &Server) -> Result<usize, Error> {
-    let tokens = grants::load_tokens(&client.home).unwrap_or_default();
-    let mut callers: Vec<_> = tokens.into_iter().map(|token| token.caller.name).collect();
-    callers
-        .extend(client.settings.callers.iter().filter_map(|grant| grant.user.clone().or(grant.name.clone())));
-    oauth::delete_logins(&client.home, server, &callers).map_err(|cause| {
-        Code::FileError.error(format!(
-            "{} was removed, but its logins could not be deleted: {cause}. Delete them from credentials/ in {}.",
-            text::printable_name(&server.name),
-            client.home.path().display()
-        ))
-    })
-}
-
-/// Deletes the secrets that were typed at the `install` of `name`, unless an entry still names them.
-pub fn remove_unused_secrets(client: &Client, name: &str) {
-    if let Err(error) = packages::remove_unused_secrets(&client.home, name) {
-        output::notice(&error.message);
-    }
-}
-
-/// Frees the files that a removed entry's package had, once its server has stopped.
-fn free_package_files(client: &Client, removed: &Value) {
-    let deadline = Instant::now() + STOP_WAIT;
-    loop {
-        match packages::free_unused(&client.home, &client.settings) {
-            Ok(in_use) if !in_use.iter().any(|pin| removed["pin"] == *pin) => return,
-            Ok(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
-            Ok(_) => {
-                return output::notice(
-                    "It still runs, so its files stay until the next install, update or remove.",
-                );
-            }
-            Err(error) => return output::notice(&error.message),
-        }
     }
 }
