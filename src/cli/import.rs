@@ -15,8 +15,9 @@ use crate::config::client_rules::Restricted;
 use crate::config::clients::Client;
 use crate::config::edit::Editor;
 use crate::config::import::{Importer, Outcome};
-use crate::config::project::{Project, Trust};
+use crate::config::project::Project;
 use crate::config::translate;
+use crate::config::trust::Trust;
 use crate::hosts;
 use crate::util::text;
 

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use super::console::Console;
 use super::import::describe_losses;
 use crate::api::{Code, Error};
-use crate::config::project::{self, Project};
+use crate::config::project::Project;
 use crate::config::remote::OAuth;
+use crate::config::trust;
 use crate::config::{Inherit, Launch, Server, Target};
 use crate::util::json::JsonText;
 use crate::util::{secrets, text};
@@ -31,7 +32,7 @@ impl Trust {
         let folder = crate::platform::paths::as_working_directory(&folder)
             .map_err(|cause| Code::FileError.error(format!("Cannot open {}: {cause}.", folder.display())))?;
         let _lock = home.lock_for_editing()?;
-        let mut trust = project::Trust::load(home)?;
+        let mut trust = trust::Trust::load(home)?;
         if self.revoke {
             let root = folder.ancestors().find(|root| trust.projects.remove(*root).is_some());
             trust.save(home)?;

@@ -44,6 +44,7 @@ mod surroundings;
 pub mod template;
 mod tenant;
 pub mod translate;
+pub mod trust;
 mod unchanged;
 mod user_file;
 pub mod workflow;

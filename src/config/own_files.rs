@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::live_settings::LiveSettings;
-use super::project::Trust;
+use super::trust::Trust;
 use super::user_file::UserFile;
 use super::{Home, Server, Settings};
 use crate::platform::files::WatchedFile;

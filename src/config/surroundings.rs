@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::Settings;
-use super::project::{Project, Trust};
+use super::project::Project;
 use super::tenant::project_root;
+use super::trust::Trust;
 use crate::util::{blocking, clock};
 
 /// How much of the surroundings a request needs.
