@@ -110,11 +110,7 @@ impl Follower {
         let Event::Audit(event) = event else { return ControlFlow::Continue(()) };
         self.query.cursor = Some(event.cursor);
         self.is_waiting = false;
-        match self.print(&event) {
-            Ok(Pipe::Open) => ControlFlow::Continue(()),
-            Ok(Pipe::Closed) => ControlFlow::Break(Ok(ExitCode::SUCCESS)),
-            Err(error) => ControlFlow::Break(Err(error)),
-        }
+        output::keep_following(self.print(&event))
     }
 
     fn print(&mut self, event: &AuditEvent) -> Result<Pipe, Error> {

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connect_report::{self, FailedServer, HostOutcome};
 use super::console::Console;
-use super::conversion;
-use super::output;
+use super::{conversion, output, question};
 use crate::api::{Action, CheckStatus, Code, Error, Format, Response};
 use crate::config::clients::Client;
 use crate::hosts::program::Program;
@@ -79,7 +78,7 @@ impl Connect {
         if clients.is_empty() {
             clients = find_hosts(&setup)?;
             if !self.dry_run {
-                if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+                if !question::has_terminal() {
                     return self.suggest_command(console, &clients);
                 }
                 clients = ask_which(&clients);
@@ -99,14 +98,12 @@ impl Connect {
         let outcomes: Vec<_> =
             clients.iter().zip(outcomes).map(|(&host, it)| HostOutcome::new(host, it)).collect();
 
-        let connected = outcomes.iter().filter_map(|host| host.outcome.as_ref());
-        let visible: Vec<_> = connected.flat_map(|host| &host.visible_servers).collect();
+        let connected = || outcomes.iter().filter_map(|host| host.outcome.as_ref());
+        let visible: Vec<_> = connected().flat_map(|host| &host.visible_servers).collect();
         let mut failed = Vec::new();
         if !self.dry_run && !visible.is_empty() {
             // A terminal shows the daemon's own progress instead.
-            let is_changed =
-                outcomes.iter().filter_map(|host| host.outcome.as_ref()).any(Connected::is_changed);
-            if is_changed && !io::stderr().is_terminal() {
+            if connected().any(Connected::is_changed) && !io::stderr().is_terminal() {
                 output::prompt("Listing the servers' tools, which starts each new server once.\n");
             }
             match list_servers(console, &visible) {
@@ -123,8 +120,7 @@ impl Connect {
         let status = print(console, &report, &text, &outcomes)?;
         if !self.dry_run {
             warn_about_other_hosts(console, setup, clients);
-            let servers =
-                outcomes.iter().filter_map(|host| host.outcome.as_ref()).flat_map(|host| &host.servers);
+            let servers = connected().flat_map(|host| &host.servers);
             let moved: HashSet<_> = servers.filter_map(|server| server.moved_as.as_deref()).collect();
             if let Some(hint) = conversion::suggest(&console.client, |name| moved.contains(name)) {
                 output::notice(&hint);
@@ -139,14 +135,11 @@ impl Connect {
         if let Some(globs) = &self.servers {
             command += &format!(" --servers {}", text::shell_quote(globs.as_str()));
         }
-        match console.format(Format::Text) {
-            Format::Json => output::success(&Suggestion { found, command })?,
-            Format::Text => output::text(&format!(
-                "Found {}. Nothing was changed. To connect, run (with --dry-run to preview):\n{command}",
-                found.join(", ")
-            ))?,
-        };
-        Ok(ExitCode::SUCCESS)
+        let text = format!(
+            "Found {}. Nothing was changed. To connect, run (with --dry-run to preview):\n{command}",
+            found.join(", ")
+        );
+        output::report(console.format(Format::Text), &Suggestion { found, command }, &text)
     }
 }
 
@@ -185,12 +178,7 @@ fn ask_which(found: &[Client]) -> Vec<Client> {
         "Found {}.\nConnecting a host moves its servers behind one entry, and `disconnect` undoes that.\n",
         names.join(", ")
     ));
-    let is_wanted = |host: &Client| {
-        output::prompt(&format!("Connect {host}? [y/N] "));
-        let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        answer.trim().to_lowercase().starts_with('y')
-    };
-    found.iter().copied().filter(is_wanted).collect()
+    found.iter().copied().filter(|host| question::agrees(&format!("Connect {host}? [y/N] "))).collect()
 }
 
 /// Makes the daemon list the tools of each server that it has not seen. Returns those of `names` that failed.

@@ -140,11 +140,7 @@ impl Console {
     }
 
     pub fn say_in(&self, default_format: Format, message: &str) -> Result<ExitCode, Error> {
-        match self.format(default_format) {
-            Format::Json => output::success(&Message { message: message.to_owned() })?,
-            Format::Text => output::text(message)?,
-        };
-        Ok(ExitCode::SUCCESS)
+        output::report(self.format(default_format), &Message { message: message.to_owned() }, message)
     }
 
     fn answer(&self, question: Question) {

@@ -66,14 +66,8 @@ pub fn count_added(sources: &[Source]) -> usize {
 impl Import {
     pub fn run(self, console: &Console) -> Result<ExitCode, Error> {
         let sources = self.import(console)?;
-        match console.format(Format::Text) {
-            Format::Json => output::success(&Report {
-                dry_run: self.dry_run,
-                added: count_added(&sources),
-                sources: &sources,
-            })?,
-            Format::Text => output::text(&self.describe(&sources))?,
-        };
+        let report = Report { dry_run: self.dry_run, added: count_added(&sources), sources: &sources };
+        output::report(console.format(Format::Text), &report, &self.describe(&sources))?;
         let outcomes = sources.iter().flat_map(|source| &source.servers);
         let added: HashSet<_> = outcomes.filter_map(|outcome| outcome.added_as.as_deref()).collect();
         if let Some(hint) = conversion::suggest(&console.client, |name| added.contains(name)) {

@@ -38,11 +38,7 @@ impl Logs {
                     Ok(Pipe::Open)
                 }
             };
-            match printed {
-                Ok(Pipe::Open) => ControlFlow::Continue(()),
-                Ok(Pipe::Closed) => ControlFlow::Break(Ok(ExitCode::SUCCESS)),
-                Err(error) => ControlFlow::Break(Err(error)),
-            }
+            output::keep_following(printed)
         };
         match console.client.send(request, print_event)? {
             ControlFlow::Continue(reply) => console.show(&reply, format),

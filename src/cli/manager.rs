@@ -23,12 +23,8 @@ impl Manager {
             return daemon::run_in_foreground(&self.flags).map(|()| ExitCode::SUCCESS);
         }
         check(&Home::locate()?, &self.flags)?;
-        let message = "The settings are valid.".to_owned();
-        match format {
-            Some(Format::Json) => output::success(&Message { message })?,
-            Some(Format::Text) | None => output::text(&message)?,
-        };
-        Ok(ExitCode::SUCCESS)
+        let message = "The settings are valid.";
+        output::report(format.unwrap_or(Format::Text), &Message { message: message.to_owned() }, message)
     }
 }
 

@@ -2,12 +2,13 @@
 //! never reach a terminal.
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::api::{Code, Error, Progress, Response};
+use crate::api::{Code, Error, Format, Progress, Response};
 use crate::platform::{own_process, variables};
 use crate::util::json::{self, JsonText};
 use crate::util::text;
@@ -40,9 +41,22 @@ fn escape_controls(json: &str) -> String {
     escaped
 }
 
-/// Prints the fields in `data` as a successful reply, for a command that the CLI carries out itself.
-pub fn success(data: &impl Serialize) -> Result<Pipe, Error> {
-    json(&Response::of(data).encode())
+/// Prints `data` or `text`, whichever `format` asks for, as the outcome of a command that the CLI carries out itself.
+pub fn report(format: Format, data: &impl Serialize, text: &str) -> Result<ExitCode, Error> {
+    match format {
+        Format::Json => json(&Response::of(data).encode())?,
+        Format::Text => self::text(text)?,
+    };
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Says whether a command that follows a log goes on after this write, or else how the command ends.
+pub fn keep_following(written: Result<Pipe, Error>) -> ControlFlow<Result<ExitCode, Error>> {
+    match written {
+        Ok(Pipe::Open) => ControlFlow::Continue(()),
+        Ok(Pipe::Closed) => ControlFlow::Break(Ok(ExitCode::SUCCESS)),
+        Err(error) => ControlFlow::Break(Err(error)),
+    }
 }
 
 pub fn text(text: &str) -> Result<Pipe, Error> {

@@ -1,4 +1,4 @@
-//! Asks the person at the terminal a server's question.
+//! Asks the person at the terminal: a server's question, or a command's own.
 
 use std::io::{self, IsTerminal};
 
@@ -85,6 +85,11 @@ fn parse_field(form: &Value, name: &str, line: &str) -> Result<Value, String> {
     } else {
         Err("The form does not allow this value.".to_owned())
     }
+}
+
+/// Whether the answer begins with a `y`. Any other answer, and the end of the input, mean no.
+pub fn agrees(prompt: &str) -> bool {
+    read_line(prompt).is_some_and(|answer| answer.starts_with(['y', 'Y']))
 }
 
 pub fn read_line(prompt: &str) -> Option<String> {

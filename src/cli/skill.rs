@@ -65,11 +65,11 @@ impl Skill {
                 Err(error) => output::notice(&error.message),
             }
         }
-        match format {
-            Format::Json => output::success(&Written { path: paths.first(), paths: &paths })?,
-            Format::Text => output::text(&format!("Wrote {}", paths.join("\nWrote ")))?,
-        };
-        Ok(ExitCode::SUCCESS)
+        output::report(
+            format,
+            &Written { path: paths.first(), paths: &paths },
+            &format!("Wrote {}", paths.join("\nWrote ")),
+        )
     }
 }
 
