@@ -35,6 +35,12 @@ pub fn run(console: &Console) -> Result<ExitCode, Error> {
 /// Returns the state of a daemon that gave no reply, and what to do about it.
 fn diagnose(client: &Client, failure: &Failure) -> (&'static str, String) {
     if client.is_remote() {
+        if client.is_draining(failure) {
+            return (
+                "STOPPING",
+                "The daemon is finishing its calls, and then exits or is restarted.".to_owned(),
+            );
+        }
         return ("UNRESPONSIVE", client.explain(failure, false).message);
     }
     if let Some(daemon) = shutdown::daemon_process(&client.home) {

@@ -163,20 +163,22 @@ impl Client {
     }
 
     fn presence_after(&self, failure: &Failure) -> Presence {
+        if self.has_reached_daemon.load(Ordering::Relaxed) || self.is_draining(failure) {
+            Presence::Restarting
+        } else {
+            Presence::Absent
+        }
+    }
+
+    /// Whether a request met `failure` because the daemon is finishing its calls before it exits.
+    pub fn is_draining(&self, failure: &Failure) -> bool {
         let has_draining_socket = || match self.address() {
             Ok(Address::Socket(path)) => {
                 socket::connect(&config::draining_socket(&path), self.inactivity_timeout).is_ok()
             }
             _ => false,
         };
-        if failure.is_shutting_down()
-            || self.has_reached_daemon.load(Ordering::Relaxed)
-            || has_draining_socket()
-        {
-            Presence::Restarting
-        } else {
-            Presence::Absent
-        }
+        failure.is_shutting_down() || has_draining_socket()
     }
 
     /// Turns a failure into the error that a caller sees.

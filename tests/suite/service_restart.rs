@@ -26,6 +26,10 @@ fn a_request_that_was_not_sent_waits_for_the_next_daemon_and_one_that_was_is_not
 
     os::signal(old_daemon.pid(), Signal::TERM);
     wait_until("the drain", || fixture.get("/health", &[]).0 == 503);
+    for client in &clients {
+        let status = client.run(&["status"]);
+        assert_eq!((status.status, status.stdout.lines().next()), (Some(1), Some("Status: STOPPING")));
+    }
     let commands = clients.each_ref().map(|client| client.spawn(&["call", "s", "echo"]));
     let requests =
         hosts.each_ref().map(|host| host.send("tools/call", json!({"name": "echo", "arguments": {}})));
