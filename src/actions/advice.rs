@@ -57,7 +57,7 @@ impl Audience {
                 let error = code.error(self.unanswered(&unanswered));
                 Error { question: Some(Box::new(unanswered.question)), ..error }
             }
-            CallError::NoLongerOpen { steps_run: earlier, result_id, was_continued, .. } => {
+            CallError::NoLongerOpen { calls_run: earlier, result_id, was_continued, .. } => {
                 calls_run = earlier;
                 self.no_longer_open(code, result_id.as_deref(), was_continued)
             }

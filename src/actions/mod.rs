@@ -1,4 +1,4 @@
-//! The actions of the API. `router.rs` authorizes each and hands it to a free function in one of the other files.
+//! The actions of the API. `router.rs` authorizes each, and `routes.rs` hands it to a function in one of the other files.
 
 mod advice;
 mod audit;
@@ -25,6 +25,7 @@ mod reload;
 mod resources;
 mod results;
 mod router;
+mod routes;
 mod secrets;
 mod selection;
 mod session_choice;

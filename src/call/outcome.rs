@@ -83,7 +83,7 @@ pub enum CallError {
     /// The request answers a question whose call is no longer open.
     NoLongerOpen {
         delivery: Delivery,
-        steps_run: usize,
+        calls_run: usize,
         result_id: Option<String>,
         /// Whether an earlier request had already continued the call.
         was_continued: bool,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::console::Console;
 use super::{conversion, installing, output};
 use crate::api::{self, Action, Check, Code, DaemonStatus, Error, Format};
-use crate::client::Reply;
+use crate::client::{Client, Reply};
 use crate::config::{Home, Overrides, Settings};
 use crate::hosts::{self, Setup};
 use crate::platform::files;
@@ -37,7 +37,7 @@ pub fn run(console: &Console, server: Option<String>) -> Result<ExitCode, Error>
     let send = |action| console.send(console.request(action, Format::Json));
     match send(Action::Status).and_then(|reply| reply.data()) {
         Ok(status) => {
-            checks.extend(check_daemon(&status, settings.as_ref().ok()));
+            checks.extend(check_daemon(&console.client, &status, settings.as_ref().ok()));
             let mut of_daemon = send(action)?.data::<Report>()?.checks;
             // The daemon checks the settings too, and mostly finds the same.
             of_daemon.retain(|new| {
@@ -86,13 +86,13 @@ fn check_permissions(home: &Home) -> Vec<Check> {
 }
 
 /// `settings` is `None` if they are broken, and the port that they ask for is then not known.
-fn check_daemon(status: &DaemonStatus, settings: Option<&Settings>) -> Vec<Check> {
+fn check_daemon(client: &Client, status: &DaemonStatus, settings: Option<&Settings>) -> Vec<Check> {
     let DaemonStatus { version, pid, url, port, .. } = status;
     let mut checks = vec![Check::ok("daemon", format!("version {version}, pid {pid}, {url}"))];
     if version != api::version() {
         checks.push(Check::warn(
             "daemon",
-            format!("this command is version {}. To switch, run: mcp-on-demand shutdown", api::version()),
+            format!("this command is version {}. {}", api::version(), client.how_to_switch()),
         ));
     }
     let expected = settings.map_or(0, Settings::preferred_port);

@@ -298,9 +298,13 @@ fn run_command(
         Command::Run(run) => run.run(&console()?),
         Command::Job(job) => job.run(&console()?),
         Command::Mcp { name, servers } => {
+            let client = console()?.client;
+            if !servers.is_empty() {
+                client.require_daemon_with("--servers")?;
+            }
             let endpoint =
                 stdio_proxy::Endpoint { server: name, selected_servers: servers, instance: instance.clone() };
-            stdio_proxy::run(console()?.client, &endpoint, output::mcp_message);
+            stdio_proxy::run(client, &endpoint, output::mcp_message);
             Ok(ExitCode::SUCCESS)
         }
         Command::Whoami => console()?.run(Action::Whoami, Format::Text),

@@ -2,12 +2,11 @@
 //! a message in the pipe. The task starts the process when it is needed, and stops it when it is idle.
 
 use std::io;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -139,7 +138,7 @@ impl Helper {
         let is_new = self.process.is_none();
         let process = match &mut self.process {
             Some(process) => process,
-            none => none.insert(spawn()?),
+            none => none.insert(subprocess::spawn(own_process::helper(subprocess::EMBEDDINGS))?),
         };
         let (Some(input), Some(output)) = (&mut process.stdin, &mut process.stdout) else {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -153,13 +152,4 @@ impl Helper {
         output.take(length).read_to_end(&mut reply).await?;
         Ok(blocking::if_large(reply.len(), move || serde_json::from_slice(&reply)).await?)
     }
-}
-
-fn spawn() -> io::Result<Child> {
-    Command::from(own_process::helper(subprocess::EMBEDDINGS))
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
 }

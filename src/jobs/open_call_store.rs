@@ -36,7 +36,8 @@ pub struct OpenCallRecord {
     pub questions: Vec<String>,
     pub delivery: Delivery,
     /// How many calls of a batch finished before the one that asked.
-    pub steps_run: usize,
+    #[serde(rename = "stepsRun")]
+    pub calls_run: usize,
     /// The stored result that the server returned without an answer.
     pub result_id: Option<String>,
     /// Whether a request has continued the call since, so that an answer may have reached the server.

@@ -248,8 +248,8 @@ impl OpenCalls {
                 .records()
                 .insert(key.to_owned(), OpenCallRecord { is_reported: true, ..record.clone() });
             let _ = self.store.save().await;
-            let OpenCallRecord { delivery, steps_run, result_id, was_continued, .. } = record;
-            return Err(CallError::NoLongerOpen { delivery, steps_run, result_id, was_continued });
+            let OpenCallRecord { delivery, calls_run, result_id, was_continued, .. } = record;
+            return Err(CallError::NoLongerOpen { delivery, calls_run, result_id, was_continued });
         }
         if !record.is_reported {
             let notice = "The same call was made before, and its outcome was never reported. \
@@ -312,7 +312,7 @@ impl OpenCalls {
             shown_at: clock::unix_seconds(),
             questions,
             delivery: Delivery::MaybeRan,
-            steps_run: outcome.batch.as_ref().map_or(0, |batch| batch.finished_calls),
+            calls_run: outcome.batch.as_ref().map_or(0, |batch| batch.finished_calls),
             result_id: None,
             was_continued: false,
             is_reported: false,
@@ -368,7 +368,7 @@ impl OpenCalls {
             Some(error) if error.delivery() != Delivery::Ran => Delivery::MaybeRan,
             _ => Delivery::Ran,
         };
-        let steps_run = outcome.batch.as_ref().map_or(0, |batch| batch.finished_calls);
+        let calls_run = outcome.batch.as_ref().map_or(0, |batch| batch.finished_calls);
         let server = context.history.asking_server.take();
         let results = self.results.of(context.caller.principal.guest_name());
         let (result, batch) = (outcome.result, outcome.batch.filter(|batch| !batch.steps.is_empty()));
@@ -379,7 +379,7 @@ impl OpenCalls {
         };
         let result_id = blocking::always(store_result).await;
         if let Some(record) = self.store.records().get_mut(key) {
-            *record = OpenCallRecord { delivery, steps_run, result_id, ..record.clone() };
+            *record = OpenCallRecord { delivery, calls_run, result_id, ..record.clone() };
         }
     }
 }

@@ -19,14 +19,19 @@ pub const BACKGROUND_DAEMON: &str = "__daemon";
 /// Updates the copy of this program that hosts run. That copy passes this to later releases, so it must not change.
 pub const UPDATE_COPY: &str = "__update-copy";
 
-/// Runs a helper with `header` and then `texts` as its input. Dropping the future kills the helper.
-pub async fn run(helper: Command, header: &[u8], texts: &[&str]) -> io::Result<Output> {
-    let mut helper = tokio::process::Command::from(helper)
+/// Starts a helper with pipes for its input and output. Dropping the child kills the helper.
+pub fn spawn(helper: Command) -> io::Result<tokio::process::Child> {
+    tokio::process::Command::from(helper)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .kill_on_drop(true)
-        .spawn()?;
+        .spawn()
+}
+
+/// Runs a helper with `header` and then `texts` as its input. Dropping the future kills the helper.
+pub async fn run(helper: Command, header: &[u8], texts: &[&str]) -> io::Result<Output> {
+    let mut helper = spawn(helper)?;
     if let Some(mut input) = helper.stdin.take() {
         input.write_all(header).await?;
         for text in texts {

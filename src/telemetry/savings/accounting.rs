@@ -39,25 +39,23 @@ pub struct TokenSavings {
     metrics: Arc<Metrics>,
 }
 
-struct QueuedEvent {
-    server: String,
-    event: Event,
-    /// The event's bytes in one of the two backlogs.
-    _permit: Option<OwnedSemaphorePermit>,
+enum QueuedEvent {
+    OfServer {
+        server: String,
+        event: Event,
+        /// The event's bytes in one of the two backlogs.
+        _permit: Option<OwnedSemaphorePermit>,
+    },
+    /// The config has changed, and now has the servers with these names.
+    Configured(HashSet<String>),
 }
 
 enum Event {
     CatalogLoaded(Arc<str>),
     DefinitionsDelivered(Arc<str>),
     ServerStopped,
-    /// The config has changed, and now has the servers with these names.
-    Configured(HashSet<String>),
     CountRequested(Arc<str>, oneshot::Sender<u64>),
-    Result {
-        full: Arc<str>,
-        media: Vec<Arc<str>>,
-        delivered: Arc<str>,
-    },
+    Result { full: Arc<str>, media: Vec<Arc<str>>, delivered: Arc<str> },
 }
 
 /// The token counts of one server.
@@ -116,7 +114,7 @@ impl TokenSavings {
 
     /// Records which servers the config has. The tools of any other are no longer saved in a prompt.
     pub fn configured(&self, servers: HashSet<String>) {
-        self.send("", Event::Configured(servers), None);
+        self.enqueue(QueuedEvent::Configured(servers));
     }
 
     /// Records a result of which the caller got only `delivered`. `full` is the result's JSON without its
@@ -150,12 +148,16 @@ impl TokenSavings {
     }
 
     fn send(&self, server: &str, event: Event, permit: Option<OwnedSemaphorePermit>) {
+        self.enqueue(QueuedEvent::OfServer { server: server.to_owned(), event, _permit: permit });
+    }
+
+    fn enqueue(&self, event: QueuedEvent) {
         let has_full_batch = QUEUE_CAPACITY - self.events.capacity() >= MAX_BATCH;
         let has_large_backlog = self.backlog.available_permits() < MAX_BACKLOG_BYTES / 2;
-        if has_full_batch || has_large_backlog || !matches!(event, Event::Result { .. }) {
+        if has_full_batch || has_large_backlog || !event.is_result() {
             self.count_now();
         }
-        if self.events.try_send(QueuedEvent { server: server.to_owned(), event, _permit: permit }).is_err() {
+        if self.events.try_send(event).is_err() {
             tracing::debug!("the token counter's queue is full, so the savings metrics miss an event");
         }
     }
@@ -185,22 +187,25 @@ async fn process_events(
                 continue;
             }
         };
-        if matches!(first.event, Event::Result { .. }) && queue.len() < MAX_BATCH {
+        if first.is_result() && queue.len() < MAX_BATCH {
             let batch_end = Instant::now() + BATCH_DELAY;
             let deadline = if counter.is_helper_running() { batch_end } else { batch_end.max(next_start) };
             let _ = tokio::time::timeout_at(deadline, count_now.notified()).await;
         }
         let waiting = std::iter::from_fn(|| queue.try_recv().ok());
         let batch: Vec<_> = std::iter::once(first).chain(waiting).take(MAX_BATCH).collect();
-        let texts = batch.iter().flat_map(|queued| queued.event.texts()).cloned().collect();
+        let texts = batch.iter().flat_map(QueuedEvent::texts).cloned().collect();
         let mut counts = counter.count(texts).await.unwrap_or_default().into_iter();
-        for QueuedEvent { server, event, _permit } in batch {
-            if let Event::Configured(servers) = &event {
-                forget_catalogs(&mut totals_by_server, servers, &metrics);
-                continue;
-            }
+        for queued in batch {
+            let is_result = queued.is_result();
+            let (server, event) = match queued {
+                QueuedEvent::OfServer { server, event, .. } => (server, event),
+                QueuedEvent::Configured(servers) => {
+                    forget_catalogs(&mut totals_by_server, &servers, &metrics);
+                    continue;
+                }
+            };
             let totals = totals_by_server.entry(server.clone()).or_default();
-            let is_result = matches!(event, Event::Result { .. });
             totals.apply(&server, event, &mut counts, &metrics);
             if let Some(catalog) = totals.catalog_tokens.filter(|_| !is_result) {
                 metrics.set_context_tokens(&server, catalog, catalog.saturating_sub(totals.delivered_tokens));
@@ -209,15 +214,22 @@ async fn process_events(
     }
 }
 
-impl Event {
+impl QueuedEvent {
+    fn is_result(&self) -> bool {
+        matches!(self, Self::OfServer { event: Event::Result { .. }, .. })
+    }
+
     /// Returns the texts to count, in the order in which [`ServerTotals::apply`] takes their counts.
     fn texts(&self) -> Vec<&Arc<str>> {
-        match self {
-            Self::CatalogLoaded(text) | Self::DefinitionsDelivered(text) | Self::CountRequested(text, _) => {
+        let Self::OfServer { event, .. } = self else { return Vec::new() };
+        match event {
+            Event::CatalogLoaded(text)
+            | Event::DefinitionsDelivered(text)
+            | Event::CountRequested(text, _) => {
                 vec![text]
             }
-            Self::Result { full, media, delivered } => [full, delivered].into_iter().chain(media).collect(),
-            Self::ServerStopped | Self::Configured(_) => Vec::new(),
+            Event::Result { full, media, delivered } => [full, delivered].into_iter().chain(media).collect(),
+            Event::ServerStopped => Vec::new(),
         }
     }
 }
@@ -261,8 +273,6 @@ impl ServerTotals {
             Event::CountRequested(_, reply) => {
                 let _ = reply.send(counts.next()?.tokens);
             }
-            // This event concerns all servers, so `process_events` has handled it.
-            Event::Configured(_) => {}
             Event::ServerStopped => {
                 self.delivered_hashes = HashSet::new();
                 self.delivered_tokens = 0;

@@ -2,13 +2,12 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use crate::platform::own_process;
 use crate::util::{blocking, subprocess, testing};
@@ -72,7 +71,7 @@ impl TokenCounter {
     async fn ask_helper(&mut self, texts: &HashMap<u64, &str>) -> io::Result<()> {
         let helper = match &mut self.helper {
             Some(helper) => helper,
-            none => none.insert(spawn_helper()?),
+            none => none.insert(subprocess::spawn(own_process::helper(subprocess::TOKEN_COUNTER))?),
         };
         let (Some(input), Some(output)) = (&mut helper.stdin, &mut helper.stdout) else {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -92,13 +91,4 @@ impl TokenCounter {
         };
         tokio::try_join!(write, read).map(drop)
     }
-}
-
-fn spawn_helper() -> io::Result<Child> {
-    Command::from(own_process::helper(subprocess::TOKEN_COUNTER))
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
 }
