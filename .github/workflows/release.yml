@@ -21,7 +21,7 @@ jobs:
           - { os: macos-15, name: aarch64-macos }
           - { os: windows-latest, name: x86_64-windows }
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 90
+    timeout-minutes: 120
     defaults:
       run:
         shell: bash
@@ -37,7 +37,7 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 24
-      # The script fetches glibc 2.28 with micromamba.
+      # The script fetches glibc 2.28 and llvm-profdata with micromamba.
       - if: runner.os == 'Linux'
         uses: mamba-org/setup-micromamba@v2
         with:

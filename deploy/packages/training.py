@@ -69,7 +69,9 @@ class Trainee:
                         raise BuildError("The daemon for the training did not start.")
                     time.sleep(0.01)
                 port = json.loads((self.state / "session.json").read_text())["port"]
-                yield http.client.HTTPConnection("127.0.0.1", port)
+                api = http.client.HTTPConnection("127.0.0.1", port)
+                with contextlib.closing(api):
+                    yield api
             finally:
                 daemon.terminate()
 

@@ -108,6 +108,7 @@ fn a_request_with_a_field_that_it_would_ignore_is_not_sent() {
         (&["batch", "s", r#"[{"tool":"echo","forEach":"[]"}]"#], "a step with forEach"),
         (&["batch", "s", r#"[{"tool":"echo"}]"#, "--jq", "."], "--jq"),
         (&["batch", "--resume", "last"], "--resume"),
+        (&["mcp", "--servers", "s"], "--servers"),
         (&["run", "--resume", "last"], "--resume"),
         (&["token", "create", "ci", "--read-only"], "a token's tool limits"),
         (&["token", "create", "ci", "--deny-tools", "a"], "a token's tool limits"),
