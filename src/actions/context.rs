@@ -1,7 +1,6 @@
 //! What the actions work with: the daemon's state, and the request that is being served.
 
 use std::cell::OnceCell;
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,11 +14,11 @@ use super::audit::AuditSubject;
 use super::discovery::Discovery;
 use super::last_results::LastResults;
 use super::questions::PendingQuestions;
+use super::searchable::SearchIndexes;
 use crate::api::{Error, Format, Principal, Response, Role, data};
 use crate::auth::CallerNames;
 use crate::call::{CallContext, CallDeps, Frontend};
 use crate::catalog::Catalog;
-use crate::catalog::search::Index;
 use crate::config::servers::Entries;
 use crate::config::{Home, Server, Settings, SettingsSource};
 use crate::embeddings::Embeddings;
@@ -44,8 +43,7 @@ pub struct DaemonState {
     pub runs: Arc<RunStore>,
     pub discovery: Discovery,
     pub last_results: LastResults,
-    /// The latest search indexes, newest first. Callers and projects each see different servers.
-    pub search_indexes: tokio::sync::Mutex<VecDeque<Arc<Index>>>,
+    pub search_indexes: SearchIndexes,
     pub embeddings: Embeddings,
     /// The requests and jobs under way, which the daemon waits for before it exits.
     pub in_progress: TaskTracker,

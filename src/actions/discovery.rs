@@ -120,6 +120,7 @@ impl Discovery {
 
         let total = listings.len();
         let sink = context.client.peer().notification_sink();
+        let mut has_new_catalog = false;
         for done in 0..total {
             let message = Some("Listing the tools of new servers".to_owned());
             sink(RequestNotification::Progress(Progress {
@@ -128,13 +129,27 @@ impl Discovery {
                 message,
             }));
             if let Some((name, catalog)) = listings.next().await {
+                has_new_catalog |= catalog.is_ok();
                 discovered[&name].catalog = catalog;
             }
         }
         self.listings.borrow_mut().retain(|_, listing| listing.state.borrow().is_reusable());
-        let configured = shared.servers.lock().all_known_servers();
-        shared.catalogs.delete_unused_files(&configured).await;
+        if has_new_catalog {
+            let configured = shared.servers.lock().all_known_servers();
+            shared.catalogs.delete_unused_files(&configured).await;
+        }
         discovered
+    }
+
+    /// Does only the part of [`Self::discover`] that renews the lists whose `ttlMs` is over.
+    pub async fn renew_expired(&self, context: &CallContext, servers: &[Arc<Server>]) {
+        let shared = &context.deps.shared;
+        let (running, stopped): (Vec<_>, Vec<_>) =
+            servers.iter().partition(|server| shared.hubs.running(server).is_some());
+        for server in stopped.into_iter().filter(|server| shared.catalogs.has_expired(server)) {
+            self.join_or_begin(context, server);
+        }
+        join_all(running.into_iter().map(|server| shared.renew_expired_catalog(server))).await;
     }
 
     /// Brings the cached tools of the server `name` up to date if their `ttlMs` is over, or if they lack `wanted_tool`

@@ -2,15 +2,15 @@
 //! catalogs, and count the tokens of every definition that they deliver.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
-
-use indexmap::IndexMap;
 
 use super::context::{ActionContext, lines_or};
 use super::discovery::DiscoveredServer;
+use super::searchable::{View, discover};
 use crate::api::{Error, Format, Response, Search, SearchMatch, ServerSummary, Skill, WORKFLOWS, data};
 use crate::call::find_tool;
-use crate::catalog::search::{Index, Source};
+use crate::catalog::search::Index;
 use crate::catalog::{Catalog, Tool};
 use crate::config::Server;
 use crate::render::{signature, skill, summary};
@@ -18,11 +18,8 @@ use crate::util::json::JsonText;
 use crate::util::{compute, text};
 use crate::workflow::{Workflows, means_workflows};
 
-/// A personal daemon keeps one search index, because an outdated one would only hold memory.
-const SHARED_SEARCH_INDEXES: usize = 4;
-
 pub async fn servers(context: &ActionContext) -> Result<Response, Error> {
-    let discovered = discover(context).await?;
+    let (discovered, _) = discover(context).await?;
     let problems = context.call.caller.project_problems();
     context.call.history.add_notices(problems);
     let sessions = context.sessions().await;
@@ -83,7 +80,7 @@ pub async fn describe(context: &ActionContext, name: &str, tool: &str) -> Result
 }
 
 pub async fn search(context: &ActionContext, search: Search) -> Result<Response, Error> {
-    let (discovered, index) = searchable_tools(context).await?;
+    let (view, index) = searchable_tools(context).await?;
     let similarities = similarities(context, &index, &search.query).await;
     let is_for_host = context.is_for_host();
     let matches = compute::if_large(index.size(), move || {
@@ -91,8 +88,7 @@ pub async fn search(context: &ActionContext, search: Search) -> Result<Response,
     })
     .await;
     for found in &matches {
-        let credited =
-            discovered[&found.mcp_name].entry.as_ref().map_or(&found.mcp_name, |server| &server.name);
+        let credited = view.qualified_name(&found.mcp_name);
         context.shared().savings.delivered(credited, found.summary.as_str().into());
     }
     let list_servers = how_to_list_servers(context);
@@ -111,23 +107,10 @@ pub async fn similarities(context: &ActionContext, index: &Arc<Index>, query: &s
     })
 }
 
-/// Returns the servers that the caller may use, and the index of the tools that they may see.
-pub async fn searchable_tools(
-    context: &ActionContext,
-) -> Result<(IndexMap<String, DiscoveredServer>, Arc<Index>), Error> {
-    let discovered = discover(context).await?;
-    let mut sources = Vec::new();
-    let mut unlisted = Vec::new();
-    for (name, server) in &discovered {
-        let description = server.description().map(str::to_owned);
-        match &server.catalog {
-            Ok(catalog) => {
-                sources.push(Source { server: name.clone(), description, catalog: catalog.clone() })
-            }
-            Err(_) if server.is_disabled() => {}
-            Err(_) => unlisted.push(name.as_str()),
-        }
-    }
+/// Returns what the caller may search and the index of it, and tells them of the servers that it lacks.
+pub async fn searchable_tools(context: &ActionContext) -> Result<(Rc<View>, Arc<Index>), Error> {
+    let (view, index) = context.daemon.search_indexes.of_caller(context).await?;
+    let unlisted = view.unlisted_names();
     if !unlisted.is_empty() {
         let names = text::printable_name(&unlisted.join(", "));
         context.add_notice(format!(
@@ -135,8 +118,7 @@ pub async fn searchable_tools(
             how_to_list_servers(context)
         ));
     }
-    let index = search_index(context, sources).await;
-    Ok((discovered, index))
+    Ok((view, index))
 }
 
 fn how_to_list_servers(context: &ActionContext) -> &'static str {
@@ -181,21 +163,6 @@ async fn tool_list(context: &ActionContext, name: &str, server: &Server, catalog
     }
 }
 
-/// Returns every server that the caller may use, and the workflows as one more.
-async fn discover(context: &ActionContext) -> Result<IndexMap<String, DiscoveredServer>, Error> {
-    let entries = context.servers()?;
-    context.mention_config_problems();
-    let mut discovered = context.daemon.discovery.discover(&context.call, entries).await;
-    let workflows = context.workflows().await;
-    context.call.history.add_notices(workflows.problems());
-    if !workflows.is_empty() {
-        let as_server =
-            DiscoveredServer { entry: Ok(Workflows::server()), catalog: Ok(workflows.catalog.clone()) };
-        discovered.entry(WORKFLOWS.to_owned()).or_insert(as_server);
-    }
-    Ok(discovered)
-}
-
 async fn server_or_workflows(
     context: &ActionContext,
     name: &str,
@@ -233,19 +200,6 @@ fn summarized_matches(
         summary: summary::tool_for_search(tool) + read_only_mark(is_for_host, tool),
     };
     index.search(&search.query, similarities, search.limit.get()).into_iter().map(summarize).collect()
-}
-
-pub async fn search_index(context: &ActionContext, sources: Vec<Source>) -> Arc<Index> {
-    let mut indexes = context.daemon.search_indexes.lock().await;
-    let cached =
-        indexes.iter().position(|index| index.is_built_from(&sources)).and_then(|at| indexes.remove(at));
-    let index = match cached {
-        Some(index) => index,
-        None => Arc::new(compute::turn().await.run(|| Index::build(sources)).await),
-    };
-    indexes.push_front(index.clone());
-    indexes.truncate(if context.settings().shared { SHARED_SEARCH_INDEXES } else { 1 });
-    index
 }
 
 /// Tells a host's model that it may use `call_readonly` for this tool.

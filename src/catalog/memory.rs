@@ -17,6 +17,8 @@ pub struct MemoryCache {
     entries: HashMap<String, Entry>,
     /// Counts uses, and so orders the entries by their latest use.
     uses: u64,
+    /// Counts the times that a catalog was added or withdrawn. One that only makes room is still in its file.
+    version: u64,
 }
 
 struct Entry {
@@ -47,7 +49,11 @@ impl Entry {
 
 impl MemoryCache {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, entries: HashMap::new(), uses: 0 }
+        Self { max_bytes, entries: HashMap::new(), uses: 0, version: 0 }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn get(&mut self, name: &str, fingerprint: &str) -> Option<Arc<Catalog>> {
@@ -59,6 +65,7 @@ impl MemoryCache {
 
     pub fn insert(&mut self, name: &str, fingerprint: &str, catalog: Arc<Catalog>, listed_at: SystemTime) {
         self.uses += 1;
+        self.version += 1;
         let entry = Entry {
             fingerprint: fingerprint.to_owned(),
             catalog_size: catalog.size(),
@@ -109,6 +116,7 @@ impl MemoryCache {
 
     /// Keeps the catalogs for whose name and fingerprint `is_kept` is true.
     pub fn retain(&mut self, is_kept: impl Fn(&str, &str) -> bool) {
+        self.version += 1;
         self.entries.retain(|name, entry| is_kept(name, &entry.fingerprint));
     }
 

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::api::{Code, Error};
 use crate::config::Server;
-use crate::protocol::{List, ServerInfo};
+use crate::protocol::{List, ServerInfo, apps};
 use crate::util::json::{self, JsonText};
 use crate::util::{blocking, compute, text};
 pub use screen::Screen;
@@ -36,6 +36,8 @@ pub struct Catalog {
     json: Arc<str>,
     /// The byte range of each tool's definition in `json`, by tool name.
     tools: IndexMap<String, Range<usize>>,
+    /// Whether some definition may say that its tool is for apps only.
+    may_have_app_tools: bool,
     held: Option<Arc<Held>>,
 }
 
@@ -58,7 +60,8 @@ pub struct Tool<'a> {
 
 impl Catalog {
     pub fn new(server_info: ServerInfo, definitions: IndexMap<String, JsonText>) -> Self {
-        let json = JsonText::array(definitions.values()).into_string().into();
+        let json: Arc<str> = JsonText::array(definitions.values()).into_string().into();
+        let may_have_app_tools = apps::may_limit_visibility(&json);
         let mut tools = IndexMap::with_capacity(definitions.len());
         let mut end = 0;
         for (name, definition) in definitions {
@@ -67,7 +70,15 @@ impl Catalog {
             end = start + definition.size();
             tools.insert(name, start..end);
         }
-        Self { server_info, lists: BTreeMap::new(), lifetime: None, json, tools, held: None }
+        Self {
+            server_info,
+            lists: BTreeMap::new(),
+            lifetime: None,
+            json,
+            tools,
+            may_have_app_tools,
+            held: None,
+        }
     }
 
     #[must_use]

@@ -66,6 +66,11 @@ impl Catalogs {
         self.path(&server.log_name()).with_extension(extension)
     }
 
+    /// Returns a number that changes whenever [`Self::get`] may begin to return another catalog for some server.
+    pub fn version(&self) -> u64 {
+        self.memory.lock().version()
+    }
+
     /// Works like [`Self::get`], but never reads the disk.
     pub fn in_memory(&self, server: &Server) -> Option<Arc<Catalog>> {
         self.memory.lock().get(&server.log_name(), &server.fingerprint)
@@ -164,7 +169,7 @@ impl Catalogs {
 
     /// Returns `catalog` without the tools that the server's policy hides, and those that are for apps only.
     pub fn visible(&self, server: &Server, catalog: Arc<Catalog>) -> Arc<Catalog> {
-        if server.tool_policy == ToolPolicy::default() && !apps::may_limit_visibility(catalog.json()) {
+        if server.tool_policy == ToolPolicy::default() && !catalog.may_have_app_tools {
             return catalog;
         }
         if let Some(visible) = self.memory.lock().filtered(&server.log_name(), &catalog, &server.tool_policy)

@@ -32,6 +32,7 @@ pub struct ServerStore {
     /// The sources whose disk did not answer. They may hold a new restriction, so no call relies on their last state.
     unresponsive: HashSet<Source>,
     has_changed: bool,
+    version: u64,
 }
 
 /// An entry, with the project that it belongs to.
@@ -68,6 +69,7 @@ impl ServerStore {
             projects: BTreeMap::new(),
             unresponsive: HashSet::new(),
             has_changed: false,
+            version: 0,
         }
     }
 
@@ -95,6 +97,11 @@ impl ServerStore {
     /// Returns whether any definition may have changed since this method last returned.
     pub fn take_change(&mut self) -> bool {
         std::mem::take(&mut self.has_changed)
+    }
+
+    /// Returns a number that changes whenever a look-up may begin to give another answer.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub(super) fn are_own_files_known_current(&self, needs_trust: bool) -> bool {
@@ -140,6 +147,7 @@ impl ServerStore {
         }
         self.own = Arc::new(own);
         self.has_changed |= has_changed;
+        self.version += 1;
     }
 
     /// Returns the earlier state of the project, for the caller to free.
@@ -156,15 +164,14 @@ impl ServerStore {
             self.own.live_settings.apply_to(entry);
         }
         self.has_changed = true;
+        self.version += 1;
         self.projects.insert(project.root.clone(), WatchedProject { project, files, settings })
     }
 
     pub(super) fn set_responsive(&mut self, source: Source, is_responsive: bool) {
-        if is_responsive {
-            self.unresponsive.remove(&source);
-        } else {
-            self.unresponsive.insert(source);
-        }
+        let is_news =
+            if is_responsive { self.unresponsive.remove(&source) } else { self.unresponsive.insert(source) };
+        self.version += u64::from(is_news);
     }
 
     fn is_project_unresponsive(&self, root: &Path) -> bool {

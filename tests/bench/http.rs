@@ -16,7 +16,12 @@ pub struct Client {
 
 fn request(server: &str, call: Call) -> String {
     let (tool, args) = (call.tool(), call.arguments());
-    let body = format!(r#"{{"action":"call","mcpName":"{server}","toolName":"{tool}","args":{args}}}"#);
+    request_with_body(&format!(
+        r#"{{"action":"call","mcpName":"{server}","toolName":"{tool}","args":{args}}}"#
+    ))
+}
+
+fn request_with_body(body: &str) -> String {
     format!("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}", body.len())
 }
 
@@ -37,7 +42,16 @@ impl Client {
     }
 
     pub fn call(&mut self, call: Call) -> &[u8] {
-        self.stream.write_all(request(self.server, call).as_bytes()).unwrap();
+        self.exchange(&request(self.server, call))
+    }
+
+    /// Sends any action whose reply is not streamed.
+    pub fn post(&mut self, body: &str) -> &[u8] {
+        self.exchange(&request_with_body(body))
+    }
+
+    fn exchange(&mut self, request: &str) -> &[u8] {
+        self.stream.write_all(request.as_bytes()).unwrap();
         let mut received = 0;
         let span = loop {
             let size = self.stream.read(&mut self.buffer[received..]).unwrap();

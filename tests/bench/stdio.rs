@@ -84,6 +84,8 @@ impl Setup {
             Route::Compressor => {
                 let program = contenders::path_variable("PEERS").join("python/bin/mcp-compressor");
                 let mut command = contenders::program_in_home(program, self.peer_home.path());
+                // With one worker thread in place of one for each core, mcp-compressor is about a fifth faster.
+                command.env("TOKIO_WORKER_THREADS", "1");
                 command.args(["--server-name", "s", "--"]);
                 command.arg(std::env::current_exe().unwrap()).arg(child::SUBCOMMAND);
                 command

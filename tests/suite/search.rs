@@ -1,6 +1,7 @@
 //! The `search` command.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::Instant;
 
 use crate::support::*;
@@ -61,6 +62,71 @@ fn a_match_shows_its_server_and_enough_to_call_the_tool() {
     assert_eq!(fixture.run(&["search", "take", "a", "screenshot", "--limit", "1"]).ok().stdout, expected);
     assert_eq!(search(&fixture, "files browser trains").len(), 5);
     assert_contains(fixture.run(&["search", "zzz"]).ok().stdout, "No tool matches");
+}
+
+/// Searches until the daemon has kept what it learnt about the servers, and checks that the answer stays the same.
+#[track_caller]
+fn assert_found_repeatedly(fixture: &Fixture, cwd: &Path, expected: &[&str]) {
+    for _ in 0..3 {
+        let reply = fixture.post(json!({"action": "search", "query": "gadget", "cwd": cwd}));
+        let matches = reply["matches"].as_array().unwrap();
+        let mut names: Vec<_> = matches.iter().map(|hit| hit["toolName"].as_str().unwrap()).collect();
+        names.sort_unstable();
+        assert_eq!(names, expected, "{reply}");
+    }
+}
+
+fn gadget_server(fixture: &Fixture) -> Value {
+    fixture.scripted_with_tools("s", &json!([{"name": "get_gadget"}, {"name": "drop_gadget"}]))
+}
+
+#[test]
+fn each_edit_holds_for_the_next_search() {
+    let fixture = Fixture::new();
+    let mut server = gadget_server(&fixture);
+    fixture.configure(json!({"s": server}));
+    assert_found_repeatedly(&fixture, fixture.root(), &["drop_gadget", "get_gadget"]);
+
+    server["denyTools"] = json!(["drop_*"]);
+    fixture.configure(json!({"s": server}));
+    assert_found_repeatedly(&fixture, fixture.root(), &["get_gadget"]);
+
+    let workflow =
+        json!({"description": "Uses a gadget", "mcpName": "s", "toolCalls": [{"tool": "get_gadget"}]});
+    let file = fixture.write(".mcp-on-demand/workflows/use.json", workflow.to_string());
+    assert_found_repeatedly(&fixture, fixture.root(), &["get_gadget", "use"]);
+    std::fs::remove_file(file).unwrap();
+    assert_found_repeatedly(&fixture, fixture.root(), &["get_gadget"]);
+
+    server["disabled"] = json!(true);
+    fixture.configure(json!({"s": server}));
+    assert_found_repeatedly(&fixture, fixture.root(), &[]);
+}
+
+#[test]
+fn searches_from_two_folders_each_keep_to_their_own_rules() {
+    let fixture = Fixture::new();
+    let strict = fixture.path("strict");
+    std::fs::create_dir(&strict).unwrap();
+    let mut server = gadget_server(&fixture);
+    server["inProjects"] = json!({strict.to_str().unwrap(): {"denyTools": ["drop_*"]}});
+    fixture.configure(json!({"s": server}));
+    for _ in 0..2 {
+        assert_found_repeatedly(&fixture, fixture.root(), &["drop_gadget", "get_gadget"]);
+        assert_found_repeatedly(&fixture, &strict, &["get_gadget"]);
+    }
+}
+
+#[test]
+fn every_search_names_the_servers_that_it_left_out() {
+    let fixture = Fixture::new();
+    let missing = json!({"command": fixture.path("missing")});
+    fixture.configure(json!({"s": gadget_server(&fixture), "missing": missing, "invalid": {"command": 1}}));
+    for _ in 0..3 {
+        let output = fixture.run(&["search", "gadget"]).ok();
+        assert_contains(&output.stdout, "get_gadget");
+        assert_contains(&output.stderr, "Not searched: missing, invalid.");
+    }
 }
 
 /// `SEARCH_DATA` names a folder with `catalogs.json` (the tools of each server) and `tasks.json` (the `steps`

@@ -3,12 +3,12 @@
 
 mod terms;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use heck::ToSnakeCase;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{Catalog, Tool};
@@ -56,12 +56,19 @@ pub struct Index {
     documents: Vec<Document>,
     /// For each term, the documents that contain it and the term's weighted frequency in each.
     postings: IndexMap<String, Vec<(u32, f32)>>,
+    /// Each term's inverse document frequency, which is higher for rarer terms.
+    idf: Vec<f32>,
+    /// Each term with each of its [`terms::fuzzy_keys`], sorted.
+    terms_by_fuzzy_key: Vec<(char, u32)>,
+    /// The positions of the documents, sorted by their tools' names in lower case.
+    documents_by_name: Vec<u32>,
+    size: usize,
 }
 
 struct Document {
     source_index: usize,
     tool_index: usize,
-    name_terms: Vec<TermId>,
+    name_terms: Box<[TermId]>,
 }
 
 impl Index {
@@ -76,10 +83,10 @@ impl Index {
                     None if postings.len() < max_terms => Some(postings.insert_full(term, Vec::new()).0),
                     known => known,
                 };
-                tokenize(&text::truncate(text, MAX_FIELD_BYTES)).into_iter().filter_map(intern).collect()
+                tokenize(&text::truncate(text, MAX_FIELD_BYTES)).filter_map(intern).collect()
             };
             for (tool_index, tool) in source.catalog.tools().enumerate() {
-                documents.push(Document { source_index, tool_index, name_terms: term_ids(tool.name) });
+                documents.push(Document { source_index, tool_index, name_terms: term_ids(tool.name).into() });
                 fields_by_document.push(field_texts(source, tool).map(|field| term_ids(&field)));
             }
         }
@@ -100,8 +107,19 @@ impl Index {
                 postings[term].push((document, frequency));
             }
         }
+        postings.values_mut().for_each(Vec::shrink_to_fit);
+
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), sources, documents, postings }
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            idf: postings.values().map(|containing| idf(containing.len(), documents.len())).collect(),
+            terms_by_fuzzy_key: sort_by_fuzzy_key(postings.keys()),
+            documents_by_name: sort_by_name(&sources),
+            size: sources.iter().map(|source| source.catalog.json().len()).sum(),
+            sources,
+            documents,
+            postings,
+        }
     }
 
     /// Returns a number that no other index of this process has.
@@ -139,7 +157,7 @@ impl Index {
 
     /// Returns the size in bytes of the indexed catalogs, which the cost of a search grows with.
     pub fn size(&self) -> usize {
-        self.sources.iter().map(|source| source.catalog.json().len()).sum()
+        self.size
     }
 
     /// Returns the matching tools, best first, each with its server's name. A tool whose name is the whole
@@ -152,40 +170,59 @@ impl Index {
         let word_scores = self.word_scores(&query);
         let best_word_score = word_scores.iter().copied().fold(0.0, f32::max);
 
+        let named = self.documents_named(&query);
         let mut hits: Vec<(f32, usize)> = Vec::new();
-        for (index, (document, word_score)) in self.documents.iter().zip(word_scores).enumerate() {
+        for (index, word_score) in word_scores.into_iter().enumerate() {
             let similarity = similarities.get(index).copied().unwrap_or_default();
-            if self.tool_of(document).is_some_and(|(_, tool)| tool.name.eq_ignore_ascii_case(&query)) {
+            if named.binary_search(&(index as u32)).is_ok() {
                 hits.push((f32::MAX, index));
             } else if word_score > 0.0 || similarity >= MIN_SIMILARITY {
                 hits.push((similarity + word_score / (best_word_score + WORD_SCORE_DAMPING), index));
             }
         }
-        hits.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-        hits.into_iter().take(limit).filter_map(|(_, index)| self.tool_of(&self.documents[index])).collect()
+        let best_first = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+        if hits.len() > limit {
+            hits.select_nth_unstable_by(limit, best_first);
+            hits.truncate(limit);
+        }
+        hits.sort_unstable_by(best_first);
+        hits.into_iter().filter_map(|(_, index)| self.tool_of(&self.documents[index])).collect()
+    }
+
+    /// Returns the positions, in ascending order, of the documents whose tools have this name in any ASCII case.
+    fn documents_named(&self, name: &str) -> &[u32] {
+        let name_of = |position: &u32| {
+            self.tool_of(&self.documents[*position as usize]).map(|(_, tool)| tool.name.to_ascii_lowercase())
+        };
+        let wanted = Some(name.to_ascii_lowercase());
+        let rest =
+            &self.documents_by_name[self.documents_by_name.partition_point(|it| name_of(it) < wanted)..];
+        &rest[..rest.partition_point(|it| name_of(it) == wanted)]
     }
 
     /// Returns each document's score for the words of `query`, which is 0 if none of them matches.
     fn word_scores(&self, query: &str) -> Vec<f32> {
-        let query_terms: IndexSet<_> = tokenize(query).into_iter().collect();
         let mut scores = vec![0.0_f32; self.documents.len()];
         // In each document, only the best of one query term's expansions counts.
         let mut best_for_term = scores.clone();
-        let mut match_weights = HashMap::<TermId, f32>::new();
-        for term in query_terms.iter().take(MAX_QUERY_TERMS) {
+        let mut match_weights = vec![0.0_f32; self.postings.len()];
+        let mut seen = HashSet::new();
+        for term in tokenize(query).filter(|term| seen.insert(term.clone())).take(MAX_QUERY_TERMS) {
             // A rare synonym must not outweigh the common word that was typed.
-            let max_idf = self.postings.get_index_of(term).map_or(f32::MAX, |id| self.idf(id));
-            for (id, match_weight) in self.expand(term) {
-                let highest = match_weights.entry(id).or_default();
-                *highest = highest.max(match_weight);
-                let weight = match_weight * self.idf(id).min(max_idf);
+            let max_idf = self.postings.get_index_of(&term).map_or(f32::MAX, |id| self.idf[id]);
+            let expansions = self.expand(&term);
+            for &(id, match_weight) in &expansions {
+                match_weights[id] = match_weights[id].max(match_weight);
+                let weight = match_weight * self.idf[id].min(max_idf);
                 for &(document, frequency) in &self.postings[id] {
                     let best = &mut best_for_term[document as usize];
                     *best = best.max(weight * frequency / (K1 + frequency));
                 }
             }
-            for (score, best) in scores.iter_mut().zip(&mut best_for_term) {
-                *score += std::mem::take(best);
+            for (id, _) in expansions {
+                for &(document, _) in &self.postings[id] {
+                    scores[document as usize] += std::mem::take(&mut best_for_term[document as usize]);
+                }
             }
         }
 
@@ -198,37 +235,35 @@ impl Index {
     /// Returns the indexed terms that match a query term, each with its weight: the term itself, its
     /// synonyms, and fuzzy matches if no tool uses the term.
     fn expand(&self, term: &str) -> Vec<(TermId, f32)> {
-        let synonyms =
-            terms::synonyms(term).into_iter().filter_map(|synonym| self.postings.get_index_of(&synonym));
+        let synonyms = terms::synonyms(term).filter_map(|synonym| self.postings.get_index_of(synonym));
         let mut matches: Vec<_> = synonyms.map(|id| (id, INEXACT_MATCH_WEIGHT)).collect();
         match self.postings.get_index_of(term) {
             Some(id) => matches.push((id, 1.0)),
-            None => {
-                let fuzzy =
-                    self.postings.keys().enumerate().filter(|(_, known)| terms::is_fuzzy_match(term, known));
-                matches.extend(fuzzy.take(MAX_FUZZY_MATCHES).map(|(id, _)| (id, INEXACT_MATCH_WEIGHT)));
-            }
+            None => matches.extend(self.fuzzy_matches(term).into_iter().map(|id| (id, INEXACT_MATCH_WEIGHT))),
         }
         matches
     }
 
-    /// Returns the term's inverse document frequency, which is higher for rarer terms.
-    fn idf(&self, term: TermId) -> f32 {
-        let total = self.documents.len() as f32;
-        let containing = self.postings[term].len() as f32;
-        ((total - containing + 0.5) / (containing + 0.5)).ln_1p()
+    /// Returns the first terms of the index that the user may have meant by `typed`.
+    fn fuzzy_matches(&self, typed: &str) -> Vec<TermId> {
+        let Some(&key) = terms::fuzzy_keys(typed).first() else { return Vec::new() };
+        let start = self.terms_by_fuzzy_key.partition_point(|(other, _)| *other < key);
+        let candidates = self.terms_by_fuzzy_key[start..].iter().take_while(|(other, _)| *other == key);
+        let is_meant = |id: &TermId| {
+            self.postings.get_index(*id).is_some_and(|(known, _)| terms::is_fuzzy_match(typed, known))
+        };
+        candidates.map(|(_, id)| *id as TermId).filter(is_meant).take(MAX_FUZZY_MATCHES).collect()
     }
 
     /// Returns how much of the tool's name the query matches, from 0 to 1. This ranks `write_file` above
     /// `write_file_metadata` for "write a file".
-    fn name_coverage(&self, document: &Document, match_weights: &HashMap<TermId, f32>) -> f32 {
+    fn name_coverage(&self, document: &Document, match_weights: &[f32]) -> f32 {
         let mut covered = 0.0;
         // The total starts above zero because a name may have no terms.
         let mut total = f32::MIN_POSITIVE;
-        for term in &document.name_terms {
-            let idf = self.idf(*term);
-            covered += idf * match_weights.get(term).unwrap_or(&0.0);
-            total += idf;
+        for &term in &document.name_terms {
+            covered += self.idf[term] * match_weights[term];
+            total += self.idf[term];
         }
         covered / total
     }
@@ -238,6 +273,29 @@ impl Index {
         let source = &self.sources[document.source_index];
         Some((&source.server, source.catalog.nth(document.tool_index)?))
     }
+}
+
+fn idf(documents_with_term: usize, all_documents: usize) -> f32 {
+    let (containing, total) = (documents_with_term as f32, all_documents as f32);
+    ((total - containing + 0.5) / (containing + 0.5)).ln_1p()
+}
+
+fn sort_by_fuzzy_key<'a>(indexed_terms: impl Iterator<Item = &'a String>) -> Vec<(char, u32)> {
+    let mut filed = Vec::new();
+    for (id, term) in (0..).zip(indexed_terms) {
+        filed.extend(terms::fuzzy_keys(term).into_iter().map(|key| (key, id)));
+    }
+    filed.sort_unstable();
+    filed.dedup();
+    filed.shrink_to_fit();
+    filed
+}
+
+fn sort_by_name(sources: &[Source]) -> Vec<u32> {
+    let names = sources.iter().flat_map(|source| source.catalog.names());
+    let mut named: Vec<(String, u32)> = names.map(str::to_ascii_lowercase).zip(0..).collect();
+    named.sort_unstable();
+    named.iter().map(|(_, position)| *position).collect()
 }
 
 /// Returns the text of each of a tool's fields, in the order of [`FIELD_WEIGHTS`].
@@ -295,6 +353,14 @@ mod tests {
     fn a_rare_synonym_ranks_below_the_common_word_that_was_typed() {
         let tools = ["erase_disk", "delete_file", "delete_user"];
         assert_eq!(ranked(&tools, "delete"), ["delete_file", "delete_user", "erase_disk"]);
+    }
+
+    #[test]
+    fn the_limit_keeps_the_best_matches_in_order_and_exact_names_in_any_case_lead() {
+        let copies: Vec<_> = (0..30).map(|n| format!("ping_host_{n}")).collect();
+        let mut tools: Vec<_> = copies.iter().map(String::as_str).collect();
+        tools.extend(["ping_", "ping", "PING"]);
+        assert_eq!(ranked(&tools, "Ping"), [&["ping", "PING", "ping_"], &tools[..7]].concat());
     }
 
     #[test]

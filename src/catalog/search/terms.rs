@@ -1,5 +1,7 @@
 //! Turns prose and identifiers into search terms.
 
+use std::sync::LazyLock;
+
 use heck::ToSnakeCase;
 use rust_stemmers::{Algorithm, Stemmer};
 
@@ -44,32 +46,44 @@ fn is_cjk(c: char) -> bool {
 
 /// Splits `text` into stemmed words, also at the word boundaries inside identifiers. Chinese, Japanese and
 /// Korean text becomes overlapping pairs of characters.
-pub fn tokenize(text: &str) -> Vec<String> {
-    let stemmer = Stemmer::create(Algorithm::English);
-    let mut terms = Vec::new();
-    for word in text.split(|c: char| !c.is_alphanumeric() || is_cjk(c)).filter(|word| !word.is_empty()) {
-        let parts = word.to_snake_case();
-        // A split word is also kept whole, so that "GitHub" matches "github".
-        let whole = parts.contains('_').then(|| word.to_lowercase());
-        let words = parts.split('_').chain(whole.as_deref()).filter(|part| !STOP_WORDS.contains(part));
-        terms.extend(
-            words.map(|part| stemmer.stem(&part[..part.floor_char_boundary(MAX_WORD_BYTES)]).into_owned()),
-        );
-    }
-    for run in text.split(|c| !is_cjk(c)).filter(|run| !run.is_empty()) {
-        let characters: Vec<char> = run.chars().collect();
-        terms.extend(characters.windows(characters.len().min(2)).map(String::from_iter));
-    }
-    terms
+pub fn tokenize(text: &str) -> impl Iterator<Item = String> {
+    let words = text.split(|c: char| !c.is_alphanumeric() || is_cjk(c)).filter(|word| !word.is_empty());
+    let runs = text.split(|c| !is_cjk(c)).filter(|run| !run.is_empty());
+    words.flat_map(stems_of_word).chain(runs.flat_map(character_pairs))
+}
+
+fn stems_of_word(word: &str) -> Vec<String> {
+    let parts = word.to_snake_case();
+    // A split word is also kept whole, so that "GitHub" matches "github".
+    let whole = parts.contains('_').then(|| word.to_lowercase());
+    parts.split('_').chain(whole.as_deref()).filter(|part| !STOP_WORDS.contains(part)).map(stem).collect()
+}
+
+fn stem(word: &str) -> String {
+    Stemmer::create(Algorithm::English).stem(&word[..word.floor_char_boundary(MAX_WORD_BYTES)]).into_owned()
+}
+
+fn character_pairs(run: &str) -> Vec<String> {
+    let characters: Vec<char> = run.chars().collect();
+    characters.windows(characters.len().min(2)).map(String::from_iter).collect()
 }
 
 /// Returns the stemmed synonyms of a stemmed term.
-pub fn synonyms(term: &str) -> Vec<String> {
-    let stemmer = Stemmer::create(Algorithm::English);
-    let stems =
-        |group: &&[&str]| group.iter().map(|word| stemmer.stem(word).into_owned()).collect::<Vec<_>>();
-    let group = SYNONYMS.iter().map(stems).find(|group| group.iter().any(|stem| stem == term));
-    group.into_iter().flatten().filter(|stem| stem != term).collect()
+pub fn synonyms(term: &str) -> impl Iterator<Item = &String> {
+    static STEMMED: LazyLock<Vec<Vec<String>>> =
+        LazyLock::new(|| SYNONYMS.iter().map(|group| group.iter().copied().map(stem).collect()).collect());
+    let group = STEMMED.iter().find(|group| group.iter().any(|stem| stem == term));
+    group.into_iter().flatten().filter(move |stem| *stem != term)
+}
+
+/// Returns the keys under which a term is filed for fuzzy matching: each character of a CJK term, or else the first
+/// byte. A typed term can match only the terms that are filed under its own first key.
+pub fn fuzzy_keys(term: &str) -> Vec<char> {
+    if term.starts_with(is_cjk) {
+        term.chars().collect()
+    } else {
+        term.bytes().take(1).map(char::from).collect()
+    }
 }
 
 /// Returns whether the user may have meant `known` by `typed`, a term that no tool uses. That is the case if
@@ -85,7 +99,7 @@ pub fn is_fuzzy_match(typed: &str, known: &str) -> bool {
 }
 
 /// Whether one inserted, deleted or replaced character, or one swap of neighbours, turns `a` into `b`. Unlike an
-/// edit distance this takes linear time, which matters because every term of the index is tried.
+/// edit distance this takes linear time, which matters because hundreds of terms are tried.
 fn differ_by_one_edit(a: &str, b: &str) -> bool {
     let shared: usize = a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum();
     let (a, b) = (&a[shared..], &b[shared..]);
@@ -103,6 +117,7 @@ mod tests {
 
     #[test]
     fn identifiers_prose_and_chinese_become_terms() {
+        let tokenize = |text| tokenize(text).collect::<Vec<_>>();
         assert_eq!(tokenize("Lists the open_pages"), ["list", "open", "page"]);
         assert_eq!(tokenize("getHTTPStatus"), ["get", "http", "status", "gethttpstatus"]);
         assert_eq!(tokenize("查询12306车票。书"), ["12306", "查询", "车票", "书"]);
@@ -123,6 +138,7 @@ mod tests {
     fn prefixes_and_single_typos_match_unless_they_are_too_short() {
         for (typed, known) in [("nav", "navig"), ("screnshot", "screenshot"), ("票", "车票")] {
             assert!(is_fuzzy_match(typed, known), "{typed}");
+            assert!(fuzzy_keys(known).contains(&fuzzy_keys(typed)[0]), "{typed}");
         }
         for (typed, known) in [("na", "navig"), ("fiel", "file"), ("creenshot", "screenshot")] {
             assert!(!is_fuzzy_match(typed, known), "{typed}");

@@ -1,4 +1,6 @@
-//! Measures a warm search over 5,000 tools, by words alone and with search by meaning.
+//! Measures a warm search: over many servers by words, and over one server's 5,000 tools by words and by meaning.
+
+mod many_servers;
 
 use std::process::Stdio;
 use std::time::Instant;
@@ -31,6 +33,11 @@ const QUERIES: [&str; 4] = [
 const SEARCHES: usize = 200;
 
 pub fn measure() {
+    many_servers::measure();
+    measure_one_server();
+}
+
+fn measure_one_server() {
     let daemon = Daemon::start();
     daemon.write("tools", json!(tools()).to_string());
     time_searches(&daemon).show("Search of 5,000 tools, by words", "ms");
