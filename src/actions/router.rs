@@ -18,7 +18,7 @@ use super::gateway::{self, KnownServer};
 use super::pass_through::{self, PassThroughRequest};
 use super::questions::ApiPeer;
 use super::routes::{only_waits_for_starts, route};
-use super::{calls, overview, reload};
+use super::{calls, overview, reload, sessions};
 use crate::api::{Action, Answer, Error, Event, Format, Health, Principal, Request, Response, SessionState};
 use crate::auth::{self, Authenticator, CallerNames};
 use crate::call::{CallContext, CallDeps, ClientPeer, CurrentClient, Frontend, RequestContext};

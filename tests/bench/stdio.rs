@@ -26,15 +26,21 @@ const SETTLE_TIME: Duration = Duration::from_secs(1);
 enum Route {
     Direct,
     Compressor,
+    /// mcp-compressor with one worker thread in place of one for each core, which makes it faster.
+    TunedCompressor,
     Gateway,
     PassThrough,
 }
+
+const ROUTES: [Route; 5] =
+    [Route::Direct, Route::Compressor, Route::TunedCompressor, Route::Gateway, Route::PassThrough];
 
 impl Route {
     fn name(self) -> &'static str {
         match self {
             Self::Direct => "the child directly",
             Self::Compressor => "mcp-compressor",
+            Self::TunedCompressor => "mcp-compressor with one worker",
             Self::Gateway => "our gateway",
             Self::PassThrough => "our pass-through",
         }
@@ -45,7 +51,9 @@ impl Route {
         let args = Call::Echo(n).arguments();
         let (tool, arguments) = match self {
             Self::Direct | Self::PassThrough => ("echo", args),
-            Self::Compressor => ("s_invoke_tool", format!(r#"{{"tool_name":"echo","tool_input":{args}}}"#)),
+            Self::Compressor | Self::TunedCompressor => {
+                ("s_invoke_tool", format!(r#"{{"tool_name":"echo","tool_input":{args}}}"#))
+            }
             Self::Gateway => ("call", format!(r#"{{"server":"s","tool":"echo","args":{args}}}"#)),
         };
         let source = if matches!(self, Self::Gateway) { "[from s]\n" } else { "" };
@@ -81,11 +89,12 @@ impl Setup {
             Route::Direct => system::own_executable(child::SUBCOMMAND),
             Route::Gateway => ours(&["mcp"]),
             Route::PassThrough => ours(&["mcp", "s"]),
-            Route::Compressor => {
+            Route::Compressor | Route::TunedCompressor => {
                 let program = contenders::path_variable("PEERS").join("python/bin/mcp-compressor");
                 let mut command = contenders::program_in_home(program, self.peer_home.path());
-                // With one worker thread in place of one for each core, mcp-compressor is about a fifth faster.
-                command.env("TOKIO_WORKER_THREADS", "1");
+                if matches!(self.route, Route::TunedCompressor) {
+                    command.env("TOKIO_WORKER_THREADS", "1");
+                }
                 command.args(["--server-name", "s", "--"]);
                 command.arg(std::env::current_exe().unwrap()).arg(child::SUBCOMMAND);
                 command
@@ -135,34 +144,33 @@ pub fn measure() {
 }
 
 fn measure_calls() {
-    let routes = [Route::Direct, Route::Compressor, Route::Gateway, Route::PassThrough];
-    let mut setups = routes.map(Setup::new);
+    let mut setups = ROUTES.map(Setup::new);
     setups.iter_mut().for_each(Setup::add_host);
     setups.iter().for_each(|setup| setup.wait_until_idle(10 * PAUSE));
     let cpu_before = setups.each_ref().map(Setup::cpu_time);
 
-    let mut times = <[Samples; 4]>::default();
+    let mut times = <[Samples; ROUTES.len()]>::default();
     for round in 0..ROUNDS {
         // Each round starts with another route, so that none always comes first.
-        for index in (round..round + routes.len()).map(|index| index % routes.len()) {
+        for index in (round..round + ROUTES.len()).map(|index| index % ROUTES.len()) {
             setups[index].call(CALLS_PER_ROUND, &mut times[index]);
             setups[index].wait_until_idle(PAUSE);
         }
     }
     std::thread::sleep(SETTLE_TIME);
 
-    let cpu = [0, 1, 2, 3].map(|index| {
+    let cpu = std::array::from_fn(|index| {
         let used = setups[index].cpu_time() - cpu_before[index];
         used.as_secs_f64() * 1e6 / (ROUNDS * CALLS_PER_ROUND) as f64
     });
-    let medians =
-        [0, 1, 2, 3].map(|index| times[index].show(&format!("Call, {}", routes[index].name()), "ms"));
+    let medians: [f64; ROUTES.len()] =
+        std::array::from_fn(|index| times[index].show(&format!("Call, {}", ROUTES[index].name()), "ms"));
     let added = medians.map(|median| (median - medians[0]) * 1000.0);
-    for (what, [_, compressor, gateway, pass_through]) in [("Added latency", added), ("CPU for a call", cpu)]
-    {
+    for (what, [_, compressor, others @ ..]) in [("Added latency", added), ("CPU for a call", cpu)] {
         report::show(&format!("{what}, mcp-compressor"), compressor, "µs");
-        show_with_ratio(what, Route::Gateway, gateway, "µs", compressor);
-        show_with_ratio(what, Route::PassThrough, pass_through, "µs", compressor);
+        for (route, value) in ROUTES[2..].iter().zip(others) {
+            show_with_ratio(what, *route, value, "µs", compressor);
+        }
     }
 }
 
