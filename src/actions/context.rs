@@ -14,7 +14,7 @@ use super::audit::AuditSubject;
 use super::discovery::Discovery;
 use super::last_results::LastResults;
 use super::questions::PendingQuestions;
-use super::searchable::SearchIndexes;
+use super::search_indexes::SearchIndexes;
 use crate::api::{Error, Format, Principal, Response, Role, data};
 use crate::auth::CallerNames;
 use crate::call::{CallContext, CallDeps, Frontend};

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::context::{ActionContext, lines_or};
 use super::discovery::DiscoveredServer;
-use super::searchable::{View, discover};
+use super::search_indexes::View;
+use super::searchable::{self, discover};
 use crate::api::{Error, Format, Response, Search, SearchMatch, ServerSummary, Skill, WORKFLOWS, data};
 use crate::call::find_tool;
 use crate::catalog::search::Index;
@@ -109,7 +110,7 @@ pub async fn similarities(context: &ActionContext, index: &Arc<Index>, query: &s
 
 /// Returns what the caller may search and the index of it, and tells them of the servers that it lacks.
 pub async fn searchable_tools(context: &ActionContext) -> Result<(Rc<View>, Arc<Index>), Error> {
-    let (view, index) = context.daemon.search_indexes.of_caller(context).await?;
+    let (view, index) = searchable::view_and_index(context).await?;
     let unlisted = view.unlisted_names();
     if !unlisted.is_empty() {
         let names = text::printable_name(&unlisted.join(", "));

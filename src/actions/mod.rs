@@ -26,6 +26,7 @@ mod resources;
 mod results;
 mod router;
 mod routes;
+mod search_indexes;
 mod searchable;
 mod secrets;
 mod selection;

@@ -131,7 +131,7 @@ pub async fn search(context: &ActionContext, query: String) -> Response {
             catalog: workflows.catalog.clone(),
         });
     }
-    let index = context.daemon.search_indexes.of_sources(context, sources).await;
+    let index = context.daemon.search_indexes.of_sources(sources, context.settings()).await;
     let similarities = find::similarities(context, &index, &query).await;
     let matches = compute::if_large(index.size(), move || {
         let describe = |(name, tool): (&str, Tool)| ToolMatch {

@@ -15,12 +15,12 @@ use semver::Version;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Client, Failure, shutdown};
-use crate::api::{self, Action, Code, Error, Request};
+use super::exchange::{Client, encode, version_header};
+use super::{Failure, shutdown};
+use crate::api::{Action, Error, Request};
+use crate::config::Home;
 use crate::config::servers::{self, Entry, Place};
-use crate::config::{self, Home};
 use crate::platform::files;
-use crate::util::text;
 use config_features::Servers;
 
 /// The release that added everything that `request_features` and `config_features` name.
@@ -73,18 +73,6 @@ impl Client {
         })
     }
 
-    /// Says how to get a daemon of this command's version.
-    pub fn how_to_switch(&self) -> &'static str {
-        if self.is_remote() {
-            "Ask its admin to upgrade it."
-        } else if config::service::installed(&self.home).is_some() {
-            // The service's file may name another binary, which a restart would run again.
-            "To switch, run: mcp-on-demand service install"
-        } else {
-            "To switch, run: mcp-on-demand shutdown"
-        }
-    }
-
     /// Checks the daemon before a request is sent. With a current daemon of this user's, that reads one small file, once.
     pub(super) fn check_daemon(&self, needs: &Needs) -> Result<(), Failure> {
         if self.is_daemon_recent.load(Ordering::Relaxed) {
@@ -103,15 +91,6 @@ impl Client {
         feature.map_or(Ok(()), |feature| self.ask_version(&feature))
     }
 
-    pub(super) fn too_old(&self, version: &str, feature: &str) -> Failure {
-        Failure::OlderDaemon(Code::BadRequest.error(format!(
-            "The running daemon (version {}) is too old for {feature}, so this command (version {}) did nothing. {}",
-            text::printable_name(version),
-            api::version(),
-            self.how_to_switch()
-        )))
-    }
-
     fn require_of_running_daemon(&self, find_feature: impl FnOnce() -> Option<String>) -> Result<(), Error> {
         let may_be_older = match RunningDaemon::read(&self.home) {
             Some(daemon) => !daemon.is_recent(),
@@ -126,11 +105,11 @@ impl Client {
     /// Asks with an action that every release has and every role may use. An idle daemon makes way when it reads the
     /// question, and the failure is then [`Failure::NotDelivered`].
     fn ask_version(&self, feature: &str) -> Result<(), Failure> {
-        let body = super::encode(Request::new(Action::List));
+        let body = encode(Request::new(Action::List));
         let time_limit = Some(super::timeout::client_timeout(&self.settings));
         let mut ignore_event = |_| ControlFlow::<Infallible>::Continue(());
         let ControlFlow::Continue(reply) = self
-            .exchange(&body, &super::version_header(), time_limit, &mut ignore_event)
+            .exchange(&body, &version_header(), time_limit, &mut ignore_event)
             .map_err(Failure::before_sending)?;
         if is_recent(&reply.daemon_version) {
             Ok(())
