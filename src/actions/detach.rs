@@ -118,7 +118,7 @@ fn spawn(
     };
     let client = context.call.client.hand_over_to(job.peer.clone());
     let context = ActionContext { call: Rc::new(context.call.for_job(request, client)), ..context.clone() };
-    context.daemon.in_progress.clone().spawn_local(async move {
+    context.daemon.in_progress.clone().spawn_local(Box::pin(async move {
         let mut outcome = target::run(&context, &target).await;
         let mut saved = None;
         if shaping.save.is_some()
@@ -130,7 +130,7 @@ fn spawn(
             outcome.result = Some(Arc::unwrap_or_clone(result));
         }
         JobEnding { outcome: CallOutcome { notices: context.call.history.take_notices(), ..outcome }, saved }
-    })
+    }))
 }
 
 /// Applies `--save` once, when the job ends. Returns the paths that it wrote.

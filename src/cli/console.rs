@@ -20,7 +20,7 @@ pub struct Console {
     pub client: Client,
     /// The format that `--json` or `--text` chose.
     pub format_flag: Option<Format>,
-    instance: Option<String>,
+    pub instance: Option<String>,
     /// Why the settings could not be loaded. This is only a notice, so that a running daemon can still be used.
     settings_error: Option<Error>,
 }

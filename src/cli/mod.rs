@@ -22,6 +22,7 @@ mod local_files;
 mod login;
 mod logs;
 mod manager;
+mod mcp;
 mod output;
 mod question;
 mod reload;
@@ -48,7 +49,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::api::{self, Action, Error, Format};
-use crate::stdio_proxy;
 use console::Console;
 pub use upgrade::update_copy;
 
@@ -94,9 +94,9 @@ const ALLOW_EXAMPLES: &str = "Examples:
 /// Starts MCP servers when they are called, supervises them, and stops them when they are idle
 #[derive(Parser)]
 #[command(name = "mcp-on-demand", version, after_help = EXAMPLES)]
-struct Cli {
+struct Cli<C: Subcommand> {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<C>,
     /// Print the reply as JSON
     #[arg(long, global = true, overrides_with = "text", display_order = 100)]
     json: bool,
@@ -235,14 +235,7 @@ enum Command {
         shell: String,
     },
     /// Serve MCP on stdio: a gateway to all servers, or one server passed through
-    Mcp {
-        /// The server to pass through; leave it out for the gateway
-        #[arg(add = completions::servers())]
-        name: Option<String>,
-        /// Show the host only the servers that match these globs
-        #[arg(long, value_name = "GLOBS", value_delimiter = ',', conflicts_with = "name", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        servers: Vec<String>,
-    },
+    Mcp(mcp::Mcp),
     /// Open the status page
     Ui,
     /// Show who the daemon takes you for, and what you may use
@@ -259,18 +252,37 @@ enum Command {
     Setup,
 }
 
+// Models and hosts run these commands all the time. A parser of only these starts sooner, and leaves a smaller heap.
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum FrequentCommand {
+    Call(Box<call::Call>),
+    Mcp(mcp::Mcp),
+}
+
+/// Returns `None` for any other command, for a request for help and for a mistake, all of which need the whole parser.
+fn parse_frequent_command() -> Option<Cli<Command>> {
+    std::env::args_os().nth(1).filter(|name| name.to_str().is_some_and(FrequentCommand::has_subcommand))?;
+    let Cli { command, json, text, instance } = Cli::try_parse().ok()?;
+    let command = match command? {
+        FrequentCommand::Call(call) => Command::Call(*call),
+        FrequentCommand::Mcp(mcp) => Command::Mcp(mcp),
+    };
+    Some(Cli { command: Some(command), json, text, instance })
+}
+
 pub fn run() -> ExitCode {
-    completions::complete_if_asked(Cli::command);
-    let cli = match Cli::try_parse() {
+    completions::complete_if_asked(Cli::<Command>::command);
+    let cli = match parse_frequent_command().map_or_else(Cli::try_parse, Ok) {
         Ok(cli) => cli,
         Err(usage) => return output::usage(&usage),
     };
     let format = cli.json.then_some(Format::Json).or(cli.text.then_some(Format::Text));
     let Some(command) = cli.command else {
-        let _ = Cli::command().print_help();
+        let _ = Cli::<Command>::command().print_help();
         return ExitCode::SUCCESS;
     };
-    if matches!(command, Command::Mcp { .. } | Command::Manager(_)) {
+    if matches!(command, Command::Mcp(_) | Command::Manager(_)) {
         upgrade::switch_to_installed_version();
     }
     // A dry run of `connect` must change nothing, so that command updates the copy by itself.
@@ -297,16 +309,7 @@ fn run_command(
         Command::Batch(batch) => batch.run(&console()?),
         Command::Run(run) => run.run(&console()?),
         Command::Job(job) => job.run(&console()?),
-        Command::Mcp { name, servers } => {
-            let client = console()?.client;
-            if !servers.is_empty() {
-                client.require_daemon_with("--servers")?;
-            }
-            let endpoint =
-                stdio_proxy::Endpoint { server: name, selected_servers: servers, instance: instance.clone() };
-            stdio_proxy::run(client, &endpoint, output::mcp_message);
-            Ok(ExitCode::SUCCESS)
-        }
+        Command::Mcp(mcp) => mcp.run(console()?),
         Command::Whoami => console()?.run(Action::Whoami, Format::Text),
         Command::Token(token) => token.run(&console()?),
         Command::Service(service) => service.run(&console()?.require_own_daemon("service")?),

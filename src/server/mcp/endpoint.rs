@@ -180,7 +180,8 @@ impl McpEndpoint {
     ) -> OutgoingStream {
         let inbound = InboundRequest::new(self.suspended.clone(), session.clone(), &request);
         let (peer, events) = McpPeer::new(session.clone());
-        let task = tokio::task::spawn_local(route(
+        // Spawning copies a future several times, and this one is large.
+        let task = tokio::task::spawn_local(Box::pin(route(
             Services {
                 router: self.router.clone(),
                 gateway: self.gateway.clone(),
@@ -191,7 +192,7 @@ impl McpEndpoint {
             request,
             context,
             Rc::new(peer),
-        ));
+        )));
         inbound.into_stream(RequestTask { result: AbortOnDropHandle::new(task), events })
     }
 }

@@ -174,7 +174,8 @@ fn to_request(action: &str, command: Option<&str>, mut arguments: Params) -> Res
 
 /// Models fill in optional arguments with empty strings, put objects and numbers in quotes, and leave ids unquoted.
 fn normalize(argument: &str, value: JsonText) -> Option<JsonText> {
-    match (argument, serde_json::from_str::<String>(value.as_str()).ok()) {
+    let quoted = Some(value.as_str()).filter(|json| json.starts_with('"'));
+    match (argument, quoted.and_then(|json| serde_json::from_str::<String>(json).ok())) {
         (_, Some(text)) if text.is_empty() => None,
         ("args" | "page", Some(text)) => {
             Some(serde_json::from_str::<&RawValue>(&text).map_or(value, JsonText::from))
