@@ -7,11 +7,23 @@ and puts the executed functions side by side, so that a process maps few pages o
 import platform
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import training
 from project import COMMAND, BuildError, output_of, run, target_folder
+
+ALL_COUNTS = "*/*-*.profraw"
+# The functions that lie side by side: the counts that name them, and how often they were executed at least.
+FUNCTION_GROUPS = [
+    # A command pays for each page of the binary that it touches.
+    ("commands/command-*", 1),
+    # A call is quicker if its code shares few pages with code that runs only once.
+    ("hosts/*", training.CALLS // 2),
+    ("api_clients/*", training.CALLS // 2),
+    ("idle_daemon/*", 1),
+    (ALL_COUNTS, 1),
+]
 
 
 def profdata_program() -> Path:
@@ -37,13 +49,28 @@ def build(variables: Mapping[str, str], flag: str, *link_flags: str) -> Path:
     return target_folder() / target / "release" / COMMAND
 
 
-def merge(counts: list[Path], profile: Path) -> list[str]:
-    """Merges raw counts into `profile`, and returns the functions that were executed."""
+def merge(counts: Iterable[Path], profile: Path) -> None:
     # Without --sparse, code that the training leaves out would be compiled as rarely used.
     run(profdata_program(), "merge", "--sparse", "--output", profile, *counts)
-    names = output_of(profdata_program(), "show", "--covered", profile)
+
+
+def executed_functions(profile: Path, least_count: int) -> list[str]:
+    cutoff = f"--value-cutoff={least_count}"
+    report = output_of(profdata_program(), "show", "--all-functions", cutoff, profile)
     # A private function's name follows that of its source file.
-    return [name.rpartition(";")[2] for name in names.splitlines()]
+    return re.findall(r"^  (?:\S+;)?(\S+):$", report, re.MULTILINE)
+
+
+def write_order(counts: Path, order: Path) -> None:
+    functions: dict[str, None] = {}
+    profile = counts / "group.profdata"
+    for pattern, least_count in FUNCTION_GROUPS:
+        merge(counts.glob(pattern), profile)
+        group = executed_functions(profile, least_count)
+        if not group:
+            raise BuildError(f"The counts {pattern} name no function.")
+        functions |= dict.fromkeys(group)
+    order.write_text("\n".join(functions))
 
 
 def train(binary: Path, folder: Path) -> tuple[Path, Path]:
@@ -52,13 +79,8 @@ def train(binary: Path, folder: Path) -> tuple[Path, Path]:
     shutil.rmtree(counts, ignore_errors=True)
     training.run_all(binary, counts)
     profile, order = folder / "merged.profdata", folder / "order.txt"
-    # Each stage adds its functions after those of the earlier ones.
-    functions: dict[str, None] = {}
-    files: list[Path] = []
-    for stage in training.STAGES:
-        files += (counts / stage.__name__).iterdir()
-        functions |= dict.fromkeys(merge(files, profile))
-    order.write_text("\n".join(functions))
+    merge(counts.glob(ALL_COUNTS), profile)
+    write_order(counts, order)
     return profile, order
 
 

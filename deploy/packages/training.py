@@ -17,6 +17,8 @@ from project import HERE, BuildError
 
 SERVERS = [f"server{number}" for number in range(8)]
 START_TIMEOUT_SECONDS = 30
+# How many small calls each front end gets.
+CALLS = 20_000
 
 
 @dataclass
@@ -25,7 +27,6 @@ class Trainee:
     home: Path
     # The folder for the counts of the commands and of the daemon.
     counts: Path
-    # How many small calls each front end gets.
     calls: int
 
     @property
@@ -35,11 +36,12 @@ class Trainee:
     def start(
         self, *arguments: str, stderr: int = subprocess.DEVNULL
     ) -> subprocess.Popen[bytes]:
+        role = "daemon" if arguments[0] == "manager" else "command"
         variables = {
             "HOME": str(self.home),
             "PATH": os.environ["PATH"],
             "MCP_ON_DEMAND_PORT": "0",
-            "LLVM_PROFILE_FILE": f"{self.counts}/%m.profraw",
+            "LLVM_PROFILE_FILE": f"{self.counts}/{role}-%m.profraw",
         }
         pipe = subprocess.PIPE
         command = [str(self.binary), *arguments]
@@ -106,10 +108,6 @@ def act_as_host(
                 raise BuildError(f"A training request failed: {reply}")
 
 
-def start_only(trainee: Trainee) -> None:
-    trainee.run("--version")
-
-
 def idle_daemon(trainee: Trainee) -> None:
     with trainee.daemon():
         trainee.run("list")
@@ -152,11 +150,10 @@ def api_clients(trainee: Trainee) -> None:
             post(api, call | {"toolName": tool, "args": large})
 
 
-# The stages are in the order of how much they gain from touching few pages of the binary.
-STAGES = [start_only, idle_daemon, commands, hosts, api_clients]
+STAGES = [idle_daemon, commands, hosts, api_clients]
 
 
-def run_all(binary: Path, counts: Path, calls: int = 20_000) -> None:
+def run_all(binary: Path, counts: Path, calls: int = CALLS) -> None:
     """Runs each stage. An instrumented binary writes to the stage's folder in `counts`."""
     entry = {
         "command": sys.executable,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "deploy/packages"))
 
+import pgo
 import training
 from project import BuildError
 
@@ -23,8 +24,11 @@ class Training(unittest.TestCase):
         log = self.folder / "log"
         wrapper = self.script(f'echo "$LLVM_PROFILE_FILE" >>{log}; exec {BINARY} "$@"')
         training.run_all(wrapper, self.folder, calls=5)
-        folders = {Path(line).parent.name for line in log.read_text().splitlines()}
+        files = {Path(line) for line in log.read_text().splitlines()}
+        folders = {file.parent.name for file in files}
         self.assertEqual(folders, {stage.__name__ for stage in training.STAGES})
+        for pattern, _ in pgo.FUNCTION_GROUPS:
+            self.assertTrue(any(file.match(pattern) for file in files), pattern)
 
     def test_a_failing_command_fails_the_build(self):
         with self.assertRaisesRegex(BuildError, "broken"):
