@@ -66,7 +66,10 @@ impl Daemon {
             .counting_tokens()
             .set("MCP_ON_DEMAND_DRAIN_TIMEOUT", "60s")
             .set("MCP_ON_DEMAND_CLIENT_TIMEOUT", "60s")
-            .set("MCP_ON_DEMAND_GATEWAY_WAIT", "120s");
+            .set("MCP_ON_DEMAND_GATEWAY_WAIT", "120s")
+            // The index of finished jobs grows until it has 10,000, which no warm-up reaches. With this age it is full
+            // sooner, so that later growth is a leak.
+            .set("MCP_ON_DEMAND_JOB_MAX_AGE", "120s");
         std::fs::create_dir(fixture.path("records")).unwrap();
         fixture
             .configure((0..SERVERS).map(|it| (server_name(it), server_entry(&fixture, plan, it))).collect());
