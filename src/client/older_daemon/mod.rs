@@ -49,7 +49,7 @@ impl Client {
     }
 
     /// Fails if a daemon runs that would ignore a restriction in one of these entries, which are about to be saved.
-    /// Its hosts could use the server at once, and no command would be there to stop them.
+    /// Connected hosts could use the server at once, and no command would be there to stop them.
     pub fn require_daemon_for_entries<'a>(
         &self,
         entries: impl IntoIterator<Item = (&'a str, &'a Value)>,

@@ -34,7 +34,7 @@ struct Record {
     release: String,
     /// The installed command whose upgrades the copy takes over.
     follows: Option<PathBuf>,
-    /// That command's file as it was when it last had nothing newer for the copy.
+    /// The file of `follows`, as it was at the last check that found no upgrade.
     last_seen: Option<FileStamp>,
     /// The user's Node. That command may be a script for Node, which is not on a desktop host's PATH.
     node: Option<PathBuf>,

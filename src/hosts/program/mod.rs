@@ -1,6 +1,6 @@
 //! The path by which hosts and the service run this program.
 //!
-//! That path is written once and used for months, so it must outlast an upgrade and a cleared cache. `location`
+//! The path is written once and used for months, so it must outlast an upgrade and a cleared cache. `location`
 //! decides whether the running binary has such a path. If it has none, `copy` keeps a copy in the state folder, and
 //! brings later versions there.
 
