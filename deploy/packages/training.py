@@ -63,12 +63,18 @@ class Trainee:
     @contextlib.contextmanager
     def daemon(self) -> Iterator[http.client.HTTPConnection]:
         """Runs a daemon, and yields a connection to its API."""
-        with self.start("manager") as daemon:
+        log = self.home / "daemon-errors"
+        with (
+            log.open("wb") as errors,
+            self.start("manager", stderr=errors.fileno()) as daemon,
+        ):
             try:
                 deadline = time.monotonic() + START_TIMEOUT_SECONDS
                 while not (self.state / "manager.sock").exists():
-                    if time.monotonic() > deadline:
-                        raise BuildError("The daemon for the training did not start.")
+                    if daemon.poll() is not None or time.monotonic() > deadline:
+                        raise BuildError(
+                            f"The daemon for the training did not start: {log.read_text()}"
+                        )
                     time.sleep(0.01)
                 port = json.loads((self.state / "session.json").read_text())["port"]
                 api = http.client.HTTPConnection("127.0.0.1", port)

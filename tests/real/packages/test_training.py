@@ -30,9 +30,16 @@ class Training(unittest.TestCase):
         for pattern, _ in pgo.FUNCTION_GROUPS:
             self.assertTrue(any(file.match(pattern) for file in files), pattern)
 
-    def test_a_failing_command_fails_the_build(self):
-        with self.assertRaisesRegex(BuildError, "broken"):
+    def test_a_failing_daemon_fails_the_build(self):
+        with self.assertRaisesRegex(BuildError, "did not start: broken"):
             training.run_all(self.script("echo broken >&2; exit 1"), self.folder)
+
+    def test_a_failing_command_fails_the_build(self):
+        only_daemon = (
+            f'[ "$1" = manager ] && exec {BINARY} "$@"; echo broken >&2; exit 1'
+        )
+        with self.assertRaisesRegex(BuildError, "command failed: broken"):
+            training.run_all(self.script(only_daemon), self.folder)
 
     def script(self, commands):
         path = self.folder / "script"
